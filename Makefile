@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(abspath $(VENV))/bin
+INSTALL = "$(BIN)/pip" install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test peer
+
+demo: $(VENV)/.installed
+	@"$(BIN)/autoseg" demo
+
+# mypy reads an installed copy, since the stage folders are subpackages only there. That checks the packaging too.
+test: $(VENV)/.installed-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	rm -rf build
+	$(INSTALL) --no-deps --target build/installed .
+	cd build/installed && "$(BIN)/mypy" --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p autoseg
+	"$(BIN)/pytest" -q
+
+$(VENV)/.installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e .
+	@touch $@
+
+# nnU-Net's networks are the reference for ours. Their U-Nets need torch alone.
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-deps dynamic-network-architectures
+	@touch $@
+
+# nnU-Net itself, for the benchmarks. Its own requirements would pull in torchvision and another torch.
+peer:
+	$(PYTHON) -m venv .peer
+	.peer/bin/pip install --quiet -c constraints.txt torch acvl-utils batchgenerators batchgeneratorsv2 blosc2 einops \
+		graphviz imagecodecs matplotlib nibabel pandas requests scikit-image scikit-learn seaborn SimpleITK tqdm yacs
+	.peer/bin/pip install --quiet -c constraints.txt --no-deps nnunetv2==2.8.1 dynamic-network-architectures 'timm<1.0.23'

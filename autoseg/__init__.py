@@ -1,0 +1,22 @@
+"""Self-configuring segmentation of medical images: `plan`, `train`, `predict` and `evaluate`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from autoseg.errors import AutosegError
+
+if TYPE_CHECKING:
+    from autoseg.api.demo import demo
+    from autoseg.api.evaluate import evaluate
+    from autoseg.api.plan import plan
+    from autoseg.api.predict import predict
+    from autoseg.api.train import train
+
+__all__ = ["AutosegError", "demo", "evaluate", "plan", "predict", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: torch takes seconds to load, and `autoseg --help` must not wait for it.
+    if name in __all__:
+        return getattr(import_module(f"autoseg.api.{name}"), name)
+    raise AttributeError(f"module 'autoseg' has no attribute {name!r}")

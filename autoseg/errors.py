@@ -1,0 +1,23 @@
+"""Errors that the user can mend."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class AutosegError(Exception):
+    """A fault in the input or the settings. The message names the file, the cause and the remedy."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> AutosegError:
+    """The error for a name that is not among `choices`, with the nearest one if there is any."""
+    names = list(choices)
+    guess = "".join(f" Did you mean '{match}'?" for match in get_close_matches(name.lower(), names, n=1))
+    return AutosegError(f"There is no {kind} '{name}'.{guess} Choose from: {', '.join(names)}.")
+
+
+def several(headline: str, problems: Sequence[str], most: int = 20) -> AutosegError:
+    """One error that lists many, so that the user can mend them in one go."""
+    lines = [f"  {problem}" for problem in problems[:most]]
+    if len(problems) > most:
+        lines.append(f"  ... and {len(problems) - most} more")
+    return AutosegError("\n".join([headline, *lines]))
