@@ -1,0 +1,1 @@
+"""Labelled cases: layouts on disk, labels and folds."""

@@ -1,0 +1,75 @@
+"""dataset.json, in the Decathlon's form and in nnU-Net's."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
+
+from autoseg.datasets.labels import Labels
+from autoseg.errors import AutosegError
+from autoseg.storage.files import read_json, validate
+
+
+class _Pair(BaseModel):
+    image: str
+    label: str
+
+
+class _Files(BaseModel):
+    images: list[str] = Field(min_length=1)
+    label: str
+
+
+class Description(BaseModel):
+    """What autoseg needs of dataset.json. The rest, `numTraining` included, plays no part."""
+
+    channel_names: dict[int, str] = Field({}, validation_alias=AliasChoices("channel_names", "modality"))
+    labels: dict[str, int | list[int] | str] = {}
+    regions_class_order: list[int] | None = None
+    training: list[_Pair] = []  # the Decathlon's list of files
+    dataset: dict[str, _Files] = {}  # nnU-Net's optional list of files
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, content: Any) -> Any:
+        if isinstance(content, dict):
+            return {key.strip().lower(): value for key, value in content.items() if value is not None}
+        return content
+
+    @field_validator("channel_names", mode="before")
+    @classmethod
+    def _number_channels(cls, names: Any) -> Any:
+        names = [names] if isinstance(names, str) else names
+        return dict(enumerate(names)) if isinstance(names, list) else names
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return tuple(name.strip() for _, name in sorted(self.channel_names.items()))
+
+
+def read_description(path: Path) -> tuple[Description, Labels | None]:
+    description = read_json(path, Description)
+    return description, _labels(description, path) if description.labels else None
+
+
+def _labels(description: Description, path: Path) -> Labels:
+    targets: dict[str, tuple[int, ...]] = {}
+    ignore = None
+    by_value = all(key.strip().isdecimal() and isinstance(v, str) for key, v in description.labels.items())
+    for key, entry in description.labels.items():
+        name, given = (str(entry).strip(), key) if by_value else (key.strip(), entry)
+        try:
+            values = tuple(dict.fromkeys(given)) if isinstance(given, list) else (int(given),)
+        except ValueError:
+            raise AutosegError(
+                f'{path}: the label "{key}": "{entry}" has no value. Write labels as "liver": 1.'
+            ) from None
+        if name.lower() == "background" and values != (0,):
+            raise AutosegError(f"{path}: the background has the value {given}, but must be 0. Renumber it.")
+        if name.lower() == "ignore" and len(values) == 1:
+            ignore = values[0]
+        elif values != (0,):
+            targets[f"{name} ({given})" if name in targets else name] = values
+    regions = any(len(values) > 1 for values in targets.values())
+    order = description.regions_class_order if regions else None
+    return validate({"targets": targets, "regions_class_order": order, "ignore": ignore}, Labels, path)

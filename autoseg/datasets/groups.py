@@ -1,0 +1,77 @@
+"""The CSV that says which cases belong to one patient."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from autoseg.datasets.scans import name_of, split_channel
+from autoseg.errors import AutosegError
+from autoseg.reports.progress import say
+
+_GROUP_WORDS = ("patient", "group", "subject")
+
+
+def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
+    """The group of each case. The column of cases is known by its content, the other by its heading."""
+    try:
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise AutosegError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise AutosegError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    known = {case.casefold(): case for case in cases} | {case: case for case in cases}
+
+    def case_of(cell: str) -> str | None:
+        name = name_of(Path(cell.replace("\\", "/")))
+        spellings = (cell, name, name.casefold(), split_channel(name)[0].casefold())
+        return next((known[spelling] for spelling in spellings if spelling in known), None)
+
+    def distinct_cases(choice: tuple[list[list[str]], int]) -> int:
+        return len({case_of(row[choice[1]]) for row in choice[0]} - {None})
+
+    tables = [table for delimiter in ",;\t|" if (table := _rows(text, delimiter, path))]
+    choices = [(rows, column) for rows in tables for column in range(len(rows[0])) if len(rows[0]) > 1]
+    if not choices or not distinct_cases(best := max(choices, key=distinct_cases)):
+        raise AutosegError(f"{path} names no case of the dataset. Write rows such as: {cases[0]},patient_1")
+    rows, column = best
+    first = next(number for number, row in enumerate(rows) if case_of(row[column]))
+    group_column = _group_column(rows[:first], rows[first:], column, path)
+    groups: dict[str, str] = {}
+    for row in rows[first:]:
+        case, group = case_of(row[column]), row[group_column].casefold()
+        if case and group and groups.setdefault(case, group) != group:
+            raise AutosegError(f"{path} puts {case} in two groups, {groups[case]} and {group}. Keep one.")
+    if missing := [case for case in cases if case not in groups]:
+        shown = ", ".join(missing[:5]) + (", ..." if len(missing) > 5 else "")
+        # Rows to spare beside cases that are missing suggest a typing error, which would split a patient.
+        if spare := [row[column] for row in rows[first:] if row[column] and not case_of(row[column])]:
+            raise AutosegError(
+                f"{path} names {spare[0]}, which is not a case, and gives no group for {shown}. Correct the names."
+            )
+        say(f"{path} gives no group for {shown}: each counts as a patient of its own.")
+    return groups
+
+
+def _rows(text: str, delimiter: str, path: Path) -> list[list[str]]:
+    """The rows that hold anything, stripped and padded to one length."""
+    try:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = [cells for row in reader if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise AutosegError(f"{path} is not a CSV file: {error}.") from error
+    width = max(map(len, rows), default=0)
+    return [row + [""] * (width - len(row)) for row in rows]
+
+
+def _group_column(head: list[list[str]], body: list[list[str]], case_column: int, path: Path) -> int:
+    columns = [c for c in range(len(body[0])) if c != case_column and any(row[c] for row in body)]
+    if len(columns) > 1:
+        headings = [(c, row[c].casefold()) for row in head for c in columns]
+        for word in _GROUP_WORDS:
+            if named := [c for c, heading in headings if heading.removesuffix("id").strip(" _-") == word]:
+                return named[0]
+    if len(columns) != 1:
+        raise AutosegError(f"{path} does not say which column holds the patients. Head it 'patient'.")
+    return columns[0]

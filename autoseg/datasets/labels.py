@@ -1,0 +1,110 @@
+"""The user's label values, and how they map to a network's outputs."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from autoseg.errors import AutosegError
+from autoseg.images.pictures import COLOUR
+from autoseg.plans.record import Record
+
+MAX_LABELS = 1000
+Value = Annotated[int, Field(ge=0, lt=2 * COLOUR)]
+
+
+class Labels(Record):
+    """`targets` are what the network learns, by name: one value each, or several for a region.
+
+    Inside, a label map holds indices: 0 for background, then `values` in order, then the ignore label.
+    """
+
+    targets: dict[str, tuple[Value, ...]]
+    # With regions: the value that each one paints, in order, later ones over earlier ones.
+    regions_class_order: tuple[Value, ...] | None = None
+    ignore: Value | None = None
+    # Binary pictures come as 0/1 and as 0/255. This is whichever of 1 and 255 the label is not.
+    alias: Value | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 0 < len(self.values) <= MAX_LABELS:
+            raise ValueError(f"there must be 1 to {MAX_LABELS} labels beside the background")
+        if self.ignore == 0 or self.ignore in self.values:
+            raise ValueError(f"the ignore label {self.ignore} must be a value of its own")
+        if self.regions_class_order is not None:
+            if len(self.regions_class_order) != len(self.targets):
+                raise ValueError(f"regions_class_order needs a value for each of {len(self.targets)} regions")
+        elif any(len(values) != 1 for values in self.targets.values()):
+            raise ValueError("regions need a regions_class_order: the value that each one paints in a mask")
+        elif len(self.values) != len(self.targets):
+            raise ValueError("two labels have the same value")
+        return self
+
+    @classmethod
+    def from_values(cls, values: Iterable[int]) -> Self:
+        return cls(targets={default_name(value): (value,) for value in sorted(values) if value})
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        return tuple(sorted({value for values in self.targets.values() for value in values} - {0}))
+
+    @property
+    def has_regions(self) -> bool:
+        return self.regions_class_order is not None
+
+    @property
+    def outputs(self) -> int:
+        """A sigmoid per region, or a softmax over the background and the labels."""
+        return len(self.targets) if self.has_regions else len(self.values) + 1
+
+    @property
+    def mask_values(self) -> np.ndarray:
+        """What a mask holds for the background, and for each label or region."""
+        values = (0, *(self.regions_class_order or self.values))
+        return np.array(values, np.min_scalar_type(max(values)))
+
+    def name_of(self, value: int) -> str:
+        return next((n for n, values in self.targets.items() if values == (value,)), default_name(value))
+
+    def membership(self) -> np.ndarray:
+        """(index, region): 1 where a voxel of that index lies in that region. Ignored voxels lie in none."""
+        rows = [[value in region for region in self.targets.values()] for value in (0, *self.values, None)]
+        return np.array(rows, np.float32)
+
+    def check_declared(self, found: Iterable[int], path: Path) -> None:
+        if extra := sorted(set(found) - {0, *self.values, self.ignore, self.alias}):
+            raise AutosegError(
+                f"{path} holds the label value {', '.join(map(str, extra[:10]))}, which is not declared "
+                f"(declared: {', '.join(map(str, self.values))}). "
+                "Add it to the labels of dataset.json or remove it from the file, and run `autoseg plan`."
+            )
+
+    def to_indices(self, mask: np.ndarray, path: Path) -> np.ndarray:
+        self.check_declared(values_in(mask), path)
+        indices = {value: index for index, value in enumerate((0, *self.values))}
+        for value, index in ((self.ignore, len(indices)), (self.alias, 1)):
+            if value is not None:
+                indices[value] = index
+        table = np.zeros(max(indices) + 1, np.min_scalar_type(len(indices)))
+        table[list(indices)] = list(indices.values())
+        return table[mask]
+
+
+def default_name(value: int) -> str:
+    return f"#{value - COLOUR:06x}" if value >= COLOUR else f"label {value}"
+
+
+def values_in(mask: np.ndarray) -> list[int]:
+    """The values other than 0."""
+    flat = mask.ravel(order="K")
+    # Labels come in long runs, so the voxels that start one are few, and quick to sort.
+    starts = np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])
+    return [int(value) for value in np.unique(starts) if value]
+
+
+def is_binary(values_per_picture: Iterable[Iterable[int]]) -> bool:
+    """Whether every picture is 0/1 or 0/255, which are two ways to save the same mask."""
+    return all(set(values) - {0} in (set(), {1}, {255}) for values in values_per_picture)

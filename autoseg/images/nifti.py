@@ -1,0 +1,91 @@
+"""NIfTI files."""
+
+import gzip
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from autoseg.errors import AutosegError
+from autoseg.images.volume import Grid, Volume, check_size
+from autoseg.units import format_shape
+
+_MILLIMETRES = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
+MAX_SPACING_MM = 999.0  # what converters give the dummy axis of a single slice
+
+
+def read(path: Path) -> Volume:
+    with gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb") as file:
+        header = _read_header(file)
+        shape = tuple(int(n) for n in header.get_data_shape())
+        check_size(shape, str(path))
+        if header.get_data_dtype().kind not in "iuf" or sum(n > 1 for n in shape[3:]) > 1:
+            raise AutosegError(
+                f"{path} holds {format_shape(shape)} values of type {header.get_data_dtype()}. "
+                "Save it as real numbers in up to three axes, with channels on a fourth."
+            )
+        grid_shape = (*shape, 1, 1)[:3]
+        grid = Grid(grid_shape, _affine(header, grid_shape, path))
+        data = np.asarray(nibabel.arrayproxy.ArrayProxy(file, header, mmap=False))
+        file.read(1)  # gzip compares its checksum only on reaching the end
+    data = data.astype(data.dtype.newbyteorder("="), copy=False)
+    channels = np.moveaxis(data.reshape(*grid_shape, math.prod(shape[3:]), order="F"), -1, 0)
+    return Volume(grid.to_canonical(channels), grid, path, header)
+
+
+def _read_header(file: Any) -> Any:
+    """The header as it is stored. nibabel's own checks would turn a spacing of 0 into 1."""
+    block = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
+        if kind.may_contain_header(block):
+            return kind(block[: kind.sizeof_hdr], check=False)
+    raise ValueError("it has no NIfTI header")
+
+
+def _affine(header: Any, shape: tuple[int, ...], path: Path) -> np.ndarray:
+    """The sform, unless only the qform or the bare spacing agrees with pixdim."""
+    pixdim = np.abs(header["pixdim"][1:4]).astype(float)
+    flat = np.array(shape) == 1
+    pixdim[flat & ~(pixdim > 0)] = 1
+    affine = np.diag([*pixdim, 1.0])
+    if header["qform_code"] > 0 and (pixdim > 0).all():
+        mended = header.copy()
+        mended["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *pixdim]
+        affine = mended.get_qform()
+    if header["sform_code"] > 0:
+        sform = header.get_sform()
+        agrees = np.allclose(np.linalg.norm(sform[:3, :3], axis=0), pixdim, rtol=1e-2)
+        alone = header["qform_code"] == 0 or not (pixdim > 0).all()
+        if agrees or (alone and not np.allclose(sform[:3, :3], np.eye(3))):
+            affine = sform
+    affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    if not (np.isfinite(affine).all() and (spacing > 0).all() and (spacing[~flat] <= MAX_SPACING_MM).all()):
+        raise AutosegError(
+            f"{path} has a spacing of {format_shape(spacing)} mm, or no finite origin. Correct its header."
+        )
+    if abs(np.linalg.det(affine[:3, :3] / spacing)) < 1e-3:
+        raise AutosegError(f"{path} has axes that do not span a volume. Correct its header's sform.")
+    return affine
+
+
+def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
+    """The canonical `mask` under the scan's own header: only what describes the values changes."""
+    data = scan.grid.to_file(mask)
+    header = scan.header.copy()
+    header["dim"][0] = min(header["dim"][0], 3)
+    header["dim"][4:] = 1
+    header.set_data_dtype(mask.dtype)
+    header.set_slope_inter(1, 0)
+    header.set_intent("none")
+    for field in ("cal_min", "cal_max", "vox_offset"):
+        header[field] = 0
+    file = io.BytesIO()
+    header.write_to(file)
+    file.write(data.astype(header.get_data_dtype(), copy=False).tobytes(order="F"))
+    if suffix.lower().endswith(".gz"):
+        return gzip.compress(file.getbuffer(), compresslevel=2, mtime=0)
+    return file.getvalue()

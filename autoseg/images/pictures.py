@@ -1,0 +1,61 @@
+"""2D pictures, as volumes of one slice with a spacing of 1."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from autoseg.errors import AutosegError
+from autoseg.images.volume import Grid, Volume
+
+# A mask painted in colours has the label values COLOUR + 0xRRGGBB, which no grey value can collide with.
+COLOUR = 2**24
+_GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16L", "I;16B")
+
+
+def read(path: Path, *, mask: bool) -> Volume:
+    with Image.open(path) as file:
+        if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
+            raise AutosegError(f"{path} is a stack of pictures. Convert it to NIfTI.")
+        if mask and file.format == "JPEG":
+            raise AutosegError(f"{path} is a JPEG, whose compression alters label values. Save it as PNG.")
+        picture = ImageOps.exif_transpose(file)
+    if picture.mode in _GREY_MODES or (mask and _has_label_palette(picture)):
+        pixels = np.asarray(picture)[None]
+        pixels = pixels.astype(np.uint8 if pixels.dtype == bool else pixels.dtype.newbyteorder("="))
+    else:
+        rgba = np.moveaxis(np.asarray(picture.convert("RGBA")), -1, 0)
+        pixels = rgba[:3] * (rgba[3] > 0) if mask else rgba[:3]
+        if mask:
+            pixels = _colour_labels(pixels)[None]
+        elif (pixels == pixels[0]).all():
+            pixels = pixels[:1]
+    return Volume(pixels[:, None], Grid((*picture.size, 1), np.eye(4)), path)
+
+
+def _has_label_palette(picture: Image.Image) -> bool:
+    """A palette's indices are the labels, but for a black and white picture that was merely saved small."""
+    if picture.mode != "P":
+        return False
+    palette = np.reshape(picture.getpalette() or [], (-1, 3))
+    used = palette[np.unique(picture)]
+    black_and_white = len(used) == 2 and sorted(used.sum(axis=1)) == [0, 765]
+    return not black_and_white or (palette[0].sum() == 0 and np.max(picture) < 128)
+
+
+def _colour_labels(rgb: np.ndarray) -> np.ndarray:
+    red, green, blue = rgb.astype(np.int32)
+    return np.where((red == green) & (green == blue), red, COLOUR + (red << 16) + (green << 8) + blue)
+
+
+def encode(mask: np.ndarray, suffix: str) -> bytes:
+    pixels = mask[0]
+    if pixels.max() >= COLOUR:
+        channels = [np.where(pixels >= COLOUR, pixels >> shift, pixels) & 255 for shift in (16, 8, 0)]
+        pixels = np.stack(channels, axis=-1).astype(np.uint8)
+    elif pixels.dtype != np.uint8:
+        pixels = pixels.astype(np.uint16)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, Image.registered_extensions()[suffix.lower()])
+    return file.getvalue()

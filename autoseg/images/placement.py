@@ -1,0 +1,50 @@
+"""Putting a label map on the grid of its image."""
+
+from typing import Literal
+
+import numpy as np
+
+from autoseg.errors import AutosegError
+from autoseg.images.volume import Grid, Volume
+from autoseg.units import format_shape
+
+Placement = Literal["same", "lost header", "resampled"]
+
+
+def place(mask: Volume, image: Volume) -> tuple[np.ndarray, Placement]:
+    """The mask as (z, y, x) on the image's grid, and how it got there."""
+    if image.grid.matches(mask.grid):
+        return mask.data[0], "same"
+    if mask.grid.file_shape == image.grid.file_shape and _has_no_geometry(mask.grid):
+        return image.grid.to_canonical(mask.grid.to_file(mask.data[0])[None])[0], "lost header"
+    if mask.is_picture or image.is_picture or _has_no_geometry(mask.grid):
+        raise AutosegError(
+            f"{mask.path} is {format_shape(mask.grid.file_shape)} but {image.path.name} is "
+            f"{format_shape(image.grid.file_shape)}, and no geometry says how they align. Give them one size."
+        )
+    from scipy import ndimage  # slow to import, and few datasets need it
+
+    to_mask = np.linalg.solve(mask.grid.affine, image.grid.affine)
+
+    def resampled(array: np.ndarray) -> np.ndarray:
+        return ndimage.affine_transform(array, to_mask, output_shape=image.grid.shape, order=0, mode="grid-constant")
+
+    placed = resampled(mask.data[0])
+    if not placed.any() and (mask.data.any() or not resampled(np.ones(mask.grid.shape, np.uint8)).any()):
+        raise AutosegError(
+            f"{mask.path} lies outside {image.path}, by their headers. "
+            "Check that they belong together, and that both kept their origin."
+        )
+    return placed, "resampled"
+
+
+def loses_labels(mask: Volume, grid: Grid) -> bool:
+    """Whether any of the mask's labels lie more than a voxel outside the grid."""
+    to_grid = np.linalg.solve(grid.affine, mask.grid.affine)
+    voxels = np.argwhere(mask.data[0]) @ to_grid[:3, :3].T + to_grid[:3, 3]
+    return bool(((voxels < -1.5) | (voxels > np.array(grid.shape) + 0.5)).any())
+
+
+def _has_no_geometry(grid: Grid) -> bool:
+    """An identity affine, in RAS as nibabel writes it or in LPS as ITK does."""
+    return any(np.allclose(grid.file_affine, np.diag([sign, sign, 1, 1])) for sign in (1, -1))

@@ -1,0 +1,105 @@
+"""Arrays that carry their place in the world."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autoseg.errors import AutosegError
+from autoseg.units import format_shape
+
+MAX_VOXELS = 2**31
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A file's voxel grid.
+
+    `file_shape` and `file_affine` (voxel to RAS millimetres) have the file's axis order. Everything else is
+    canonical: axes z, y, x, along which the index grows towards superior, anterior and right.
+    """
+
+    file_shape: tuple[int, ...]
+    file_affine: np.ndarray
+
+    @cached_property
+    def _axes(self) -> tuple[int, ...]:
+        """The file's axis nearest to each of z, y and x."""
+        directions = self.file_affine[:3, :3]
+        nearness = np.abs(directions / np.linalg.norm(directions, axis=0))
+        return max(itertools.permutations(range(3)), key=lambda axes: nearness[(2, 1, 0), axes].sum())
+
+    @cached_property
+    def _flipped(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(3) if self.file_affine[2 - axis, self._axes[axis]] < 0)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.file_shape[axis] for axis in self._axes)
+
+    @cached_property
+    def affine(self) -> np.ndarray:
+        """Canonical index to RAS millimetres."""
+        affine = self.file_affine[:, [*self._axes, 3]]
+        for axis in self._flipped:
+            affine[:, 3] += affine[:, axis] * (self.shape[axis] - 1)
+            affine[:, axis] *= -1
+        return affine
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        # Headers hold single precision. Rounding to it keeps a rotation's rounding error out of the plan.
+        return tuple(float(f"{size:.6g}") for size in np.linalg.norm(self.affine[:3, :3], axis=0))
+
+    def to_canonical(self, array: np.ndarray) -> np.ndarray:
+        """A view of (channel, *file axes) as (channel, z, y, x)."""
+        array = array.transpose(0, *(axis + 1 for axis in self._axes))
+        return np.flip(array, [axis + 1 for axis in self._flipped])
+
+    def to_file(self, mask: np.ndarray) -> np.ndarray:
+        """A view of (z, y, x) in the file's axes."""
+        return np.flip(mask, self._flipped).transpose(np.argsort(self._axes))
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether the voxels of both lie in the same places, to a twentieth of a voxel."""
+        if self.shape != other.shape:
+            return False
+        corners = np.array([(*c, 1) for c in itertools.product(*((0, n - 1) for n in self.shape))]).T
+        return bool(np.abs(np.linalg.solve(self.affine, other.affine @ corners) - corners).max() < 0.05)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """`data` is (channel, z, y, x). A picture has one slice, and no `header`."""
+
+    data: np.ndarray
+    grid: Grid
+    path: Path
+    header: Any = None
+
+    @property
+    def is_picture(self) -> bool:
+        return self.header is None
+
+
+def check_size(shape: tuple[int, ...], what: str) -> None:
+    if not 0 < math.prod(shape) <= MAX_VOXELS or min(shape) < 1:
+        raise AutosegError(f"{what} has {format_shape(shape)} voxels. autoseg takes 1 to {MAX_VOXELS:,}.")
+
+
+def bounding_box(mask: np.ndarray) -> Box:
+    """The smallest box around what is true. That of an empty mask is the whole array."""
+    box = []
+    for axis in range(mask.ndim):
+        used = np.flatnonzero(mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)))
+        box.append(slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, mask.shape[axis]))
+    return tuple(box)
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)

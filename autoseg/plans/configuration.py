@@ -1,0 +1,129 @@
+"""One way to segment a dataset: its spacing, patch, network and recipe. Axes run slowest first."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from autoseg.plans.record import Record
+
+NetworkName = Literal["unet", "resenc"]
+Precision = Literal["fp32", "bf16", "fp16"]
+Share = Annotated[float, Field(ge=0, le=1)]
+Sizes = tuple[PositiveInt, ...]
+
+
+class Network(Record):
+    name: NetworkName
+    features_per_stage: Sizes = Field(min_length=2)
+    kernel_sizes: tuple[Sizes, ...]
+    strides: tuple[Sizes, ...]
+    blocks_per_stage: Sizes  # convolutions in `unet`, residual blocks in `resenc`
+    decoder_convs_per_stage: Sizes  # coarsest first
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        stages = len(self.features_per_stage)
+        if {len(self.kernel_sizes), len(self.strides), len(self.blocks_per_stage)} != {stages}:
+            raise ValueError(f"kernel_sizes, strides and blocks_per_stage need {stages} entries, one a stage")
+        if len(self.decoder_convs_per_stage) != stages - 1:
+            raise ValueError(f"decoder_convs_per_stage needs {stages - 1} entries")
+        if {len(sizes) for sizes in (*self.kernel_sizes, *self.strides)} not in ({2}, {3}):
+            raise ValueError("kernel_sizes and strides must all have 2 axes, or all 3")
+        if any(size % 2 == 0 for kernel in self.kernel_sizes for size in kernel):
+            raise ValueError("kernel_sizes must be odd")
+        if set(self.strides[0]) != {1}:
+            raise ValueError("the first stage's strides must be 1")
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.strides[0])
+
+    @property
+    def total_stride(self) -> tuple[int, ...]:
+        return tuple(map(math.prod, zip(*self.strides, strict=True)))
+
+
+class Augmentation(Record):
+    """Each share is the chance that a patch gets that change."""
+
+    rotation: Share
+    rotation_degrees: float = Field(ge=0, le=180)
+    scaling: Share
+    scaling_range: tuple[PositiveFloat, PositiveFloat]
+    in_plane: bool  # leave the first of three axes alone, as its slices are thick
+    mirror_axes: tuple[int, ...]
+    noise: Share
+    blur: Share
+    brightness: Share
+    contrast: Share
+    low_resolution: Share
+    inverted_gamma: Share
+    gamma: Share
+    tone: Share = 0
+    shading: Share = 0
+
+
+class Recipe(Record):
+    optimiser: Literal["sgd", "muon"]
+    learning_rate: PositiveFloat
+    momentum: float = Field(gt=0, lt=1)
+    weight_decay: float = Field(ge=0)
+    warmup_steps: int = Field(ge=0)
+    hold: float = Field(ge=0, lt=1)  # the share of the run before the rate starts to fall
+    decay_power: PositiveFloat
+    gradient_clip: PositiveFloat | None
+    foreground_logit: float  # the outputs' first bias
+    batch_dice: bool
+    supervised_levels: PositiveInt
+    soft_labels: bool  # a voxel's target is the share of it that each label fills
+    foreground_share: Share
+    augmentation: Augmentation
+
+
+class Window(Record):
+    overlap: float = Field(ge=0, lt=1)
+    mirror_axes: tuple[int, ...]
+
+
+class Configuration(Record):
+    spacing: tuple[PositiveFloat, ...]
+    patch_size: Sizes
+    batch_size: PositiveInt
+    interpolation: Literal["cubic", "area"]
+    previous_stage: str | None = None
+    network: Network
+    recipe: Recipe
+    window: Window
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        ndim, stride = self.network.ndim, self.network.total_stride
+        if len(self.spacing) != ndim or len(self.patch_size) != ndim:
+            raise ValueError(f"spacing and patch_size need {ndim} axes, as the network has")
+        if any(size % step for size, step in zip(self.patch_size, stride, strict=True)):
+            raise ValueError(f"patch_size must be a multiple of the network's total stride, {list(stride)}")
+        if self.patch_size == stride:
+            raise ValueError(f"patch_size must be larger than the network's total stride, {list(stride)}")
+        if not {*self.window.mirror_axes, *self.recipe.augmentation.mirror_axes} <= set(range(ndim)):
+            raise ValueError(f"mirror_axes must lie between 0 and {ndim - 1}")
+        return self
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        """The patch in three axes: a 2D patch is one slice."""
+        return (1, *self.patch_size)[-3:]
+
+    def spacing_for(self, spacing: tuple[float, ...]) -> tuple[float, ...]:
+        """What a scan of this spacing is resampled to. In 2D it keeps its slices."""
+        return (spacing[0], *self.spacing)[-3:]
+
+    def shape_for(self, shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[int, ...]:
+        return resampled_shape(shape, spacing, self.spacing_for(spacing))
+
+
+def resampled_shape(shape: tuple[int, ...], spacing: tuple[float, ...], target: tuple[float, ...]) -> tuple[int, ...]:
+    """A single slice stays one, since the thickness that its header gives is often a placeholder."""
+    sizes = zip(shape, spacing, target, strict=True)
+    return tuple(1 if size == 1 else max(1, round(old / new * size)) for size, old, new in sizes)

@@ -1,0 +1,62 @@
+"""What the planner knows of a dataset. Axes are the canonical z, y, x."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from autoseg.datasets.labels import Labels
+from autoseg.plans.record import Record
+
+Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
+Spacing = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class CaseFacts(Record):
+    name: str
+    patient: int  # the same for cases of one patient, and for copies of one scan
+    spacing: Spacing
+    shape: Shape
+    shape_after_crop: Shape
+    labels: tuple[int, ...]
+
+
+class ChannelFacts(Record):
+    """Intensities over sampled foreground voxels."""
+
+    name: str
+    source: str  # where the name, which is the modality, comes from
+    mean: float
+    std: float
+    median: float
+    percentile_00_5: float
+    percentile_99_5: float
+    always_negative: bool  # every scan reaches well below zero
+
+
+class LabelFacts(Record):
+    """Medians over the cases that have the label."""
+
+    value: int
+    cases: int
+    volume_mm3: float
+    extent_mm: tuple[float, ...]
+    thickness_mm: float  # the mean length of a straight line through it
+    side: Literal["left", "right"] | None
+
+
+class Fingerprint(Record):
+    format_version: Literal[1] = 1
+    cases: tuple[CaseFacts, ...] = Field(min_length=1)
+    channels: tuple[ChannelFacts, ...] = Field(min_length=1)
+    labels: Labels
+    label_facts: tuple[LabelFacts, ...]
+    pictures: bool
+    median_share_after_crop: float
+    foreground_outside_crop: bool
+
+    @property
+    def patients(self) -> list[tuple[str, ...]]:
+        names: dict[int, list[str]] = {}
+        for case in self.cases:
+            names.setdefault(case.patient, []).append(case.name)
+        return [tuple(patient) for patient in names.values()]

@@ -1,0 +1,78 @@
+"""plan.json: every decision, with its reason."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import PositiveFloat, PositiveInt, model_validator
+
+from autoseg.datasets.labels import Labels
+from autoseg.plans.budget import Budget
+from autoseg.plans.configuration import Configuration, NetworkName
+from autoseg.plans.preparation import Preparation
+from autoseg.plans.record import Record
+from autoseg.storage.files import digest
+
+Preset = Literal["auto", "nnunet", "resenc-m", "resenc-l", "resenc-xl"]
+
+
+class Length(Record):
+    """How long a fold trains: a wall clock for the whole command, or a number of steps."""
+
+    seconds: PositiveFloat | None = None
+    steps: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.seconds is None) == (self.steps is None):
+            raise ValueError("give either seconds or steps")
+        return self
+
+
+class Forecast(Record):
+    """What one fold of a configuration is expected to take."""
+
+    median_shape: tuple[int, ...]
+    steps: int
+    step_seconds: float
+    preprocessing_seconds: float
+    validation_seconds: float
+    total_seconds: float
+    memory_bytes: int
+    cache_bytes: int
+
+
+class Plan(Record):
+    format_version: Literal[1] = 1
+    name: str
+    dataset: str | None  # its folder; a plan made from a fingerprint alone has none
+    preset: Preset
+    requested_network: NetworkName | None
+    budget: Budget
+    length: Length
+    labels: Labels
+    preparation: Preparation
+    default: str
+    configurations: dict[str, Configuration]
+    # By topic. A configuration's own topics are named `<configuration>.<topic>`.
+    reasons: dict[str, str]
+    forecasts: dict[str, Forecast]
+    checksum: str = ""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        parents = [c.previous_stage for c in self.configurations.values() if c.previous_stage]
+        if missing := [name for name in (self.default, *parents) if name not in self.configurations]:
+            raise ValueError(f"there is no configuration '{missing[0]}' among {list(self.configurations)}")
+        if odd := [name for name in self.configurations if not re.fullmatch(r"[\w-]+", name)]:
+            raise ValueError(f"the configuration name '{odd[0]}' must be letters, digits, - and _")
+        return self
+
+    def _decisions(self) -> str:
+        return digest(self.model_dump(exclude={"checksum", "dataset"}))
+
+    def sealed(self) -> Self:
+        return self.but(checksum=self._decisions())
+
+    @property
+    def edited(self) -> bool:
+        return self.checksum != self._decisions()

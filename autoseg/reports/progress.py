@@ -1,0 +1,60 @@
+"""Messages and progress, on stderr: a bar on a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Callable
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console
+
+from autoseg.units import format_duration
+
+# Markup is off, so that a case called `[red]` is printed as it is.
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+class Progress:
+    """Shows the share of a job that is done, and the time left at the pace so far."""
+
+    def __init__(self, title: str, done: float = 0.0) -> None:
+        self._title = title
+        self._first = done
+        self._started = self._printed = time.monotonic()
+        self._bar = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(bar_width=20),
+            bars.TextColumn("{task.fields[status]}", markup=False),
+            console=_console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not _console.is_terminal,
+        )
+        self._task = self._bar.add_task(title, total=1.0, completed=done, status="")
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if _console.is_terminal:
+            self._bar.stop()
+
+    def update(self, done: float, detail: str = "") -> None:
+        now = time.monotonic()
+        done = min(done, 1.0)
+        spent = now - self._started
+        left = spent * (1 - done) / max(done - self._first, 1e-9)
+        status = f"{done:.0%}, {format_duration(left)} left, {detail}"
+        if _console.is_terminal:
+            self._bar.update(self._task, completed=done, status=status)
+        elif now - self._printed >= min(max(5, spent / 5), 60):
+            self._printed = now
+            say(f"{self._title}: {status}")
+
+    def part(self, number: int, count: int, detail: str) -> Callable[[float], None]:
+        """Reports the progress within one of `count` equal parts."""
+        return lambda done: self.update((number + done) / count, detail)

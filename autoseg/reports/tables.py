@@ -1,0 +1,88 @@
+"""Plans and scores as tables, on stdout."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from autoseg.evaluation.overlap import METRICS, Evaluation, Scores
+from autoseg.plans.plan import Plan
+from autoseg.units import format_bytes, format_duration, format_shape
+
+_HEADINGS = ("Dice", "IoU", "precision", "recall")
+
+
+def _print(table: Table) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 150
+    console.print(table)
+
+
+def _table(*headings: str) -> Table:
+    return Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
+
+
+def print_plan(plan: Plan) -> None:
+    chosen, device = plan.configurations[plan.default], plan.budget.device
+    network, recipe, length = chosen.network, chosen.recipe, plan.length
+    values = {
+        "modality": ", ".join(plan.preparation.channel_names),
+        "labels": ", ".join(f"{n} = {'+'.join(map(str, v))}" for n, v in plan.labels.targets.items()),
+        "folds": "splits.json",
+        "normalisation": ", ".join(channel.normalisation for channel in plan.preparation.channels),
+        "cropping": "to the non-zero box" if plan.preparation.crop_to_nonzero else "none",
+        "device": f"{device.kind} ({device.name})",
+        "precision": device.precision + ", channels-last" * device.channels_last,
+        "length": format_duration(length.seconds) if length.seconds else f"{length.steps:,} steps",
+        "configuration": plan.default,
+        "spacing": format_shape(chosen.spacing) + (" pixels" if plan.preparation.pictures else " mm"),
+        "patch": format_shape(chosen.patch_size),
+        "batch": str(chosen.batch_size),
+        "network": f"{network.name}, {'-'.join(map(str, network.features_per_stage))} features",
+        "recipe": f"{recipe.optimiser}, learning rate {recipe.learning_rate:g}",
+        "mirroring": ", ".join(f"axis {axis}" for axis in recipe.augmentation.mirror_axes) or "none",
+    }
+    decisions = _table("decision", "choice", "reason")
+    for topic, value in values.items():
+        if reason := plan.reasons.get(topic) or plan.reasons.get(f"{plan.default}.{topic}"):
+            decisions.add_row(topic, value, reason)
+    _print(decisions)
+
+    expected = _table("configuration", "spacing", "patch", "batch", "steps", "time a fold", "memory", "cache")
+    for name, forecast in plan.forecasts.items():
+        configuration = plan.configurations[name]
+        expected.add_row(
+            name + " (default)" * (name == plan.default),
+            format_shape(configuration.spacing),
+            format_shape(configuration.patch_size),
+            str(configuration.batch_size),
+            f"{forecast.steps:,}",
+            format_duration(forecast.total_seconds),
+            format_bytes(forecast.memory_bytes),
+            format_bytes(forecast.cache_bytes),
+        )
+    _print(expected)
+
+
+def _cells(scores: Scores) -> list[str]:
+    return ["-" if scores[metric] is None else f"{scores[metric]:.4f}" for metric in METRICS]
+
+
+def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
+    def titled(labels: dict[str, Scores], regions: dict[str, Scores]) -> list[tuple[str, Scores]]:
+        rows = [(key, evaluation.names[key], scores) for key, scores in labels.items()]
+        named = [(name if name.endswith(f" {key}") else f"{name} ({key})", s) for key, name, s in rows]
+        return named + [(f"{name} (region)", scores) for name, scores in regions.items()]
+
+    if cases:
+        table = _table("case", "label", *_HEADINGS)
+        for case, labels in evaluation.labels.items():
+            for title, scores in titled(labels, evaluation.regions[case]):
+                if scores["dice"] is not None:
+                    table.add_row(case, title, *_cells(scores))
+        _print(table)
+    table = _table(f"over {len(evaluation.labels)} cases", *_HEADINGS)
+    for title, scores in titled(evaluation.label_means, evaluation.region_means):
+        table.add_row(title, *_cells(scores))
+    table.add_row("mean of labels", *_cells(evaluation.mean))
+    _print(table)

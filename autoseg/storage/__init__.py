@@ -1,0 +1,1 @@
+"""What autoseg keeps on disk: workspaces and models."""

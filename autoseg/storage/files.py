@@ -1,0 +1,108 @@
+"""Atomic writes, validated JSON and content digests."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json, to_jsonable_python
+
+from autoseg.errors import AutosegError, several
+
+T = TypeVar("T")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A hidden path to write to, with the same suffix. It replaces `path` once it is whole on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{''.join(path.suffixes[-2:])}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+
+
+def encode_json(value: Any) -> bytes:
+    return (_layout(to_jsonable_python(value)) + "\n").encode()
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, encode_json(value))
+
+
+def _layout(value: Any, indent: str = "") -> str:
+    """Indented JSON that keeps shapes and other short lists on one line, for people who edit plans."""
+    flat = to_json(value).decode()
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        items = (f"{inner}{_layout(key)}: {_layout(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(value, list) and len(flat) > 90:
+        return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    """The file as a `kind`, or an error that names the file and each field at fault."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise AutosegError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise AutosegError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise AutosegError(f"{path} is not valid JSON: {error}.") from error
+    return validate(content, kind, path)
+
+
+def validate(content: Any, kind: type[T], source: Path) -> T:
+    try:
+        return TypeAdapter(kind).validate_python(content)
+    except ValidationError as error:
+        faults = error.errors()
+        if any(fault["loc"] == ("format_version",) for fault in faults):
+            raise AutosegError(
+                f"{source} has a format version that this autoseg does not know. Upgrade autoseg."
+            ) from error
+        problems = [
+            f"{'.'.join(map(str, fault['loc'])) or 'the file'}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in faults
+        ]
+        raise several(f"{source} cannot be used:", problems) from error
+
+
+def digest(*values: Any) -> str:
+    """A short key that changes whenever the values do."""
+    text = json.dumps(to_jsonable_python(values), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+    except OSError as error:
+        raise AutosegError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def unused_path(folder: Path, name: str) -> Path:
+    """`folder/N/name` with the first N that is free: a place to set something aside."""
+    number = 1
+    while os.path.lexists(path := folder / str(number) / name):
+        number += 1
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
