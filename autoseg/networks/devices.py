@@ -1,0 +1,84 @@
+"""Choosing a device, and running a network on it."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+from functools import cache
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+
+from autoseg.errors import AutosegError, unknown
+from autoseg.plans.budget import DeviceKind
+from autoseg.plans.configuration import Precision
+
+_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def is_available(kind: DeviceKind) -> bool:
+    return kind == "cpu" or getattr(torch, kind).is_available()
+
+
+def device_kind(name: str) -> DeviceKind:
+    """The device of that name, whether this machine has it or not; for `auto`, the best that it has."""
+    kinds: tuple[DeviceKind, ...] = ("cuda", "mps", "cpu")
+    for kind in kinds:
+        if name.lower() == kind or (name.lower() == "auto" and is_available(kind)):
+            return kind
+    raise unknown("device", name, ("auto", *get_args(DeviceKind)))
+
+
+def available_kind(name: str) -> DeviceKind:
+    if not is_available(kind := device_kind(name)):
+        raise AutosegError(
+            f"torch {torch.__version__} finds no {kind} device on this machine. "
+            "Use --device cpu, or install the build of torch for your GPU."
+        )
+    return kind
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how a network runs: the one code path of CPU, CUDA and MPS."""
+
+    kind: DeviceKind
+    precision: Precision
+    channels_last: bool
+
+    def _layout(self, ndim: int) -> torch.memory_format:
+        if not self.channels_last:
+            return torch.contiguous_format
+        return torch.channels_last if ndim == 4 else torch.channels_last_3d
+
+    def place(self, network: nn.Module) -> None:
+        if self.kind == "cuda":
+            torch.backends.cudnn.benchmark = True
+        elif self.kind == "cpu":
+            _keep_freed_memory()
+        network.to(self.kind)
+        for parameter in network.parameters():
+            if parameter.ndim > 3:
+                parameter.data = parameter.data.to(memory_format=self._layout(parameter.ndim))
+
+    def run(self, network: nn.Module, batch: Tensor, levels: int = 1) -> list[Tensor]:
+        """Logits in single precision, finest first."""
+        batch = batch.to(self.kind, memory_format=self._layout(batch.ndim))
+        with torch.autocast(self.kind, _TYPES[self.precision], enabled=self.precision != "fp32"):
+            logits = network(batch, levels)
+        # Softmax and sums over a handful of classes are quicker with the classes on the slow axis.
+        return [level.contiguous().float() for level in logits]
+
+    def synchronise(self) -> None:
+        if self.kind != "cpu":
+            getattr(torch, self.kind).synchronize()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each freed feature map back to the kernel, so every step would fault its pages in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 2**25)
+        mallopt(trim_threshold, 2**30)

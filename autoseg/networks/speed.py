@@ -1,0 +1,124 @@
+"""How fast a device trains, and in which precision and memory layout."""
+
+import contextlib
+import itertools
+import platform
+import time
+from pathlib import Path
+
+import platformdirs
+import psutil
+import torch
+
+from autoseg.errors import AutosegError
+from autoseg.networks.cost import cost_of
+from autoseg.networks.devices import Runtime, is_available
+from autoseg.networks.unet import UNet
+from autoseg.parallel import cores, workers
+from autoseg.plans.budget import Device, DeviceKind
+from autoseg.plans.configuration import Network, Precision
+from autoseg.storage.files import digest, read_json, write_json
+from autoseg.units import GB
+
+_PROBE_VERSION = 1
+# Base width and patch of a probe that is large enough to keep the device busy.
+_PROBES = {"cpu": (16, 24), "mps": (16, 64), "cuda": (32, 96)}
+# For planning on a machine without the GPU: a modest card. `train` measures the real one and plans again.
+_ASSUMED_GFLOPS = {"cuda": 20_000, "mps": 1_000}
+
+
+def describe(kind: DeviceKind) -> Device:
+    """The device, measured once per machine, so that the same request always gives the same plan."""
+    if not is_available(kind):
+        return Device(
+            kind=kind,
+            name="not on this machine",
+            memory_gb=8,
+            precision="fp16" if kind == "cuda" else "fp32",
+            channels_last=False,
+            gflops=_ASSUMED_GFLOPS[kind],
+            layer_seconds=5e-4,
+            file_workers=workers(),
+            measured=False,
+        )
+    key = digest(_PROBE_VERSION, platform.node(), _name(kind), _precisions(kind), cores(), str(torch.__version__))
+    path = platformdirs.user_cache_path("autoseg") / f"device-{key}.json"
+    with contextlib.suppress(AutosegError):
+        return read_json(path, Device)
+    device, undisturbed = _measure(kind)
+    if undisturbed:
+        with contextlib.suppress(OSError):  # a home folder that cannot be written only costs the time again
+            write_json(path, device)
+    return device
+
+
+def _name(kind: DeviceKind) -> str:
+    if kind == "cuda":
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    model = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
+    threads = f", {torch.get_num_threads()} threads" if kind == "cpu" else ""
+    return (model or platform.processor() or platform.machine()) + threads
+
+
+def _memory_gb(kind: DeviceKind) -> float:
+    if kind == "cuda":
+        return torch.cuda.mem_get_info()[1] / GB
+    return (torch.mps.recommended_max_memory() if kind == "mps" else psutil.virtual_memory().total) / GB
+
+
+def _precisions(kind: DeviceKind) -> list[Precision]:
+    if kind == "cuda":
+        return ["fp32", "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"]
+    if kind == "mps":
+        return ["fp32", "fp16"]
+    # Without oneDNN's support, one bf16 step would take longer than the whole measurement should.
+    native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return ["fp32", "bf16"] if native else ["fp32"]
+
+
+def _measure(kind: DeviceKind) -> tuple[Device, bool]:
+    """The device, and whether the measurement had the cores to itself."""
+    width, side = _PROBES[kind]
+    spec = Network(
+        name="unet",
+        features_per_stage=(width, 2 * width, 4 * width),
+        kernel_sizes=((3, 3, 3),) * 3,
+        strides=((1, 1, 1), (2, 2, 2), (2, 2, 2)),
+        blocks_per_stage=(2, 2, 2),
+        decoder_convs_per_stage=(1, 1),
+    )
+    layouts = (False,) if kind == "mps" else (True, False)  # MPS has no channels-last 3D convolution
+    runtimes = [Runtime(kind, precision, last) for precision in _precisions(kind) for last in layouts]
+    timings = {runtime: _time_step(spec, runtime, side) for runtime in runtimes}
+    best = min(runtimes, key=lambda runtime: timings[runtime][0])
+    seconds, busy_cores = timings[best]
+    cost = cost_of(spec, (side,) * 3, 1, 2)
+    device = Device(
+        kind=kind,
+        name=_name(kind),
+        memory_gb=round(_memory_gb(kind), 1),
+        precision=best.precision,
+        channels_last=best.channels_last,
+        gflops=float(f"{2 * 3 * cost.work / seconds / 1e9:.2g}"),
+        layer_seconds=float(f"{_time_step(spec, best, 8)[0] / cost.layers:.2g}"),
+        file_workers=workers(),
+        measured=True,
+    )
+    return device, kind != "cpu" or busy_cores > 0.75 * torch.get_num_threads()
+
+
+def _time_step(spec: Network, runtime: Runtime, side: int) -> tuple[float, float]:
+    """Seconds of the quickest forward and backward pass at batch 2, and the cores that were busy in all."""
+    with torch.random.fork_rng(devices=[]):
+        network = UNet(spec, 1, 2)
+        batch = torch.randn(2, 1, side, side, side).to(runtime.kind)
+    runtime.place(network)
+    ticks, processor_time = [time.perf_counter()], time.process_time()
+    while len(ticks) < 3 or (len(ticks) < 9 and ticks[-1] - ticks[1] < 0.4):
+        runtime.run(network, batch)[0].square().mean().backward()
+        runtime.synchronise()
+        ticks.append(time.perf_counter())
+    quickest = min(after - before for before, after in itertools.pairwise(ticks))
+    return quickest, (time.process_time() - processor_time) / (ticks[-1] - ticks[0])

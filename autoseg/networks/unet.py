@@ -1,0 +1,79 @@
+"""The plain and the residual-encoder U-Net, in 2D and 3D. Weights have nnU-Net's names and shapes."""
+
+from torch import Tensor, nn
+
+from autoseg.networks.blocks import LEAK, ConvStack, ResidualBlock, ResidualStack
+from autoseg.plans.configuration import Network
+
+
+class Encoder(nn.Module):
+    def __init__(self, spec: Network, inputs: int) -> None:
+        super().__init__()
+        residual = spec.name == "resenc"
+        first = spec.features_per_stage[0]
+        self.stem = ConvStack(inputs, first, spec.kernel_sizes[0], [1] * spec.ndim, 1) if residual else None
+        stages = zip(
+            (first if residual else inputs, *spec.features_per_stage[:-1]),
+            spec.features_per_stage,
+            spec.kernel_sizes,
+            spec.strides,
+            spec.blocks_per_stage,
+            strict=True,
+        )
+        self.stages = nn.ModuleList(
+            ResidualStack(*stage) if residual else nn.Sequential(ConvStack(*stage)) for stage in stages
+        )
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        if self.stem is not None:
+            x = self.stem(x)
+        return [x := stage(x) for stage in self.stages]
+
+
+class Decoder(nn.Module):
+    """Its lists run from the coarsest level to the finest."""
+
+    def __init__(self, spec: Network, outputs: int) -> None:
+        super().__init__()
+        self.stages, self.transpconvs, self.seg_layers = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        levels = reversed(range(len(spec.strides) - 1))
+        for level, count in zip(levels, spec.decoder_convs_per_stage, strict=True):
+            width, below = spec.features_per_stage[level : level + 2]
+            stride = spec.strides[level + 1]
+            self.transpconvs.append(getattr(nn, f"ConvTranspose{spec.ndim}d")(below, width, stride, stride))
+            self.stages.append(ConvStack(2 * width, width, spec.kernel_sizes[level], [1] * spec.ndim, count))
+            self.seg_layers.append(getattr(nn, f"Conv{spec.ndim}d")(width, outputs, 1))
+
+    def forward(self, skips: list[Tensor], levels: int) -> list[Tensor]:
+        x = skips.pop()
+        logits = []
+        for up, stage, head in zip(self.transpconvs, self.stages, self.seg_layers, strict=True):
+            x = stage(up(x), skips.pop())
+            if len(skips) < levels:
+                logits.append(head(x))
+        return logits[::-1]
+
+
+class UNet(nn.Module):
+    def __init__(self, spec: Network, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(spec, inputs)
+        self.decoder = Decoder(spec, outputs)
+
+    def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
+        """Logits (batch, output, *patch) at the `levels` finest resolutions, finest first."""
+        return self.decoder(self.encoder(x), levels)
+
+    def initialise(self, foreground_logit: float, *, background_first: bool) -> None:
+        """He's initialisation, with residual branches that start as nothing."""
+        for name, parameter in self.named_parameters():
+            if parameter.ndim > 1:
+                nn.init.kaiming_normal_(parameter, a=LEAK)
+            elif name.endswith("bias"):
+                nn.init.zeros_(parameter)
+        for module in self.modules():
+            if isinstance(module, ResidualBlock):
+                nn.init.zeros_(module.conv2.norm.weight)
+        for name, parameter in self.decoder.seg_layers.named_parameters():
+            if name.endswith("bias"):
+                parameter.detach()[int(background_first) :] = foreground_logit
