@@ -1,0 +1,195 @@
+"""The planner for a time budget: first what a step may cost, then the most that such a step can see."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from autoseg.planners.choice import Choice
+from autoseg.planners.forecast import START_SECONDS, Forecaster
+from autoseg.planners.geometry import Geometry
+from autoseg.planners.presets import FULL_STEPS
+from autoseg.planners.recipes import Symmetry, short_recipe
+from autoseg.planners.topology import Topology, topology_for
+from autoseg.plans.budget import Device
+from autoseg.plans.configuration import Configuration, NetworkName, Window
+from autoseg.plans.fingerprint import Fingerprint, LabelFacts
+from autoseg.plans.plan import Length
+from autoseg.units import GB, format_shape
+
+# Each width, with the work of a step (in GFLOP) from which it pays more than a larger patch does.
+_WIDTHS = (
+    (0, (8, 24, 48, 96)),
+    (60, (16, 32, 64, 128)),
+    (600, (24, 48, 96, 192, 256)),
+    (2000, (32, 64, 128, 256, 320)),
+)
+_BATCH = {2: 4, 3: 2}
+_PATCH_VOXELS = {2: (32**2, 512**2), 3: (16**3, 160**3)}
+# The share of the median scan that a patch sees: all that it needs, and the least that still tells it where it is.
+_AMPLE_COVER, _LEAST_COVER = 0.4, 0.15
+_VOXELS_ACROSS = 8  # the thinnest label is resolved well with this many
+_VALIDATION_SHARE = 0.1
+_PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its data, and mirroring slows it
+
+
+def steps_for(gflop: float) -> float:
+    """How many steps so much work is best cut into. Twice the work buys more steps and larger ones alike."""
+    return min(FULL_STEPS, 600 * (gflop / 12_000) ** 0.6)
+
+
+@dataclass(frozen=True)
+class TimePlanner:
+    fingerprint: Fingerprint
+    geometry: Geometry
+    symmetry: Symmetry
+    forecaster: Forecaster
+    device: Device
+    memory_gb: float
+    network: NetworkName
+    seconds: float
+
+    def choose(self, ndim: int) -> Choice:
+        training = max(self.seconds * (1 - _VALIDATION_SHARE / 2) - START_SECONDS - self.forecaster.file_seconds, 1)
+        step_seconds = training / steps_for(training * self.device.gflops)
+        # A step cannot be quicker than its layers' fixed cost, so smaller steps than this would only waste the device.
+        step_seconds = max(step_seconds, 50 * self.device.layer_seconds)
+        # Reduced precision works on 16 channels or more at a time, so fewer save nothing.
+        widths = _WIDTHS[self.device.precision != "fp32" :]
+        level = max(0, sum(least <= step_seconds * self.device.gflops for least, _ in widths) - 1)
+
+        def fits(configuration: Configuration) -> bool:
+            if self.forecaster.step_seconds(configuration) > step_seconds:
+                return False
+            return self.forecaster.training_bytes(configuration) <= 0.8 * self.memory_gb * GB
+
+        least, most = _PATCH_VOXELS[ndim]
+        batch = _BATCH[ndim]
+        for voxels in np.geomspace(most, least, 60):
+            chosen = self._configuration(self._spacing(ndim, voxels), voxels, widths[level][1], batch)
+            if fits(chosen):
+                break
+        spacing = np.array(chosen.spacing)
+        # Where the whole scan fits with time to spare, the network widens, and then the batch grows.
+        for _, features in widths[level + 1 :]:
+            if fits(wider := self._configuration(spacing, voxels, features, batch)):
+                chosen = wider
+        while chosen.batch_size < 4 * batch and fits(larger := chosen.but(batch_size=chosen.batch_size + batch)):
+            chosen = larger
+        chosen, hurried = self._fit_validation(self._with_mirroring(chosen), voxels)
+        return Choice(chosen, self._reasons(chosen, hurried))
+
+    @property
+    def _thinnest(self) -> LabelFacts | None:
+        """Among the labels that are common enough to be learnt, so that a stray speck sets no spacing."""
+        facts = self.fingerprint.label_facts
+        common = [label for label in facts if label.cases >= 0.1 * max(other.cases for other in facts)]
+        return min(common, key=lambda label: label.thickness_mm, default=None)
+
+    def _native(self, ndim: int) -> tuple[np.ndarray, np.ndarray]:
+        """The dataset's own spacing, and the median scan's extent in millimetres."""
+        return self.geometry.spacing[-ndim:], (self.geometry.spacing * self.geometry.shape)[-ndim:]
+
+    def _spacing(self, ndim: int, voxels: float) -> np.ndarray:
+        """Voxels as near to cubes as the scans allow, weighing the thinnest label against the patch's view."""
+        native, extent = self._native(ndim)
+        sizes = native.min() * 1.02 ** np.arange(400)
+        cover = voxels / np.prod(extent / np.maximum(native, sizes[:, None]), axis=1)
+        ample, least = (sizes[np.argmax(cover >= share)] for share in (_AMPLE_COVER, _LEAST_COVER))
+        thickness = self._thinnest.thickness_mm if self._thinnest else np.inf
+        # The view gives way altogether before the thinnest label is under two voxels across.
+        size = min(ample, max(thickness / _VOXELS_ACROSS, min(least, thickness / 2)))
+        return self._snapped(np.maximum(native, size), native)
+
+    @staticmethod
+    def _snapped(spacing: np.ndarray, native: np.ndarray) -> np.ndarray:
+        """Slight resampling would blur and save little."""
+        return np.where(spacing < 1.2 * native, native, [float(f"{size:.2g}") for size in spacing])
+
+    def _topology(self, spacing: np.ndarray, voxels: float) -> Topology:
+        """A cube in millimetres, cut to the median scan."""
+        shape = self._native(len(spacing))[1] / spacing
+        edges = np.geomspace(spacing.min(), (shape * spacing).max(), 300)
+        patches = np.clip(edges[:, None] / spacing, 1, np.maximum(shape, 1))
+        patch = patches[np.abs(np.log(patches.prod(axis=1) / voxels)).argmin()]
+        stride = topology_for(spacing, patch).total_stride
+        return topology_for(spacing, np.maximum(np.round(patch / stride), 1) * stride)
+
+    def _configuration(
+        self, spacing: np.ndarray, voxels: float, features: tuple[int, ...], batch: int
+    ) -> Configuration:
+        topology = self._topology(spacing, voxels)
+        blocks = (1, 1, 2) if self.network == "resenc" else (2,)
+        return Configuration(
+            spacing=tuple(spacing.tolist()),
+            patch_size=topology.patch,
+            batch_size=batch,
+            interpolation="area",
+            network=topology.network(self.network, features, blocks, decoder=1),
+            recipe=short_recipe(topology, spacing.tolist()),
+            window=Window(overlap=0.5, mirror_axes=()),
+        )
+
+    def _passes(self, configuration: Configuration) -> float:
+        forecast = self.forecaster.forecast(configuration, Length(seconds=self.seconds))
+        seen = forecast.steps * configuration.batch_size * prod(configuration.patch_size)
+        return seen / (prod(forecast.median_shape) * len(self.fingerprint.cases))
+
+    def _with_mirroring(self, configuration: Configuration) -> Configuration:
+        """Across the body's midline only: anatomy is near symmetric that way and no other."""
+        if self.symmetry.sided or self._passes(configuration) < _PASSES_TO_MIRROR:
+            return configuration
+        axis = self.geometry.axis_order.index(2) - (3 - len(configuration.patch_size))
+        axes = (axis,) if axis >= 0 else ()
+        augmentation = configuration.recipe.augmentation.but(mirror_axes=axes)
+        return configuration.but(
+            recipe=configuration.recipe.but(augmentation=augmentation),
+            window=configuration.window.but(mirror_axes=axes),
+        )
+
+    def _fit_validation(self, configuration: Configuration, voxels: float) -> tuple[Configuration, bool]:
+        """Fewer tiles and, failing that, a coarser spacing, until the tiles of validation fit their share."""
+
+        def too_slow() -> bool:
+            return self.forecaster.tile_seconds(configuration) > _VALIDATION_SHARE * self.seconds
+
+        if too_slow():
+            configuration = configuration.but(window=Window(overlap=0.25, mirror_axes=()))
+        native, extent = self._native(len(configuration.spacing))
+        hurried = False
+        while too_slow() and prod(extent / configuration.spacing) > prod(configuration.patch_size):
+            hurried = True
+            spacing = self._snapped(np.maximum(native, 1.25 * min(configuration.spacing)), native)
+            features = configuration.network.features_per_stage
+            configuration = self._configuration(spacing, voxels, features, configuration.batch_size).but(
+                window=configuration.window
+            )
+        return configuration, hurried
+
+    def _reasons(self, configuration: Configuration, hurried: bool) -> dict[str, str]:
+        forecast = self.forecaster.forecast(configuration, Length(seconds=self.seconds))
+        native, extent = self._native(len(configuration.spacing))
+        cover = prod(np.minimum(np.array(configuration.patch_size) * configuration.spacing / extent, 1))
+        if np.allclose(configuration.spacing, native):
+            spacing = f"{self.geometry.reason}: the time allows it"
+        else:
+            cause = "validation fits in the time" if hurried else "a quick patch sees enough of the scan"
+            spacing = f"coarser than the scans' {format_shape(native)}, so that {cause}"
+        if thinnest := self._thinnest:
+            across = thinnest.thickness_mm / min(configuration.spacing)
+            name = self.fingerprint.labels.name_of(thinnest.value)
+            spacing += f"; the thinnest label, '{name}', is {across:.1f} voxels across"
+        if configuration.recipe.augmentation.mirror_axes:
+            mirroring = "no label has a side, and the run is long enough to need more data"
+        else:
+            mirroring = self.symmetry.reason if self.symmetry.sided else "a short run learns faster without"
+        return {
+            "spacing": spacing,
+            "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of the median scan",
+            "batch": "many small steps beat few large ones"
+            if configuration.batch_size == _BATCH[len(native)]
+            else "what a step has time for beside the patch",
+            "network": f"as wide as pays at {forecast.step_seconds:.2g} s a step",
+            "recipe": "Muon learns in hundreds of steps what SGD needs tens of thousands for",
+            "mirroring": mirroring,
+        }

@@ -1,0 +1,93 @@
+"""Each label's size, extent, thickness, frequency and side."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+import numpy as np
+from scipy import ndimage
+
+from autoseg.datasets.labels import values_in
+from autoseg.images.volume import Box, box_shape
+from autoseg.plans.fingerprint import LabelFacts
+
+_MOSTLY = 0.85
+_LEAST_CASES = 2
+
+
+@dataclass(frozen=True)
+class Blob:
+    """One label in one case."""
+
+    volume_mm3: float
+    extent_mm: tuple[float, ...]
+    thickness_mm: float
+    centre_x: float  # these two in widths of the scan, from its middle towards the patient's right
+    spread_x: float
+
+
+def measure_labels(mask: np.ndarray, box: Box, spacing: Sequence[float]) -> dict[int, Blob]:
+    """The blobs of a canonical mask whose labels all lie in `box`."""
+    values = np.array([0, *values_in(mask[box])])
+    indices = np.searchsorted(values, mask[box]) if values[-1] > 2**16 else mask[box]
+    boxes = [found for found in ndimage.find_objects(indices) if found]
+    blobs = {}
+    for value, part in zip(values[1:].tolist(), boxes, strict=True):
+        inside = mask[box][part] == value
+        columns = inside.sum(axis=(0, 1))
+        voxels = int(columns.sum())
+        axes = [axis for axis in range(3) if mask.shape[axis] > 1] or [0]
+        # A line enters and leaves once per run, so half the boundaries along an axis count its runs.
+        runs = [np.count_nonzero(np.diff(inside, axis=a, prepend=False, append=False)) / 2 for a in axes]
+        x = (box[2].start + part[2].start + np.arange(len(columns)) + 0.5) / mask.shape[2] - 0.5
+        centre = float(np.average(x, weights=columns))
+        blobs[value] = Blob(
+            volume_mm3=voxels * prod(spacing),
+            extent_mm=tuple(size * step for size, step in zip(box_shape(part), spacing, strict=True)),
+            thickness_mm=voxels / float(np.mean([r / spacing[a] for r, a in zip(runs, axes, strict=True)])),
+            centre_x=centre,
+            spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),
+        )
+    return blobs
+
+
+def summarise_labels(cases: Sequence[Mapping[int, Blob]]) -> tuple[LabelFacts, ...]:
+    sides = _sides(cases)
+    facts = []
+    for value in sorted({value for case in cases for value in case}):
+        blobs = [case[value] for case in cases if value in case]
+        facts.append(
+            LabelFacts(
+                value=value,
+                cases=len(blobs),
+                volume_mm3=float(np.median([blob.volume_mm3 for blob in blobs])),
+                extent_mm=tuple(np.median([blob.extent_mm for blob in blobs], axis=0)),
+                thickness_mm=float(np.median([blob.thickness_mm for blob in blobs])),
+                side=sides.get(value),
+            )
+        )
+    return tuple(facts)
+
+
+def _sides(cases: Sequence[Mapping[int, Blob]]) -> dict[int, Literal["left", "right"]]:
+    """Labels that nearly always lie to one side of the scan's middle, or of another label.
+
+    The second test serves scans that are not centred on the body. A side found by chance costs only mirroring.
+    """
+    middle = Blob(0, (), 0, centre_x=0, spread_x=0.03)
+    cases = [{0: middle, **case} for case in cases]
+    sides: dict[int, Literal["left", "right"]] = {}
+    for first, second in itertools.combinations(sorted({value for case in cases for value in case}), 2):
+        if first in sides and second in sides:
+            continue
+        pairs = [(case[first], case[second]) for case in cases if first in case and second in case]
+        gaps = np.array([(b.centre_x - a.centre_x) / (a.spread_x + b.spread_x + 1e-9) for a, b in pairs])
+        if len(gaps) < min(_LEAST_CASES, len(cases)):
+            continue
+        for left, right, beside in ((first, second, gaps > 0.5), (second, first, gaps < -0.5)):
+            if beside.mean() >= _MOSTLY:
+                sides.setdefault(left, "left")
+                sides.setdefault(right, "right")
+    return sides
