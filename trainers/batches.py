@@ -1,0 +1,57 @@
+"""Crops loaded ahead in the background, and turned into augmented batches on the training device."""
+
+import itertools
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from autoseg.plans.model import Model
+from autoseg.trainers import spatial
+from autoseg.trainers.intensity import apply_changes
+from autoseg.trainers.sampling import Crops, Sampler
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`targets` is (batch, output, *patch). `counted` is the share of each voxel that is not ignored."""
+
+    images: Tensor
+    targets: Tensor
+    counted: Tensor | None
+
+
+def load_ahead(sampler: Sampler, first_step: int, threads: int) -> Generator[Crops]:
+    steps = itertools.count(first_step)
+    with ThreadPoolExecutor(threads) as pool:
+        pending = deque(pool.submit(sampler.crops, next(steps)) for _ in range(threads))
+        for step in steps:
+            crops = pending.popleft().result()
+            pending.append(pool.submit(sampler.crops, step))
+            yield crops
+
+
+def augment(crops: Crops, model: Model, device: str) -> Batch:
+    labels, configuration = model.labels, model.configuration
+    images, maps, affines = (torch.from_numpy(a).to(device) for a in (crops.images, crops.labels, crops.affines))
+    grid = spatial.sampling_grid(affines, configuration.patch_size, images.shape[2:])
+    images = spatial.warp(images, grid)
+    masked = [channel.normalisation == "masked_zscore" for channel in model.preparation.channels]
+    body = images[:, masked] != 0 if any(masked) else None
+    in_plane = configuration.recipe.augmentation.in_plane
+    images = apply_changes(images, crops.changes, crops.noise_seed, in_plane=in_plane)
+    if body is not None:
+        images[:, masked] *= body
+
+    ignores = labels.ignore is not None
+    count = len(labels.values) + 1 + ignores
+    shares = spatial.warp_labels(maps, grid, crops.present, count, soft=configuration.recipe.soft_labels)
+    if labels.has_regions:
+        membership = torch.from_numpy(labels.membership()[:count]).to(device)
+        targets = (membership.T @ shares.flatten(2)).unflatten(2, shares.shape[2:])
+    else:
+        targets = shares[:, : labels.outputs]
+    return Batch(images, targets, 1 - shares[:, -1:] if ignores else None)

@@ -1,0 +1,105 @@
+"""Preprocessed cases on disk, each under a digest of all that it was made from."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from autoseg.datasets.labels import Labels
+from autoseg.datasets.layouts import Case
+from autoseg.datasets.scans import load_scan
+from autoseg.errors import AutosegError
+from autoseg.images.formats import read_mask
+from autoseg.images.placement import place
+from autoseg.images.preprocessing import preprocess
+from autoseg.plans.model import Model
+from autoseg.plans.record import Record
+from autoseg.storage.files import atomic, digest, file_digest, read_json, write_json
+
+_FORMAT_VERSION = 1
+_LOCATIONS_PER_LABEL = 2000
+
+
+class _Digests(Record):
+    format_version: Literal[1] = 1
+    by_status: dict[str, str]
+
+
+class Contents:
+    """Digests of cases' files. A file is read again only when its size or one of its times has changed."""
+
+    def __init__(self, cache: Path) -> None:
+        self._path = cache / "digests.json"
+        self._known: dict[str, str] = {}
+        with contextlib.suppress(AutosegError):
+            self._known = read_json(self._path, _Digests).by_status
+
+    def of(self, case: Case) -> str:
+        return digest(*map(self._of_file, (*case.scan.files, case.label)))
+
+    def _of_file(self, path: Path) -> str:
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise AutosegError(f"{path} cannot be opened: {error.strerror}.") from error
+        key = digest(ascii(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if key not in self._known:
+            self._known[key] = file_digest(path)
+        return self._known[key]
+
+    def save(self) -> None:
+        write_json(self._path, _Digests(by_status=self._known))
+
+
+@dataclass(frozen=True)
+class CachedCase:
+    """Its arrays are mapped for each use and then let go, so a dataset may exceed memory.
+
+    `image` is (channel, *axes). `labels` is as `resample_labels` gives it, without the runner-up unless the
+    recipe has soft labels. `locations` has rows of (label index, *voxel), sorted by label.
+    """
+
+    stem: Path
+
+    def file(self, part: str) -> Path:
+        return self.stem.with_suffix(f".{part}.npy")
+
+    def array(self, part: str) -> np.ndarray:
+        return np.load(self.file(part), mmap_mode="r")
+
+    @property
+    def is_whole(self) -> bool:
+        try:
+            return all(self.array(part).ndim for part in ("image", "labels", "locations"))
+        except (OSError, ValueError, EOFError):
+            return False
+
+
+def cache_folder(cache: Path, model: Model) -> Path:
+    configuration = model.configuration
+    resampling = (configuration.spacing, configuration.interpolation, configuration.recipe.soft_labels)
+    return cache / digest(_FORMAT_VERSION, model.labels, model.preparation, resampling)
+
+
+def fill(entry: CachedCase, case: Case, model: Model) -> None:
+    scan = load_scan(case.scan, model.preparation.channel_names)
+    indices = model.labels.to_indices(place(read_mask(case.label), scan)[0], case.label)
+    image, frame = preprocess(scan, model.preparation, model.configuration, model.labels.outputs)
+    labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
+    parts = {"image": image.numpy(), "labels": labels, "locations": _locations(labels, model.labels)}
+    for part, array in parts.items():
+        with atomic(entry.file(part)) as partial:
+            np.save(partial, array)
+
+
+def _locations(maps: np.ndarray, labels: Labels) -> np.ndarray:
+    """Voxels to aim patches at. With an ignore label, index 0 lists the background that is annotated."""
+    first = maps[0].ravel()
+    voxels = np.flatnonzero(first if labels.ignore is None else first <= len(labels.values))
+    voxels = voxels[np.argsort(first[voxels], kind="stable")]
+    rng = np.random.default_rng(0)
+    groups = np.split(voxels, np.flatnonzero(np.diff(first[voxels])) + 1)
+    kept = np.concatenate([rng.choice(g, min(len(g), _LOCATIONS_PER_LABEL), replace=False) for g in groups])
+    return np.stack([first[kept], *np.unravel_index(kept, maps.shape[1:])], axis=1).astype(np.int32)

@@ -1,0 +1,142 @@
+"""Changes of intensity. Each takes images (n, *axes) of one channel, and a parameter for each image."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from autoseg.plans.configuration import Augmentation
+
+
+@dataclass(frozen=True)
+class Change:
+    """One kind of change, to some rows of a batch that is flattened over samples and channels."""
+
+    name: str
+    rows: np.ndarray
+    parameters: np.ndarray
+
+
+_LINEAR = {2: "bilinear", 3: "trilinear"}
+# In the order of application: the parameter's range, and the chance for each channel of a chosen sample.
+_RANGES = {
+    "noise": (0.0, 0.1, 1.0),
+    "blur": (0.5, 1.0, 0.5),
+    "brightness": (0.75, 1.25, 1.0),
+    "contrast": (0.75, 1.25, 1.0),
+    "low_resolution": (0.5, 1.0, 0.5),
+    "inverted_gamma": (0.7, 1.5, 1.0),
+    "gamma": (0.7, 1.5, 1.0),
+    "tone": (0.0, 1.0, 1.0),
+    "shading": (0.0, 0.4, 1.0),
+}
+
+
+def draw_changes(rng: np.random.Generator, augmentation: Augmentation, batch: int, channels: int) -> list[Change]:
+    changes = []
+    for name, (low, high, per_channel) in _RANGES.items():
+        samples = rng.random((batch, 1)) < getattr(augmentation, name)
+        rows = np.flatnonzero(samples & (rng.random((batch, channels)) < per_channel))
+        parameters = rng.uniform(low, high, len(rows))
+        if low < 1 < high:  # a factor lowers as often as it raises
+            sides = rng.choice((low, high), len(rows))
+            parameters = 1 + rng.random(len(rows)) * (sides - 1)
+        if len(rows):
+            changes.append(Change(name, rows, parameters))
+    return changes
+
+
+def apply_changes(images: Tensor, changes: list[Change], seed: int, *, in_plane: bool) -> Tensor:
+    """Changes (batch, channel, *axes) in place."""
+    flat = images.flatten(0, 1)
+    generator = torch.Generator(images.device).manual_seed(seed)
+    functions: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+        "noise": lambda x, sigma: x + sigma * torch.randn(x.shape, generator=generator, device=x.device),
+        "blur": lambda x, sigma: blur(x, sigma, in_plane=in_plane),
+        "brightness": torch.mul,
+        "contrast": contrast,
+        "low_resolution": lambda x, scale: low_resolution(x, scale, in_plane=in_plane),
+        "inverted_gamma": lambda x, power: -gamma(-x, power),
+        "gamma": gamma,
+        "tone": lambda x, strength: tone(x, strength, generator),
+        "shading": lambda x, strength: shading(x, strength, generator),
+    }
+    for change in changes:
+        rows = torch.from_numpy(change.rows).to(images.device)
+        parameters = images.new_tensor(change.parameters.tolist()).view(-1, *[1] * (flat.ndim - 1))
+        flat[rows] = functions[change.name](flat[rows], parameters)
+    return flat.view_as(images)
+
+
+def _axes(images: Tensor, in_plane: bool = False) -> list[int]:
+    return list(range(images.ndim - 2 if in_plane else 1, images.ndim))
+
+
+def blur(images: Tensor, sigma: Tensor, *, in_plane: bool) -> Tensor:
+    radius = 3
+    taps = [torch.exp(-0.5 * (offset / sigma) ** 2) for offset in range(-radius, radius + 1)]
+    total = torch.stack(taps).sum(0)
+    for axis in _axes(images, in_plane):
+        size = images.shape[axis]
+        padded = images.index_select(
+            axis, torch.arange(-radius, size + radius, device=images.device).clamp(0, size - 1)
+        )
+        images = torch.zeros_like(images)
+        for start, tap in enumerate(taps):
+            images.addcmul_(padded.narrow(axis, start, size), tap / total)
+    return images
+
+
+def contrast(images: Tensor, factor: Tensor) -> Tensor:
+    """Stretches about the mean, within the range that the image had."""
+    axes = _axes(images)
+    mean = images.mean(axes, keepdim=True)
+    return ((images - mean) * factor + mean).clamp(images.amin(axes, True), images.amax(axes, True))
+
+
+def low_resolution(images: Tensor, scale: Tensor, *, in_plane: bool) -> Tensor:
+    shape, axes = images.shape[1:], _axes(images, in_plane)
+    results = []
+    for image, factor in zip(images, scale.flatten().tolist(), strict=True):
+        small = [math.ceil(n * factor) if axis in axes else n for axis, n in enumerate(shape, 1)]
+        coarse = functional.interpolate(image[None, None], small, mode="nearest-exact")
+        results.append(functional.interpolate(coarse, shape, mode=_LINEAR[len(shape)])[0, 0])
+    return torch.stack(results)
+
+
+def gamma(images: Tensor, power: Tensor) -> Tensor:
+    """Bends the intensities, and restores their mean and deviation."""
+    axes = _axes(images)
+    low = images.amin(axes, True)
+    bent = ((images - low) / (images.amax(axes, True) - low).clamp(min=1e-7)) ** power
+    (std, mean), (bent_std, bent_mean) = (_moments(x) for x in (images, bent))
+    return (bent - bent_mean) * (std / bent_std.clamp(min=1e-7)) + mean
+
+
+def tone(images: Tensor, strength: Tensor, generator: torch.Generator) -> Tensor:
+    """Brightens some intensities and darkens others, as sequences and diseases do to tissues in MR.
+
+    A sine is added to the identity. Up to a strength of 1 the curve keeps the intensities' order.
+    """
+    std, mean = _moments(images)
+    pace, phase = torch.rand((2, *strength.shape), generator=generator, device=images.device)
+    frequency = (1 + 3 * pace) / std.clamp(min=1e-7)
+    return images + strength / frequency * torch.sin(frequency * (images - mean) + 2 * math.pi * phase)
+
+
+def shading(images: Tensor, strength: Tensor, generator: torch.Generator) -> Tensor:
+    """Multiplies by a smooth field, as a coil or a lamp does. `strength` is the deviation of its logarithm."""
+    shape, low = images.shape[1:], images.amin(_axes(images), True)
+    knots = torch.randn((len(images), 1, *[3] * len(shape)), generator=generator, device=images.device)
+    field = functional.interpolate(knots, shape, mode=_LINEAR[len(shape)], align_corners=True)[:, 0]
+    return low + (images - low) * (strength * field).exp()
+
+
+def _moments(images: Tensor) -> tuple[Tensor, Tensor]:
+    axes = _axes(images)
+    mean = images.mean(axes, keepdim=True)
+    return (images - mean).square().mean(axes, keepdim=True).sqrt(), mean

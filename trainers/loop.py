@@ -1,0 +1,95 @@
+"""The training loop, for every configuration and recipe."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from autoseg.errors import AutosegError
+from autoseg.networks.devices import Runtime
+from autoseg.parallel import cores
+from autoseg.plans.model import Model
+from autoseg.reports.progress import Progress, say
+from autoseg.trainers.batches import augment, load_ahead
+from autoseg.trainers.learner import Learner, Position
+from autoseg.trainers.optimisers import rate_factor
+from autoseg.trainers.sampling import Sampler
+
+_CHECKPOINT_SECONDS = (5, 50)  # within these, saving takes a hundredth of the time
+_STEPS_PER_LOOK = {"cpu": 1, "mps": 10, "cuda": 10}  # reading the loss makes a GPU wait
+
+
+def fit(
+    learner: Learner, sampler: Sampler, model: Model, runtime: Runtime, *, title: str, origin: float, deadline: float
+) -> Position:
+    """Trains for the model's steps or, if it has none, until `deadline`, where the schedule ends.
+
+    Both times are on `time.monotonic`'s clock. `origin` is when the fold would have begun, had it never been
+    interrupted.
+    """
+    first, total_steps = learner.start, model.length.steps
+    step, done, loading = first.steps, first.done, first.loading_seconds
+    begun = now = time.monotonic()
+    next_save = now + _CHECKPOINT_SECONDS[0]
+    smooth_loss = None
+    threads = 1 if runtime.kind == "cpu" else min(cores(), 8)
+
+    def save() -> Position:
+        if not learner.is_finite():
+            raise AutosegError(
+                f"Training diverged before step {step}: the weights are no longer finite. Lower the recipe's "
+                "learning_rate in plan.json, or set the device's precision there to fp32, and train again."
+            )
+        position = Position(
+            steps=step,
+            done=done,
+            seconds=now - origin,
+            step_seconds=first.step_seconds + now - begun,
+            loading_seconds=loading,
+        )
+        learner.save(position)
+        return position
+
+    with (
+        closing(load_ahead(sampler, step, threads)) as stream,
+        Progress(title, done) as progress,
+        _deferred_stop() as stop,
+    ):
+        while done < 1 and not stop.is_set():
+            crops = next(stream)
+            batch = augment(crops, model, runtime.kind)
+            # On a CPU the loader's thread takes its time from the step that it runs beside.
+            loading += time.monotonic() - now + crops.processor_seconds * (runtime.kind == "cpu")
+            loss = learner.step(batch, rate_factor(model.configuration.recipe, step, done))
+            step += 1
+            if step % _STEPS_PER_LOOK[runtime.kind] == 0:
+                smooth_loss = float(loss) if smooth_loss is None else 0.95 * smooth_loss + 0.05 * float(loss)
+                progress.update(done, f"step {step}, loss {smooth_loss:.3f}")
+            now = time.monotonic()
+            if total_steps:
+                done = step / total_steps
+            else:
+                done = min(1.0, first.done + (1 - first.done) * (now - begun) / max(deadline - begun, 1e-9))
+            if now >= next_save:
+                save()
+                cost, now = time.monotonic() - now, time.monotonic()
+                next_save = now + min(max(100 * cost, _CHECKPOINT_SECONDS[0]), _CHECKPOINT_SECONDS[1])
+        position = save()
+    if stop.is_set():
+        say(f"Stopped and saved at step {step}. The same command resumes.")
+        raise KeyboardInterrupt
+    return position
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM set an event, so that the step can finish and be saved."""
+    stop = threading.Event()
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

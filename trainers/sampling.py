@@ -1,0 +1,108 @@
+"""Which part of which case a step sees. A step's draws depend on the seed and its number alone."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autoseg.plans.configuration import Configuration
+from autoseg.trainers.cache import CachedCase
+from autoseg.trainers.intensity import Change, draw_changes
+from autoseg.trainers.spatial import draw_matrix
+
+_OFF_CENTRE = 0.3  # of the patch: how far a foreground voxel may lie from its centre
+_OVERHANG = 0.08  # of the patch: how far it may hang over the case's edge, beyond need
+
+
+@dataclass(frozen=True)
+class Crops:
+    """The blocks that a batch's patches are resampled from, padded to one shape, and all that was drawn."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    affines: np.ndarray
+    present: list[int]  # the label indices, but for 0, that the blocks may hold
+    changes: list[Change]
+    noise_seed: int
+    processor_seconds: float
+
+
+class Sampler:
+    def __init__(self, cases: Sequence[CachedCase], configuration: Configuration, seed: int) -> None:
+        self._cases, self._configuration, self._seed = cases, configuration, seed
+        self._holders: dict[int, list[int]] = {}
+        for number, case in enumerate(cases):
+            for index in np.unique(case.array("locations")[:, 0]).tolist():
+                self._holders.setdefault(index, []).append(number)
+        self._foreground = sorted(self._holders.keys() - {0})
+        # In proportion to its cases a rare label would hardly be seen; in equal parts it would be learnt by heart.
+        self._weights = np.sqrt([len(self._holders[index]) for index in self._foreground])
+
+    def draw_place(self, rng: np.random.Generator, *, foreground: bool) -> tuple[CachedCase, np.ndarray | None]:
+        """A case, and the voxel that the patch must hold, if any."""
+        if foreground and self._foreground:
+            index = int(rng.choice(self._foreground, p=self._weights / self._weights.sum()))
+        elif 0 in self._holders:
+            index = 0  # with an ignore label, most of a scan may have nothing to teach
+        else:
+            return self._cases[rng.integers(len(self._cases))], None
+        case = self._cases[rng.choice(self._holders[index])]
+        locations = case.array("locations")
+        return case, locations[rng.integers(*np.searchsorted(locations[:, 0], (index, index + 1))), 1:]
+
+    def crops(self, step: int) -> Crops:
+        started = time.thread_time()
+        rng = np.random.default_rng((self._seed, step))
+        configuration, recipe = self._configuration, self._configuration.recipe
+        size = configuration.batch_size
+        aimed = max(round(size * recipe.foreground_share), recipe.foreground_share > 0)
+        images, labels, affines = zip(*(self._crop(rng, foreground=n < aimed) for n in range(size)), strict=True)
+        stacked = _stack(labels)
+        counts = np.bincount(stacked[:, :2][stacked[:, :2] > 0])
+        return Crops(
+            images=_stack(images),
+            labels=stacked if stacked.dtype == np.uint8 else stacked.astype(np.int16),
+            affines=np.array(affines, np.float32),
+            present=np.flatnonzero(counts).tolist(),
+            changes=draw_changes(rng, recipe.augmentation, size, len(images[0])),
+            noise_seed=int(rng.integers(2**62)),
+            processor_seconds=time.thread_time() - started,
+        )
+
+    def _crop(self, rng: np.random.Generator, *, foreground: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        configuration = self._configuration
+        case, voxel = self.draw_place(rng, foreground=foreground)
+        image, labels = case.array("image"), case.array("labels")
+        if len(configuration.patch_size) == 2:
+            level = rng.integers(image.shape[1]) if voxel is None else voxel[0]
+            image, labels, voxel = image[:, level], labels[:, level], None if voxel is None else voxel[1:]
+        shape, patch = np.array(image.shape[1:]), np.array(configuration.patch_size)
+        matrix = draw_matrix(rng, configuration.recipe.augmentation, configuration.spacing)
+        centre = draw_centre(rng, shape, patch, voxel)
+        reach = np.abs(matrix) @ (patch - 1) / 2
+        low = np.clip(np.floor(centre - reach), 0, shape - 1).astype(int)
+        high = np.clip(np.ceil(centre + reach) + 1, low + 1, shape).astype(int)
+        box = (slice(None), *map(slice, low, high))
+        return image[box], labels[box], np.column_stack([matrix, centre - low])
+
+
+def draw_centre(rng: np.random.Generator, shape: np.ndarray, patch: np.ndarray, voxel: np.ndarray | None) -> np.ndarray:
+    """A patch's centre, such that without rotation or scaling its voxels fall on the case's own."""
+    middle, slack = (shape - 1) / 2, np.maximum(shape - patch, 0) / 2
+    if voxel is None:
+        # Drawn too wide and then pulled in, since a patch seldom reaches an edge otherwise, yet a tile always does.
+        offset = np.clip(rng.uniform(-1, 1, len(shape)) * (slack + np.minimum(slack, patch / 4)), -slack, slack)
+    else:
+        offset = np.clip(voxel - middle + rng.uniform(-1, 1, len(shape)) * _OFF_CENTRE * patch, -slack, slack)
+    offset += rng.uniform(-1, 1, len(shape)) * _OVERHANG * patch
+    half = (patch - 1) / 2
+    corner = np.round(middle + offset - half)
+    return (corner if voxel is None else np.clip(corner, voxel - patch + 1, voxel)) + half
+
+
+def _stack(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    stacked = np.zeros((len(blocks), *np.max([b.shape for b in blocks], axis=0)), np.result_type(*blocks))
+    for target, block in zip(stacked, blocks, strict=True):
+        target[tuple(map(slice, block.shape))] = block
+    return stacked

@@ -1,0 +1,67 @@
+"""Rotation, scaling and mirroring, drawn as one matrix and applied as one resampling."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from autoseg.images.label_maps import WHOLE
+from autoseg.plans.configuration import Augmentation
+
+_LABELS_AT_ONCE = 8
+
+
+def draw_matrix(rng: np.random.Generator, augmentation: Augmentation, spacing: Sequence[float]) -> np.ndarray:
+    """Maps an offset in the patch to one in the case, both in voxels. Rotations are rigid in millimetres."""
+    ndim = len(spacing)
+    axes = list(range(int(augmentation.in_plane and ndim == 3), ndim))
+    matrix = np.eye(ndim)
+    if rng.random() < augmentation.rotation:
+        for plane in ((a, b) for a in axes for b in axes if a < b):
+            angle = math.radians(rng.uniform(-1, 1) * augmentation.rotation_degrees)
+            turn = np.eye(ndim)
+            turn[np.ix_(plane, plane)] = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
+            matrix = turn @ matrix
+    if rng.random() < augmentation.scaling:
+        matrix[:, axes] *= rng.uniform(*augmentation.scaling_range)
+    for axis in augmentation.mirror_axes:
+        matrix[:, axis] *= rng.choice((-1, 1))
+    return matrix * np.array(spacing) / np.array(spacing)[:, None]
+
+
+def sampling_grid(affines: Tensor, patch: Sequence[int], source: Sequence[int]) -> Tensor:
+    """`grid_sample`'s grid, from (batch, n, n + 1) maps of an offset from the patch's centre to a voxel."""
+    size = affines.new_tensor(source)
+    linear = (2 * affines[:, :, :-1] / size[:, None]).flip(1)
+    centre = ((2 * affines[:, :, -1] + 1) / size - 1).flip(1)
+    grid = centre.view(len(affines), *[1] * len(patch), -1)
+    for axis, side in enumerate(patch):
+        offsets = torch.arange(side, device=affines.device) - (side - 1) / 2
+        shape = [side if other == axis else 1 for other in range(len(patch))]
+        grid = grid + (offsets[:, None] * linear[:, None, :, axis]).view(len(affines), *shape, -1)
+    return grid
+
+
+def warp(maps: Tensor, grid: Tensor) -> Tensor:
+    """Linear interpolation, with 0 beyond the edges."""
+    return functional.grid_sample(maps, grid, align_corners=False)
+
+
+def warp_labels(labels: Tensor, grid: Tensor, present: Sequence[int], count: int, *, soft: bool) -> Tensor:
+    """(batch, `count`, *patch): the share of each voxel that each label index fills, or 1 for the largest."""
+    shares = grid.new_zeros(len(labels), count, *grid.shape[1:-1])
+    for start in range(0, len(present), _LABELS_AT_ONCE):
+        indices = list(present[start : start + _LABELS_AT_ONCE])
+        wanted = labels.new_tensor(indices).view(1, -1, *[1] * (labels.ndim - 2))
+        maps = (labels[:, :1] == wanted).float()
+        if labels.shape[1] > 1:
+            maps.lerp_((labels[:, 1:2] == wanted).float(), labels[:, 2:] / WHOLE)
+        shares[:, indices] = warp(maps, grid)
+    shares[:, 0] = (1 - shares.sum(1)).clamp_(min=0)
+    if soft:
+        return shares
+    largest = (shares == shares.amax(1, keepdim=True)).float()
+    return largest.div_(largest.sum(1, keepdim=True))
