@@ -1,0 +1,1 @@
+"""The commands as functions. Each module joins the stages that one command needs."""

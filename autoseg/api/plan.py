@@ -1,0 +1,143 @@
+"""`autoseg plan`."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from autoseg.api.arguments import PathLike, check_outside, one_of, to_path
+from autoseg.datasets.groups import read_groups
+from autoseg.datasets.layouts import open_dataset
+from autoseg.datasets.splits import Split, make_splits, read_splits
+from autoseg.errors import AutosegError
+from autoseg.networks.devices import device_kind
+from autoseg.networks.speed import describe
+from autoseg.planners.fingerprint import take_fingerprint
+from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
+from autoseg.planners.planner import Request, make_plan
+from autoseg.plans.budget import Budget
+from autoseg.plans.configuration import NetworkName
+from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.plan import Plan, Preset
+from autoseg.reports.progress import say
+from autoseg.reports.tables import print_plan
+from autoseg.storage.files import encode_json, write_bytes, write_json
+from autoseg.storage.workspace import RUNS, Workspace
+from autoseg.units import format_bytes, parse_duration, parse_gigabytes
+
+
+def plan(
+    dataset: PathLike | None = None,
+    *,
+    workspace: PathLike | None = None,
+    time: str | float | None = None,
+    device: str = "auto",
+    gpu_memory: str | float | None = None,
+    preset: str = "auto",
+    network: str | None = None,
+    folds: int = 5,
+    groups: PathLike | None = None,
+    modality: str | Sequence[str] | None = None,
+    from_fingerprint: PathLike | None = None,
+) -> Plan:
+    """Reads the dataset, decides how to train on it, and writes the plan and folds into the workspace.
+
+    `time` is the wall clock of one fold, in seconds or as text such as "10m". The workspace is
+    `runs/<dataset name>` unless one is given.
+    """
+    if (given := dataset or from_fingerprint) is None or (dataset and from_fingerprint):
+        raise AutosegError("Give a dataset's folder, or --from-fingerprint, but not both.")
+    if folds < 2:
+        raise AutosegError(f"--folds must be 2 or more, not {folds}. To train on every case, use `train --fold all`.")
+    source = to_path(given)
+    seconds = None if time is None else parse_duration(time)
+    memory_gb = None if gpu_memory is None else parse_gigabytes(gpu_memory)
+    preset_name = one_of("preset", preset, Preset)
+    network_name = None if network is None else one_of("network", network, NetworkName)
+    kind = device_kind("cuda" if memory_gb and device == "auto" and device_kind("auto") == "cpu" else device)
+    name = source.resolve().name if source.name in ("", "..") else source.name
+    space = Workspace(RUNS / name if workspace is None else to_path(workspace))
+    check_outside(space.root, source, "-w")
+
+    if dataset:
+        found = open_dataset(source)
+        if workspace is None:
+            _check_same_dataset(space, source)
+        names = [case.name for case in found.cases]
+        patients = read_groups(to_path(groups), names) if groups else {}
+        modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
+        fingerprint = take_fingerprint(found, patients, modalities)
+        splits, why = _splits(source, fingerprint, folds)
+    else:
+        fingerprint, splits, why = read_nnunet_fingerprint(source), [], "a fingerprint names no cases"
+
+    request = Request(
+        name=name,
+        dataset=str(source.resolve()) if dataset else None,
+        preset=preset_name,
+        network=network_name,
+        budget=Budget(device=describe(kind), seconds=seconds, memory_gb=memory_gb),
+        validated=validated_share(splits) if dataset else 1 / folds,
+        folds_reason=why,
+    )
+    result = make_plan(fingerprint, request)
+    space.root.mkdir(parents=True, exist_ok=True)
+    with space.lock("plan", wait=True):
+        write_json(space.fingerprint_file, fingerprint)
+        _replace(space, space.splits_file, splits)
+        _replace(space, space.plan_file, result)
+    print_plan(result)
+    _report(space, result, fingerprint, splits)
+    return result
+
+
+def validated_share(splits: Sequence[Split]) -> float:
+    return max((len(split.val) / (len(split.val) + len(split.train)) for split in splits), default=0.0)
+
+
+def _check_same_dataset(space: Workspace, source: Path) -> None:
+    """Two datasets of one name must not share a workspace by accident. One that has moved keeps its own."""
+    try:
+        other = space.plan().dataset
+    except AutosegError:
+        return
+    if other and Path(other).exists() and not Path(other).samefile(source):
+        raise AutosegError(f"{space.root} is the workspace of {other}. Name a workspace for {source} with -w.")
+
+
+def _splits(source: Path, fingerprint: Fingerprint, folds: int) -> tuple[list[Split], str]:
+    if (own := source / "splits_final.json").exists():
+        splits = read_splits(own, fingerprint.patients)
+        return splits, f"{len(splits)} folds, from the dataset's {own.name}"
+    splits, why = make_splits(fingerprint.patients, {case.name: case.labels for case in fingerprint.cases}, folds)
+    return splits, f"{len(splits)} folds: {why}" if splits else why
+
+
+def _replace(space: Workspace, path: Path, value: Any) -> None:
+    """The user may have edited the file, so one that differs is kept."""
+    content = encode_json(value)
+    if path.exists() and path.read_bytes() != content:
+        space.set_aside(path, "is replaced")
+    write_bytes(path, content)
+
+
+def _report(space: Workspace, result: Plan, fingerprint: Fingerprint, splits: Sequence[Split]) -> None:
+    if result.dataset is None:
+        say(f"Wrote {space.plan_file}. To train, plan from the dataset itself.")
+        return
+    for value in result.labels.values:
+        holders = {case.patient for case in fingerprint.cases if value in case.labels}
+        name = result.labels.name_of(value)
+        if not holders:
+            say(f"No case has '{name}' ({value}): it can be neither learnt nor validated.")
+        elif len(holders) == 1 and splits:
+            say(f"One patient alone has '{name}' ({value}), so it cannot be validated.")
+    needed, free = result.forecasts[result.default].cache_bytes, shutil.disk_usage(space.root).free
+    if needed > free:
+        say(
+            f"The cache needs {format_bytes(needed)}, but the disk has {format_bytes(free)} free. Free some, or use -w."
+        )
+    say(
+        f"Wrote {space.plan_file}. The cache will take {format_bytes(needed)} of {format_bytes(free)} free.\n"
+        f"Next: autoseg train --fold {0 if splits else 'all'}{space.option}"
+    )

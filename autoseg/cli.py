@@ -1,0 +1,161 @@
+"""The commands. Each calls the function of the same name, which is imported only then."""
+
+import sys
+from pathlib import Path
+from time import monotonic
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import autoseg
+
+app = typer.Typer(
+    help="Self-configuring segmentation of medical images: plan, train, predict.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Workspace = Annotated[
+    Path | None, Option("-w", "--workspace", metavar="DIR", help="The workspace. Default: the only one under runs/.")
+]
+Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or mps.")]
+Config = Annotated[str | None, Option(metavar="NAME", help="A configuration of the plan. Default: the plan's own.")]
+Time = Annotated[str | None, Option(metavar="T", help="The wall clock of one fold's training: 90s, 10m or 6h.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"autoseg {version('autoseg')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where its files go.")] = Path("demo")) -> None:
+    """Plan, train, predict and evaluate on generated phantoms."""
+    autoseg.demo(folder)
+
+
+@app.command()
+def plan(
+    dataset: Annotated[Path | None, Argument(metavar="DATASET", help="A folder of labelled scans.")] = None,
+    workspace: Annotated[
+        Path | None, Option("-w", "--workspace", metavar="DIR", help="The workspace. Default: runs/<dataset name>.")
+    ] = None,
+    time: Time = None,
+    device: Device = "auto",
+    gpu_memory: Annotated[str | None, Option(metavar="SIZE", help="The GPU memory to plan for, such as 24GB.")] = None,
+    preset: Annotated[str, Option(metavar="NAME", help="auto, nnunet, resenc-m, resenc-l or resenc-xl.")] = "auto",
+    network: Annotated[
+        str | None, Option(metavar="NAME", help="unet or resenc. Default: the planner's choice.")
+    ] = None,
+    folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
+    groups: Annotated[Path | None, Option(metavar="CSV", help="Rows of case and patient, kept in one fold.")] = None,
+    modality: Annotated[str | None, Option(metavar="NAME", help="CT, MR, ...: one name, or one a channel.")] = None,
+    from_fingerprint: Annotated[
+        Path | None, Option(metavar="DIR", help="Plan from nnU-Net's dataset_fingerprint.json and dataset.json.")
+    ] = None,
+) -> None:
+    """Read a dataset and decide how to train on it."""
+    autoseg.plan(
+        dataset,
+        workspace=workspace,
+        time=time,
+        device=device,
+        gpu_memory=gpu_memory,
+        preset=preset,
+        network=network,
+        folds=folds,
+        groups=groups,
+        modality=modality,
+        from_fingerprint=from_fingerprint,
+    )
+
+
+@app.command()
+def train(
+    fold: Annotated[str, Option(metavar="N[,N...]|all", help="The folds to train, or `all` for every case.")],
+    workspace: Workspace = None,
+    config: Config = None,
+    device: Device = "auto",
+    time: Time = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Train for this many steps, not for a time.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="With --steps, a run repeats bit for bit on one CPU.")] = 0,
+) -> None:
+    """Train and validate folds. The same command resumes a run that was stopped."""
+    started = monotonic()  # before torch is imported, which is part of the user's time
+    autoseg.train(
+        fold, workspace=workspace, config=config, device=device, time=time, steps=steps, seed=seed, started=started
+    )
+
+
+@app.command()
+def predict(
+    scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, or a folder of scans.")],
+    masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
+    workspace: Workspace = None,
+    config: Config = None,
+    folds: Annotated[
+        str | None, Option(metavar="N,...", help="The folds to ensemble. Default: all that are finished.")
+    ] = None,
+    device: Device = "auto",
+    no_tta: Annotated[bool, Option("--no-tta", help="Do not average over mirrorings.")] = False,
+    precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16 or fp16.")] = "auto",
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Predict every scan again. Files of yours move into OUT/replaced/.")
+    ] = False,
+    skip_intensity_check: Annotated[
+        bool, Option("--skip-intensity-check", help="Let a CT model take scans that are not in Hounsfield units.")
+    ] = False,
+) -> None:
+    """Write a mask for each scan, on the scan's own grid."""
+    autoseg.predict(
+        scans,
+        masks,
+        workspace=workspace,
+        config=config,
+        folds=folds,
+        device=device,
+        tta=not no_tta,
+        precision=precision,
+        overwrite=overwrite,
+        skip_intensity_check=skip_intensity_check,
+    )
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[Path, Option("-p", "--predictions", metavar="PATH", help="A mask, or a folder of masks.")],
+    references: Annotated[
+        Path, Option("-r", "--references", metavar="PATH", help="The true labels, by the same names.")
+    ],
+    json: Annotated[Path | None, Option(metavar="FILE", help="Also write the scores as JSON.")] = None,
+    workspace: Annotated[
+        Path | None,
+        Option("-w", "--workspace", metavar="DIR", help="Take names, regions and the ignore label from here."),
+    ] = None,
+    dataset_json: Annotated[Path | None, Option(metavar="FILE", help="Or from this dataset.json.")] = None,
+) -> None:
+    """Score masks against references: Dice, IoU, precision and recall."""
+    autoseg.evaluate(predictions, references, json=json, workspace=workspace, dataset_json=dataset_json)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="autoseg")
+    except autoseg.AutosegError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {place}{error.strerror or error}. Check the path, its permissions and the free disk space.")
