@@ -1,0 +1,42 @@
+import shutil
+
+import pytest
+
+from autoseg.networks import speed
+from tests.helpers import LAPTOP, ok, plain_dataset
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fixed_machine(tmp_path_factory):
+    """Plans must not depend on how fast, or how busy, the machine under the tests is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(speed, "_measure", lambda kind: (LAPTOP, True))
+        patch.setattr("torch.cuda.is_available", lambda: False)
+        patch.setattr("torch.mps.is_available", lambda: False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, fixed_machine):
+    """A workspace with fold 0 trained on balls, whose labels are 205 and 850. Tests must not change it."""
+    root = tmp_path_factory.mktemp("trained")
+    ok("plan", plain_dataset(root / "balls", values=(205, 850)), "-w", root / "workspace", "--time", "20s")
+    ok("train", "--fold", 0, "-w", root / "workspace", "--steps", 80)
+    return root / "workspace"
+
+
+@pytest.fixture
+def workspace(trained, tmp_path):
+    """A copy of `trained`, as the only workspace under runs/."""
+    return shutil.copytree(trained, tmp_path / "runs" / "balls")
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    return plain_dataset(tmp_path / "data")

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import torch
+from skimage.transform import resize
+
+from autoseg.images import label_maps
+from autoseg.images.resampling import matrices, resample_image, thick_axis
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("shape", [(17, 31, 9), (5, 12, 40), (11, 20, 14)])
+@pytest.mark.parametrize(("kernel", "order"), [("cubic", 3), ("linear", 1)])
+def test_matrices_equal_scikit_image(shape, kernel, order):
+    image = RNG.normal(size=(11, 20, 15))
+    ours = resample_image(torch.tensor(image).float(), shape, kernel, None)
+    assert np.allclose(ours, resize(image, shape, order, mode="edge", anti_aliasing=False), atol=1e-4)
+
+
+def test_thick_slices_are_resampled_one_by_one_and_repeated():
+    image = RNG.normal(size=(4, 20, 15)) * np.arange(1, 5)[:, None, None]
+    slices = np.stack([resize(plane, (33, 21), 3, mode="edge", anti_aliasing=False) for plane in image])
+    ours = resample_image(torch.tensor(image).float(), (8, 33, 21), "cubic", thick_axis((5, 1, 1)))
+    assert np.allclose(ours, slices.repeat(2, axis=0), atol=1e-4)
+
+
+def test_area_resampling_averages_blocks():
+    image = RNG.normal(size=(6, 12, 8))
+    ours = resample_image(torch.tensor(image).float(), (3, 4, 2), "area", None)
+    assert np.allclose(ours, image.reshape(3, 2, 4, 3, 2, 4).mean(axis=(1, 3, 5)), atol=1e-5)
+
+
+def test_a_coarse_voxel_knows_its_two_largest_labels():
+    indices = np.array([[[0, 0, 0, 2, 2, 2, 2, 2, 2, 1, 1, 1, 0, 0, 0, 0]]], np.uint8)
+    first, second, share = label_maps.resample_labels(indices, (1, 1, 4), matrices((1, 1, 16), (1, 1, 4), "area", None))
+    assert first.ravel().tolist() == [0, 2, 1, 0]
+    assert second.ravel()[[0, 2]].tolist() == [2, 2]
+    assert share.ravel().tolist() == [64, 0, 64, 0]
+
+
+@pytest.mark.parametrize("shape", [(19, 33, 27), (4, 9, 30)])
+def test_deciding_in_slabs_equals_resampling_everything_first(monkeypatch, shape):
+    monkeypatch.setattr(label_maps, "_SLAB_VALUES", 3000)
+    scores = RNG.normal(size=(4, 9, 12, 10))
+    scores[0, :3] = scores[0, :, -4:] = 5
+    expected = np.argmax([resize(plane, shape, 1, mode="edge", anti_aliasing=False) for plane in scores], axis=0)
+    weights = matrices(scores.shape[1:], shape, "linear", None)
+    assert np.array_equal(label_maps.decide_resampled(torch.tensor(scores).float(), weights, regions=False), expected)
+
+
+def test_later_regions_paint_over_earlier_ones():
+    scores = torch.tensor([[-1.0, 1, 1, -1], [-1, -1, 1, 1]]).view(2, 1, 1, 4)
+    assert label_maps.decide(scores, regions=True).ravel().tolist() == [0, 1, 2, 2]

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+
+from autoseg.inference.window import sliding_window
+from autoseg.plans.tiles import tile_starts
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_voxelwise_network_gives_what_it_gives_on_the_whole_image(seed):
+    rng = np.random.default_rng(seed)
+    image = torch.tensor(rng.normal(size=(2, *rng.integers(1, 25, 3)))).float()
+    patch = rng.integers(4, 13, rng.integers(2, 4)).tolist()
+    scores = sliding_window(
+        lambda tiles: torch.cat([tiles, tiles[:, :1] * 2], 1),
+        image,
+        patch,
+        overlap=rng.choice([0, 0.25, 0.5]),
+        mirror_axes=np.flatnonzero(rng.random(len(patch)) < 0.5).tolist(),
+        batch_size=int(rng.integers(1, 6)),
+    )
+    torch.testing.assert_close(scores, torch.cat([image, image[:1] * 2]))
+
+
+def test_tiles_overlap_by_half_from_edge_to_edge():
+    assert tile_starts(110, 64, 0.5) == [0, 23, 46]
+    assert np.prod([len(tile_starts(size, 128, 0.5)) for size in (478, 535, 535)]) == 448  # as nnU-Net lays them
+
+
+def test_a_tile_counts_most_at_its_centre():
+    image = torch.arange(24.0).expand(1, 1, 1, 24)
+    scores = sliding_window(lambda tiles: tiles[..., :1].expand_as(tiles), image, (1, 16))  # each says its start
+    weights = np.exp(-0.5 * ((13 - np.array([8, 16])) / 2) ** 2)
+    assert scores[0, 0, 0, 13].item() == pytest.approx(np.average([0, 8], weights=weights))
+
+
+def test_mirroring_averages_out_a_networks_bias():
+    ramp = torch.arange(8.0).expand(1, 1, 8, 8)
+    scores = sliding_window(lambda tiles: tiles + ramp, torch.zeros(1, 1, 8, 8), (8, 8), mirror_axes=[1])
+    assert torch.allclose(scores, torch.tensor(3.5))

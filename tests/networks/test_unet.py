@@ -1,0 +1,100 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from autoseg.networks import speed
+from autoseg.networks.cost import cost_of
+from autoseg.networks.devices import Runtime
+from autoseg.networks.norm import InstanceNorm
+from autoseg.networks.unet import UNet
+from autoseg.plans.configuration import Network
+
+MEASURE = speed._measure  # the real one: the tests' fixture replaces it later
+PATCH = (8, 16, 24)
+each_network = pytest.mark.parametrize(("name", "ndim"), [("unet", 2), ("unet", 3), ("resenc", 2), ("resenc", 3)])
+
+
+def small(name, ndim):
+    return Network(
+        name=name,
+        features_per_stage=(4, 8, 12, 12),
+        kernel_sizes=[kernel[-ndim:] for kernel in ((1, 3, 3), (3, 3, 3), (3, 3, 3), (3, 3, 3))],
+        strides=[stride[-ndim:] for stride in ((1, 1, 1), (1, 2, 2), (2, 2, 2), (2, 1, 2))],
+        blocks_per_stage=(1, 2, 3, 2),
+        decoder_convs_per_stage=(1, 2, 3),
+    )
+
+
+def nnunets(spec, *, deep_supervision):
+    peer = pytest.importorskip("dynamic_network_architectures.architectures.unet")
+    kind = peer.PlainConvUNet if spec.name == "unet" else peer.ResidualEncoderUNet
+    return kind(
+        2,
+        len(spec.strides),
+        spec.features_per_stage,
+        getattr(nn, f"Conv{spec.ndim}d"),
+        spec.kernel_sizes,
+        spec.strides,
+        spec.blocks_per_stage,
+        3,
+        spec.decoder_convs_per_stage,
+        conv_bias=True,
+        norm_op=getattr(nn, f"InstanceNorm{spec.ndim}d"),
+        norm_op_kwargs={"affine": True},
+        nonlin=nn.LeakyReLU,
+        nonlin_kwargs={"inplace": True},
+        deep_supervision=deep_supervision,
+    )
+
+
+@each_network
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_nnunets_weights_load_by_name_and_give_its_outputs(name, ndim, channels_last):
+    torch.manual_seed(0)
+    spec = small(name, ndim)
+    theirs, ours = nnunets(spec, deep_supervision=True), UNet(spec, 2, 3)
+    for parameter in theirs.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    ours.load_state_dict(dict(theirs.named_parameters()), strict=True)
+    runtime = Runtime("cpu", "fp32", channels_last)
+    runtime.place(ours)
+    batch = torch.randn(2, 2, *PATCH[-ndim:])
+    torch.testing.assert_close(runtime.run(ours, batch, levels=3), theirs(batch), atol=1e-3, rtol=1e-3)
+
+
+@each_network
+def test_the_cost_equals_nnunets_count_and_torchs(name, ndim):
+    spec, patch = small(name, ndim), PATCH[-ndim:]
+    cost = cost_of(spec, patch, 2, 3)
+    with FlopCounterMode(display=False) as counter:
+        UNet(spec, 2, 3)(torch.zeros(1, 2, *patch))
+    assert cost.flops == counter.get_total_flops()
+    assert cost.values == nnunets(spec, deep_supervision=False).compute_conv_feature_map_size(patch)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 4, 6, 8), (1, 3, 5, 7, 3), (3, 5, 6, 7)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
+def test_the_channels_last_norm_has_the_gradients_of_torchs(shape, dtype, tolerance):
+    torch.manual_seed(0)
+    norm = InstanceNorm(shape[1])
+    norm.weight.data.uniform_(-1, 2)
+    x = (torch.randn(shape) * 2 + 3).to(dtype).movedim(1, -1).contiguous().movedim(-1, 1).requires_grad_()
+    direction = torch.randn(shape)
+
+    def results(y):
+        return y, *torch.autograd.grad((y * direction).sum(), (x, norm.weight, norm.bias))
+
+    expected = results(nn.functional.instance_norm(x.float().contiguous(), weight=norm.weight, bias=norm.bias))
+    for ours, theirs in zip(results(norm(x)), expected, strict=True):
+        assert (ours.float() - theirs.float()).norm() < tolerance * theirs.float().norm()
+
+
+def test_a_device_is_measured_once_and_only_a_quiet_measurement_is_kept(monkeypatch, tmp_path):
+    device, _ = MEASURE("cpu")
+    assert device.measured
+    assert device.gflops > 0
+    readings = iter([(device.but(gflops=1), False), (device.but(gflops=2), True), (device.but(gflops=3), True)])
+    monkeypatch.setattr(speed.platformdirs, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(speed, "_measure", lambda kind: next(readings))
+    assert [speed.describe("cpu").gflops for _ in range(3)] == [1, 2, 2]

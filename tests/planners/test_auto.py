@@ -1,0 +1,75 @@
+import re
+from math import prod
+
+import numpy as np
+import pytest
+
+from autoseg import AutosegError
+from autoseg.plans.plan import Plan
+from autoseg.units import GB, parse_duration
+from tests.helpers import LAPTOP, fingerprint, plan_for
+
+GPU = LAPTOP.but(kind="cuda", memory_gb=24, precision="bf16", gflops=30_000, layer_seconds=4e-4, file_workers=8)
+CT = fingerprint((300, 512, 512), (1.5, 0.8, 0.8), cases=20)
+
+
+def chosen(*arguments, **options):
+    plan = plan_for(*arguments, **options)
+    return plan.configurations[plan.default]
+
+
+def test_more_time_buys_a_finer_spacing_and_a_wider_network():
+    short, medium, long = (chosen(CT, seconds) for seconds in (300, 3600, 200_000))
+    assert short.spacing[2] > medium.spacing[2] > long.spacing[2] >= 0.8
+    assert short.network.features_per_stage[0] < long.network.features_per_stage[0]
+
+
+def test_a_thin_label_keeps_a_finer_spacing():
+    thin = chosen(fingerprint((300, 512, 512), (1.5, 0.8, 0.8), cases=20, thickness=5), 1800)
+    assert thin.spacing[2] < 0.7 * chosen(CT, 1800).spacing[2]
+
+
+def test_small_scans_keep_their_spacing_even_in_a_minute():
+    assert chosen(fingerprint((36, 50, 35), (1, 1, 1), cases=200, thickness=6), 60).spacing == (1, 1, 1)
+
+
+def test_the_default_is_half_an_hour_and_grows_with_the_dataset():
+    assert plan_for(CT).length.seconds == 1800
+    plan = plan_for(fingerprint((500, 512, 512), (1, 0.8, 0.8), cases=1000))
+    forecast = plan.forecasts[plan.default]
+    assert plan.length.seconds > 2 * (forecast.preprocessing_seconds + forecast.validation_seconds) > 1800
+
+
+@pytest.mark.parametrize("preset", ["auto", "nnunet"])
+@pytest.mark.parametrize("facts", [CT, fingerprint((30, 40, 40), (1, 1, 1), cases=8), fingerprint(cases=500)])
+def test_a_budget_that_cannot_be_met_is_refused_with_one_that_can(facts, preset):
+    with pytest.raises(AutosegError, match="cannot be met") as error:
+        plan_for(facts, 2, preset)
+    least = parse_duration(re.search(r"would do is --time (\w+)", str(error.value))[1])
+    plan = plan_for(facts, least, preset)
+    assert plan.forecasts[plan.default].steps >= 20
+
+
+def test_a_gpu_gets_the_full_recipe_sized_to_the_card():
+    small, large = (plan_for(CT, device=GPU.but(memory_gb=size)) for size in (8, 24))
+    assert small.length.steps == large.length.steps == 250_000
+    first, second = (plan.configurations[plan.default] for plan in (small, large))
+    assert (first.network.name, second.network.name) == ("unet", "resenc")
+    assert first.recipe.optimiser == second.recipe.optimiser == "sgd"
+    assert prod(first.patch_size) < prod(second.patch_size)
+    assert chosen(CT, 600, device=GPU).recipe.optimiser == "muon"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_dataset_gets_a_plan_within_its_time_and_memory(seed):
+    rng = np.random.default_rng(seed)
+    shape = np.exp(rng.uniform(0, 6.3, 3)).round().astype(int).tolist()
+    spacing = (np.exp(rng.uniform(-1, 1.7, 3)) * rng.choice([0.001, 1, 1])).tolist()
+    facts = fingerprint(shape, spacing, int(rng.integers(1, 60)), max(spacing) * np.exp(rng.uniform(0, 4)))
+    device, seconds = (LAPTOP, GPU.but(memory_gb=4))[seed % 2], float(rng.choice([300, 1800, 3600]))
+    plan = plan_for(facts, seconds, device=device, network=("unet", "resenc")[seed % 3 == 0])
+    forecast = plan.forecasts[plan.default]
+    assert forecast.steps > 300
+    assert forecast.validation_seconds < 0.25 * seconds
+    assert forecast.memory_bytes < device.memory_gb * GB
+    assert not Plan.model_validate_json(plan.model_dump_json()).edited

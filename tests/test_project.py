@@ -1,0 +1,82 @@
+import ast
+import configparser
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from autoseg import AutosegError
+from autoseg.units import format_duration, parse_duration, parse_gigabytes
+
+ROOT = Path(__file__).parents[1]
+STAGES = ("planners", "trainers", "inference")
+SOURCES = [path.relative_to(ROOT) for folder in ("autoseg", *STAGES) for path in (ROOT / folder).rglob("*.py")]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse((ROOT / path).read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, path
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_run_one_way():
+    allowed = {
+        "__main__": {"cli"},
+        "__init__": {"api"},
+        "cli": {"api"},
+        "api": {"api", *STAGES},
+        "planners": {"planners"},
+        "trainers": {"trainers", "inference"},
+        "inference": {"inference"},
+    }
+    for path in SOURCES:
+        layer = Path(path.parts[path.parts[0] == "autoseg"]).stem
+        used = {name.split(".")[1] for name in imports(path) if name.startswith("autoseg.")}
+        assert used & {"cli", "api", *STAGES} <= allowed.get(layer, set()), path
+
+
+def test_the_product_uses_no_pickles_no_network_and_no_nnunet():
+    banned = {"pickle", "socket", "urllib", "http", "requests", "nnunetv2", "dynamic_network_architectures"}
+    for path in SOURCES:
+        assert not {name.split(".")[0] for name in imports(path)} & banned, path
+        assert not any(call in (ROOT / path).read_text() for call in (" torch.load(", " torch.save(", "allow_pickle")), path
+
+
+def test_every_package_is_listed_for_the_wheel():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    found = {".".join(("autoseg",) * (path.parts[0] in STAGES) + path.parts[:-1]) for path in SOURCES}
+    assert set(setup["options"]["packages"].split()) == found
+
+
+@pytest.mark.parametrize("command", [["--help"], ["train", "--help"]])
+def test_help_does_not_import_torch(command):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "autoseg", *command], capture_output=True, text=True, check=True
+    )
+    assert "Usage" in result.stdout
+    assert "torch" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("10m", 600), ("6h", 21600), ("1h30m", 5400), ("1.5 H", 5400), ("10 min", 600)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+    assert parse_duration(format_duration(seconds)) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "10", "0s", "-5m", "ten", "5ms", "1,5h", "1:30", float("nan")])
+def test_a_duration_that_is_unclear_is_refused(text):
+    with pytest.raises(AutosegError, match="is not a time"):
+        parse_duration(text)
+
+
+def test_memory_sizes():
+    assert [parse_gigabytes(text) for text in ("24GB", "24 gb", "24", "24GiB", "8192MB")] == [24, 24, 24, 24, 8]
+    with pytest.raises(AutosegError, match="24GB"):
+        parse_gigabytes("24000")

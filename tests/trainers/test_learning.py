@@ -1,0 +1,56 @@
+import pytest
+import torch
+from torch.nn import functional
+
+from autoseg.networks.devices import Runtime
+from autoseg.trainers.batches import Batch
+from autoseg.trainers.learner import Learner
+from autoseg.trainers.loss import dice_and_cross_entropy
+from autoseg.trainers.optimisers import orthogonalise, rate_factor
+from tests.helpers import fingerprint, model_for, plan_for
+
+
+def test_the_loss_is_cross_entropy_minus_dice():
+    logits, truth = torch.zeros(1, 2, 4), torch.tensor([[0, 0, 0, 1]])
+    loss = dice_and_cross_entropy(logits, functional.one_hot(truth).mT.float(), None, regions=False, batch_dice=False)
+    assert loss.item() == pytest.approx(functional.cross_entropy(logits, truth).item() - 2 * 0.5 / (2 + 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("regions", [False, True])
+def test_ignored_voxels_count_as_if_they_were_not_there(regions):
+    torch.manual_seed(0)
+    logits, targets = torch.randn(2, 3, 50), functional.one_hot(torch.randint(3, (2, 50))).mT.float()
+    counted = (torch.arange(50) < 30).float().expand(2, 1, 50)
+    options = {"regions": regions, "batch_dice": True}
+    torch.testing.assert_close(
+        dice_and_cross_entropy(logits, targets * counted, counted, **options),
+        dice_and_cross_entropy(logits[..., :30], targets[..., :30], None, **options),
+    )
+
+
+@pytest.mark.parametrize("shape", [(24, 216), (40, 8)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
+    torch.manual_seed(0)
+    left, values, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    result = left.T @ orthogonalise(left * torch.logspace(0, -2, len(values)) @ right) @ right.T
+    assert torch.allclose(result, result.diag().diag(), atol=2e-2)
+    assert ((result.diag() > 0.6) & (result.diag() < 1.25)).all()
+
+
+def test_the_full_recipe_follows_nnunets_schedule():
+    recipe = model_for(plan_for(fingerprint(), preset="nnunet")).configuration.recipe
+    assert [rate_factor(recipe, 0, done) for done in (0, 0.5, 1)] == pytest.approx([1, 0.5**0.9, 0])
+
+
+@pytest.mark.parametrize(
+    ("preset", "network", "precision"),
+    [("auto", "unet", "fp32"), ("auto", "resenc", "bf16"), ("auto", "unet", "fp16"), ("nnunet", None, "fp32")],
+)
+def test_each_recipe_and_precision_lowers_the_loss(tmp_path, preset, network, precision):
+    torch.manual_seed(0)
+    model = model_for(plan_for(fingerprint((8, 8, 8), (1, 1, 1)), 60, preset, network=network))
+    images = torch.randn(2, 1, 8, 8, 8)
+    batch = Batch(images, torch.cat([images < 0, images >= 0], 1).float(), None)
+    learner = Learner(model, Runtime("cpu", precision, channels_last=True), tmp_path / "none")
+    losses = [learner.step(batch, 1).item() for _ in range(15)]
+    assert losses[-1] < losses[0] - 0.5
