@@ -185,7 +185,7 @@ class TimePlanner:
             mirroring = self.symmetry.reason if self.symmetry.sided else "a short run learns faster without"
         return {
             "spacing": spacing,
-            "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of the median scan",
+            "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of a median scan",
             "batch": "many small steps beat few large ones"
             if configuration.batch_size == _BATCH[len(native)]
             else "what a step has time for beside the patch",

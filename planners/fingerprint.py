@@ -94,11 +94,9 @@ def _look(case: Case, dataset: Dataset, samples: int) -> _Look:
         beyond = mask.copy()
         beyond[crop] = 0
         outside = set(values_in(beyond))
-    ignore = dataset.labels.ignore if dataset.labels else None
+    ignore = (dataset.labels and dataset.labels.ignore) or 0
     foreground = np.flatnonzero((mask[box] != 0) & (mask[box] != ignore))
-    chosen = (
-        foreground[np.random.default_rng(0).integers(len(foreground), size=samples)] if len(foreground) else foreground
-    )
+    chosen = np.random.default_rng(0).choice(foreground, samples if len(foreground) else 0)
     sparse = scan.data[(slice(None), *(slice(None, None, 1 + size // 48) for size in mask.shape))]
     return _Look(
         case=case,

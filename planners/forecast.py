@@ -103,9 +103,8 @@ def least_seconds(forecast: Forecast, uncached: float = 1.0) -> int:
     return int(np.ceil(seconds / unit) * unit)
 
 
-def check_budget(forecast: Forecast, length: Length, uncached: float = 1.0) -> None:
-    if length.seconds is not None and length.seconds < (least := least_seconds(forecast, uncached)):
-        raise AutosegError(
-            f"--time {format_duration(length.seconds)} cannot be met on this device: starting, preprocessing, "
-            f"a few steps and validation take longer. The least that would do is --time {format_duration(least)}."
-        )
+def too_short(seconds: float, least: float) -> AutosegError:
+    return AutosegError(
+        f"--time {format_duration(seconds)} cannot be met on this device: starting, preprocessing, "
+        f"a few steps and validation take longer. The least that would do is --time {format_duration(least)}."
+    )

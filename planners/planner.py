@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from autoseg.planners.auto import TimePlanner
-from autoseg.planners.choice import Choice
-from autoseg.planners.forecast import Forecaster, check_budget, least_seconds
+from autoseg.planners.forecast import Forecaster, least_seconds, too_short
 from autoseg.planners.geometry import native_geometry
 from autoseg.planners.preparation import plan_preparation
-from autoseg.planners.presets import FULL_STEPS, PRESETS, allowance_for_card, plan_by_memory
+from autoseg.planners.presets import FULL_STEPS, PRESETS, Allowance, allowance_for_card, plan_by_memory
 from autoseg.planners.recipes import symmetry_of
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import NetworkName
@@ -16,6 +15,8 @@ from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Length, Plan, Preset
 
 DEFAULT_SECONDS = 1800
+_FILE_SHARE = 0.25  # of the default time, at most, for reading and writing files
+_LONG_SCHEDULE = FULL_STEPS // 4  # from here on nnU-Net's recipe is the proven one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,30 +31,34 @@ class Request:
 
 
 def make_plan(fingerprint: Fingerprint, request: Request) -> Plan:
-    budget, device = request.budget, request.budget.device
+    """Refuses a stated time that cannot be met, and lets the default one grow."""
+    asked = request.budget.seconds
+    plan = _plan(fingerprint, request, asked)
+    # More time brings a larger network, which needs more time in turn.
+    while plan.length.seconds and plan.length.seconds < (least := least_seconds(plan.forecasts[plan.default])):
+        plan = _plan(fingerprint, request, least)
+    if asked and plan.length.seconds and plan.length.seconds > asked:
+        raise too_short(asked, plan.length.seconds)
+    return plan
+
+
+def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> Plan:
+    device = request.budget.device
     geometry, symmetry = native_geometry(fingerprint), symmetry_of(fingerprint)
     preparation, reasons = plan_preparation(fingerprint, geometry.axis_order)
     forecaster = Forecaster(fingerprint, geometry.axis_order, device, request.validated)
     default = "2d" if geometry.is_flat else "3d_fullres"
-    memory_gb = (
-        min(budget.memory_gb or math.inf, device.memory_gb) if device.measured else budget.memory_gb or device.memory_gb
-    )
+    memory_gb = (device.kind != "cpu" and request.budget.memory_gb) or device.memory_gb
+    if seconds is None and request.preset == "auto" and device.kind != "cuda":
+        seconds = max(DEFAULT_SECONDS, 60 * math.ceil(forecaster.file_seconds / _FILE_SHARE / 60))
+    length = Length(seconds=seconds) if seconds else Length(steps=FULL_STEPS)
 
-    choices: dict[str, Choice] = {}
-    length, reasons["length"] = (Length(steps=FULL_STEPS), "nnU-Net's full schedule; --time plans for a shorter one")
-    if budget.seconds is not None:
-        length, reasons["length"] = (Length(seconds=budget.seconds), "a fold's wall clock, as given with --time")
-    if request.preset != "auto":
-        allowance = PRESETS[request.preset]
-        allowance = replace(
-            allowance.scaled(budget.memory_gb or allowance.memory_gb), network=request.network or allowance.network
-        )
+    for allowance in _allowances(request, memory_gb):
         choices = plan_by_memory(fingerprint, geometry, allowance, symmetry)
-    elif device.kind == "cuda":
-        full = plan_by_memory(fingerprint, geometry, allowance_for_card(memory_gb, request.network), symmetry)
-        needed = forecaster.forecast(full[default].configuration, Length(steps=FULL_STEPS)).total_seconds
-        choices = full if budget.seconds is None or budget.seconds >= needed else {}
-    if not choices:
+        steps = forecaster.forecast(choices[default].configuration, length).steps
+        if request.preset != "auto" or steps >= _LONG_SCHEDULE:
+            break
+    else:
         planner = TimePlanner(
             fingerprint=fingerprint,
             geometry=geometry,
@@ -62,42 +67,55 @@ def make_plan(fingerprint: Fingerprint, request: Request) -> Plan:
             device=device,
             memory_gb=memory_gb,
             network=request.network or "unet",
-            seconds=budget.seconds or max(DEFAULT_SECONDS, 60 * math.ceil(4 * forecaster.file_seconds / 60)),
+            seconds=seconds or DEFAULT_SECONDS,
         )
-        dimensions = {"2d": 2} if geometry.is_flat else {"2d": 2, "3d_fullres": 3}
-        choices = {name: planner.choose(ndim) for name, ndim in dimensions.items()}
-        length = Length(seconds=planner.seconds)
-        if budget.seconds is None:
-            least = least_seconds(forecaster.forecast(choices[default].configuration, length))
-            length = Length(seconds=max(planner.seconds, 2 * least))
-            grown = ", grown to fit this dataset" * (length.seconds != DEFAULT_SECONDS)
-            reasons["length"] = f"the default of 30 minutes a fold{grown}; set another with --time"
+        choices = {"2d": planner.choose(2)} | ({} if geometry.is_flat else {"3d_fullres": planner.choose(3)})
 
-    forecasts = {name: forecaster.forecast(choice.configuration, length) for name, choice in choices.items()}
-    check_budget(forecasts[default], length)
-    reasons |= {
-        "labels": "overlapping regions, each with a sigmoid"
-        if fingerprint.labels.has_regions
-        else "masks carry these values",
-        "folds": request.folds_reason,
-        "device": f"measured at {device.gflops:,.0f} GFLOP/s"
-        if device.measured
-        else f"assumed to have {memory_gb:g} GB and {device.gflops:,.0f} GFLOP/s; `train` measures the real one",
-        "precision": "the quickest that was measured" if device.measured else "assumed",
-        "configuration": "the scans are single slices" if geometry.is_flat else "the scans are volumes",
-    }
+    reasons |= _shared_reasons(fingerprint, request, length, memory_gb)
+    reasons["configuration"] = "the scans are single slices" if geometry.is_flat else "the scans are volumes"
     reasons |= {f"{name}.{topic}": why for name, choice in choices.items() for topic, why in choice.reasons.items()}
     return Plan(
         name=request.name,
         dataset=request.dataset,
         preset=request.preset,
         requested_network=request.network,
-        budget=budget,
+        budget=request.budget,
         length=length,
         labels=fingerprint.labels,
         preparation=preparation,
         default=default,
         configurations={name: choice.configuration for name, choice in choices.items()},
         reasons=reasons,
-        forecasts=forecasts,
+        forecasts={name: forecaster.forecast(choice.configuration, length) for name, choice in choices.items()},
     ).sealed()
+
+
+def _allowances(request: Request, memory_gb: float) -> list[Allowance]:
+    """The sizes of nnU-Net's plan that may serve, best first."""
+    if request.preset != "auto":
+        preset = PRESETS[request.preset]
+        scaled = preset.scaled(request.budget.memory_gb or preset.memory_gb)
+        return [replace(scaled, network=request.network or preset.network)]
+    if request.budget.device.kind != "cuda":
+        return []
+    return [allowance_for_card(size, request.network) for size in (memory_gb, min(memory_gb, 8))]
+
+
+def _shared_reasons(fingerprint: Fingerprint, request: Request, length: Length, memory_gb: float) -> dict[str, str]:
+    device, regions = request.budget.device, fingerprint.labels.has_regions
+    if length.steps:
+        how_long = "nnU-Net's full schedule; --time sets a shorter one"
+    elif request.budget.seconds:
+        how_long = "a fold's wall clock, as given with --time"
+    else:
+        grown = ", grown to fit this dataset" * (length.seconds != DEFAULT_SECONDS)
+        how_long = f"the default of 30 minutes a fold{grown}; --time sets another"
+    speed = f"{device.gflops:,.0f} GFLOP/s"
+    assumed = f"assumed to have {memory_gb:g} GB and {speed}; `train` measures the real one"
+    return {
+        "labels": "overlapping regions, each with a sigmoid" if regions else "masks carry these values",
+        "folds": request.folds_reason,
+        "device": f"measured at {speed}" if device.measured else assumed,
+        "precision": "the quickest that was measured" if device.measured else "assumed",
+        "length": how_long,
+    }

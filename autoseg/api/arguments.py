@@ -29,10 +29,3 @@ def parse_folds(folds: Folds) -> list[str]:
     if not names or not all(re.fullmatch(r"all|[0-9]{1,6}", name) for name in names):
         raise AutosegError(f"'{text}' names no folds. Give numbers such as 0 or 0,1,2, or `all`.")
     return list(dict.fromkeys(name if name == "all" else str(int(name)) for name in names))
-
-
-def check_outside(path: Path, dataset: Path, option: str) -> None:
-    if path.resolve().is_relative_to(dataset.resolve()):
-        raise AutosegError(
-            f"{path} lies in the dataset {dataset}, which autoseg never writes to. Choose another place with {option}."
-        )

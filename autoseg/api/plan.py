@@ -1,11 +1,12 @@
 """`autoseg plan`."""
 
+import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from autoseg.api.arguments import PathLike, check_outside, one_of, to_path
+from autoseg.api.arguments import PathLike, one_of, to_path
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import open_dataset
 from autoseg.datasets.splits import Split, make_splits, read_splits
@@ -21,7 +22,7 @@ from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Plan, Preset
 from autoseg.reports.progress import say
 from autoseg.reports.tables import print_plan
-from autoseg.storage.files import encode_json, write_bytes, write_json
+from autoseg.storage.files import encode_json, write_bytes
 from autoseg.storage.workspace import RUNS, Workspace
 from autoseg.units import format_bytes, parse_duration, parse_gigabytes
 
@@ -57,9 +58,10 @@ def plan(
     kind = device_kind("cuda" if memory_gb and device == "auto" and device_kind("auto") == "cpu" else device)
     name = source.resolve().name if source.name in ("", "..") else source.name
     space = Workspace(RUNS / name if workspace is None else to_path(workspace))
-    check_outside(space.root, source, "-w")
 
     if dataset:
+        if space.root.resolve().is_relative_to(source.resolve()):
+            raise AutosegError(f"{space.root} lies in the dataset, which autoseg never writes to. Choose another -w.")
         found = open_dataset(source)
         if workspace is None:
             _check_same_dataset(space, source)
@@ -83,9 +85,9 @@ def plan(
     result = make_plan(fingerprint, request)
     space.root.mkdir(parents=True, exist_ok=True)
     with space.lock("plan", wait=True):
-        write_json(space.fingerprint_file, fingerprint)
-        _replace(space, space.splits_file, splits)
-        _replace(space, space.plan_file, result)
+        _replace(space, space.fingerprint_file, fingerprint, lambda: bool(space.fingerprint()))
+        _replace(space, space.splits_file, splits, lambda: False)
+        _replace(space, space.plan_file, result, lambda: not space.plan().edited)
     print_plan(result)
     _report(space, result, fingerprint, splits)
     return result
@@ -113,10 +115,13 @@ def _splits(source: Path, fingerprint: Fingerprint, folds: int) -> tuple[list[Sp
     return splits, f"{len(splits)} folds: {why}" if splits else why
 
 
-def _replace(space: Workspace, path: Path, value: Any) -> None:
-    """The user may have edited the file, so one that differs is kept."""
+def _replace(space: Workspace, path: Path, value: Any, untouched: Callable[[], bool]) -> None:
+    """Writes the file. One that differs is set aside first, unless it is known to hold no work of the user's."""
     content = encode_json(value)
-    if path.exists() and path.read_bytes() != content:
+    disposable = not path.exists() or path.read_bytes() == content
+    with contextlib.suppress(AutosegError):
+        disposable = disposable or untouched()
+    if not disposable:
         space.set_aside(path, "is replaced")
     write_bytes(path, content)
 

@@ -12,7 +12,7 @@ from autoseg.images.formats import encode_mask, is_nifti, mask_suffix, suffix_of
 from autoseg.inference.ensemble import choose_runs
 from autoseg.inference.outputs import Output
 from autoseg.inference.predictor import Predictor
-from autoseg.networks.devices import Runtime, available_kind
+from autoseg.networks.devices import Runtime, available_kind, memory_guard
 from autoseg.networks.speed import describe
 from autoseg.plans.configuration import Precision
 from autoseg.reports.progress import Progress, say
@@ -70,18 +70,17 @@ def predict(
                     )
                 output = Output(path, digest(maker, [file_digest(file) for file in scan.files]))
                 if overwrite or _is_due(output):
-                    volume = load_scan(scan, model.preparation.channel_names)
-                    if not skip_intensity_check:
-                        predictor.check_intensities(volume)
-                    mask = predictor(volume, progress.part(number, len(found), scan.name))
+                    with memory_guard(f"Crop {scan.files[0]}, or predict it on a larger machine."):
+                        volume = load_scan(scan, model.preparation.channel_names)
+                        if not skip_intensity_check:
+                            predictor.check_intensities(volume)
+                        mask = predictor(volume, progress.part(number, len(found), scan.name))
                     if moved := output.write(encode_mask(mask, volume, suffix_of(path))):
                         say(f"{path} was yours: it is kept as {moved}.")
                     made += 1
                 written[scan.name] = path
             except AutosegError as error:
                 problems.append(str(error))
-            except MemoryError:
-                problems.append(f"{scan.files[0]} does not fit in memory. Crop it, or use a larger machine.")
     kept = f", and kept {len(written) - made} that were finished" * (len(written) > made)
     say(f"Wrote {made} mask{'s' * (made != 1)} to {paths[0].parent}{kept}.")
     if problems:

@@ -10,21 +10,23 @@ from autoseg.api.plan import validated_share
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.splits import Split, read_splits
 from autoseg.errors import AutosegError, unknown
-from autoseg.networks.devices import Runtime, available_kind, is_available
+from autoseg.networks.devices import Runtime, available_kind, memory_guard
 from autoseg.networks.speed import describe
-from autoseg.planners.forecast import Forecaster, check_budget
+from autoseg.planners.forecast import Forecaster, least_seconds, too_short
 from autoseg.planners.planner import Request, make_plan
 from autoseg.plans.budget import Device
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import Model, Outcome
-from autoseg.plans.plan import Length, Plan
+from autoseg.plans.plan import Forecast, Length, Plan
 from autoseg.reports.progress import say
 from autoseg.reports.tables import print_plan, print_scores
 from autoseg.storage.files import digest, write_json
 from autoseg.storage.workspace import Run, Workspace, find_workspace
 from autoseg.trainers.cache import CachedCase, Contents, cache_folder
 from autoseg.trainers.fold import Job, train_fold
-from autoseg.units import format_bytes, format_duration, parse_duration
+from autoseg.units import GB, format_bytes, format_duration, parse_duration
+
+_SMALLER = "Plan again with a smaller --gpu-memory, or lower patch_size or batch_size in plan.json."
 
 
 def train(
@@ -59,16 +61,13 @@ def train(
         splits = read_splits(space.splits_file, fingerprint.patients)
         chosen = {name: _split(name, splits, cases) for name in folds}
         _check_configuration(plan, config)
-        # A plan for the CPU that is already in training stays there, so that its folds match.
-        planned = plan.budget.device.kind
-        keep = device == "auto" and space.runs() and is_available(planned)
-        machine = describe(available_kind(planned if keep else device))
+        machine = describe(available_kind(device))
         plan = _plan_again_if_due(space, plan, fingerprint, machine, seconds, splits)
     length = Length(seconds=seconds, steps=steps) if seconds or steps else None
     session = _Session(space, plan, _check_configuration(plan, config), fingerprint, cases, machine, length, seed)
     outcomes = {}
     for name, split in chosen.items():
-        with space.lock(f"{session.configuration}-fold_{name}"):
+        with space.lock(f"{session.configuration}-fold_{name}"), memory_guard(_SMALLER):
             outcomes[name] = session.train(name, split, started)
         started = monotonic()
     say(f"Next: autoseg predict -i SCANS -o MASKS{space.option}" + (f" --config {config}" if config else ""))
@@ -119,20 +118,20 @@ def _plan_again_if_due(
     retimed = seconds is not None and seconds != plan.length.seconds
     if plan.preset != "auto" or plan.edited or space.runs() or not (moved or retimed):
         return plan
+    budget = plan.budget.but(seconds=seconds or plan.budget.seconds)
+    if moved:
+        budget = budget.but(device=machine, memory_gb=budget.memory_gb and min(budget.memory_gb, machine.memory_gb))
     request = Request(
         name=plan.name,
         dataset=plan.dataset,
         preset=plan.preset,
         network=plan.requested_network,
-        budget=plan.budget.but(device=machine if moved else plan.budget.device, seconds=seconds or plan.budget.seconds),
+        budget=budget,
         validated=validated_share(splits),
         folds_reason=plan.reasons["folds"],
     )
     new = make_plan(fingerprint, request)
-    causes = [f"{machine.kind} ({machine.name})"] * moved + (
-        [f"--time {format_duration(seconds)}"] if seconds and retimed else []
-    )
-    say(f"Planning again, for {' and '.join(causes)}.")
+    say(f"Planning again, as the plan was made for another {'device' if moved else 'time'}.")
     write_json(space.plan_file, new)
     print_plan(new)
     return new
@@ -175,14 +174,10 @@ class _Session:
         device = self.plan.budget.device if self.machine.is_same_as(self.plan.budget.device) else self.machine
         forecaster = Forecaster(self.fingerprint, model.preparation.axis_order, device, validated_share([split]))
         forecast = forecaster.forecast(model.configuration, model.length)
-        if changes or not run.checkpoint_file.exists():
-            check_budget(forecast, model.length, uncached)
-        needed, free = uncached * forecast.cache_bytes, shutil.disk_usage(self.space.root).free
-        if needed > free:
-            raise AutosegError(
-                f"The cache in {self.space.root} needs {format_bytes(needed)} more, but the disk has "
-                f"{format_bytes(free)} free. Free some, or plan into another place with -w."
-            )
+        resumes = run.checkpoint_file.exists() and not changes
+        if not resumes and (budget := model.length.seconds) and budget < (least := least_seconds(forecast, uncached)):
+            raise too_short(budget, least)
+        self._check_room(forecast, uncached)
         if changes:
             self.space.set_aside(run.folder, f"differs in {' and '.join(changes)}")
 
@@ -199,6 +194,20 @@ class _Session:
             print_scores(evaluation, cases=False)
         say(f"Fold {fold} took {outcome.steps:,} steps and {format_duration(outcome.seconds)}. It is in {run.folder}.")
         return outcome
+
+    def _check_room(self, forecast: Forecast, uncached: float) -> None:
+        needed, free = uncached * forecast.cache_bytes, shutil.disk_usage(self.space.root).free
+        if needed > free:
+            raise AutosegError(
+                f"The cache in {self.space.root} needs {format_bytes(needed)} more, but the disk has "
+                f"{format_bytes(free)} free. Free some, or plan into another place with -w."
+            )
+        # A GPU reports that it is full. On a CPU the system would end the process without a word.
+        if self.machine.kind == "cpu" and forecast.memory_bytes > self.machine.memory_gb * GB:
+            raise AutosegError(
+                f"{self.configuration} needs about {format_bytes(forecast.memory_bytes)} of memory, but this machine "
+                f"has {self.machine.memory_gb:g} GB. Plan with --preset auto, or lower its batch_size in plan.json."
+            )
 
 
 def _changes(run: Run, model: Model) -> list[str]:

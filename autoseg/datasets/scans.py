@@ -1,5 +1,6 @@
 """Which files make up a scan."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from autoseg.errors import AutosegError
-from autoseg.images.formats import KNOWN_FORMATS, list_images, read_scan, stem_of
+from autoseg.images.formats import KNOWN_FORMATS, is_nifti, list_images, read_scan, stem_of
 from autoseg.images.volume import Volume
 
 
@@ -21,8 +22,8 @@ class Scan:
 
 
 def name_of(path: Path) -> str:
-    # macOS stores an accent apart from its letter, and other systems together.
-    return unicodedata.normalize("NFC", stem_of(path))
+    # macOS stores an accent apart from its letter, and other systems together. Some archives mangle it.
+    return unicodedata.normalize("NFC", os.fsencode(stem_of(path)).decode(errors="replace"))
 
 
 def split_channel(name: str) -> tuple[str, int | None]:
@@ -62,8 +63,9 @@ def find_scans(source: Path, channels: int) -> list[Scan]:
     scans = [Scan(name_of(path), (path,)) for path in paths if split_channel(name_of(path))[1] is None]
     for case, files in by_case(paths).items():
         numbers = [split_channel(name_of(path))[1] for path in files]
+        complete = numbers == [0] or (numbers == list(range(channels)) and is_nifti(files[0]))
         # Where one file holds all the channels, the number counts scans.
-        if numbers == [0] or (channels > 1 and not _holds_channels(files[0])):
+        if complete or (channels > 1 and not _holds_channels(files[0])):
             scans.append(Scan(case, tuple(files)))
         else:
             scans += [Scan(name_of(path), (path,)) for path in files]

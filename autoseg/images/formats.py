@@ -97,8 +97,10 @@ def read_mask(path: Path) -> Volume:
 
 
 def mask_suffix(scan: Path, highest_label: int) -> str:
-    """The scan's own suffix where its format can hold the labels, else PNG."""
+    """The scan's own suffix where its format can hold the labels, else PNG, or TIFF beyond 16 bits."""
     suffix = suffix_of(scan)
+    if 2**16 <= highest_label < pictures.COLOUR and not is_nifti(scan):
+        return suffix if suffix.lower().startswith(".tif") else ".tif"
     lossy = suffix.lower() in (".jpg", ".jpeg") or (suffix.lower() == ".bmp" and highest_label > 255)
     return ".png" if lossy else suffix
 

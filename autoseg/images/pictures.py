@@ -54,8 +54,8 @@ def encode(mask: np.ndarray, suffix: str) -> bytes:
     if pixels.max() >= COLOUR:
         channels = [np.where(pixels >= COLOUR, pixels >> shift, pixels) & 255 for shift in (16, 8, 0)]
         pixels = np.stack(channels, axis=-1).astype(np.uint8)
-    elif pixels.dtype != np.uint8:
-        pixels = pixels.astype(np.uint16)
+    elif pixels.dtype == np.uint32:
+        pixels = pixels.astype(np.uint16 if pixels.max() < 2**16 else np.int32)
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, Image.registered_extensions()[suffix.lower()])
     return file.getvalue()

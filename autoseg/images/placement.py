@@ -1,5 +1,6 @@
 """Putting a label map on the grid of its image."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -15,9 +16,11 @@ def place(mask: Volume, image: Volume) -> tuple[np.ndarray, Placement]:
     """The mask as (z, y, x) on the image's grid, and how it got there."""
     if image.grid.matches(mask.grid):
         return mask.data[0], "same"
-    if mask.grid.file_shape == image.grid.file_shape and _has_no_geometry(mask.grid):
+    # A header is lost whole, or all but its spacing.
+    spacings = ((1, 1, 1), np.linalg.norm(image.grid.file_affine[:3, :3], axis=0))
+    if mask.grid.file_shape == image.grid.file_shape and any(_is_bare(mask.grid, spacing) for spacing in spacings):
         return image.grid.to_canonical(mask.grid.to_file(mask.data[0])[None])[0], "lost header"
-    if mask.is_picture or image.is_picture or _has_no_geometry(mask.grid):
+    if mask.is_picture or image.is_picture or (_is_bare(mask.grid) and not _is_bare(image.grid)):
         raise AutosegError(
             f"{mask.path} is {format_shape(mask.grid.file_shape)} but {image.path.name} is "
             f"{format_shape(image.grid.file_shape)}, and no geometry says how they align. Give them one size."
@@ -45,6 +48,7 @@ def loses_labels(mask: Volume, grid: Grid) -> bool:
     return bool(((voxels < -1.5) | (voxels > np.array(grid.shape) + 0.5)).any())
 
 
-def _has_no_geometry(grid: Grid) -> bool:
-    """An identity affine, in RAS as nibabel writes it or in LPS as ITK does."""
-    return any(np.allclose(grid.file_affine, np.diag([sign, sign, 1, 1])) for sign in (1, -1))
+def _is_bare(grid: Grid, spacing: Iterable[float] = (1, 1, 1)) -> bool:
+    """No origin and no direction: the identity, in RAS as nibabel writes it or in LPS as ITK does."""
+    x, y, z = spacing
+    return any(np.allclose(grid.file_affine, np.diag([sign * x, sign * y, z, 1]), rtol=1e-4) for sign in (1, -1))

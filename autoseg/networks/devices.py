@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import get_args
@@ -36,6 +38,17 @@ def available_kind(name: str) -> DeviceKind:
             "Use --device cpu, or install the build of torch for your GPU."
         )
     return kind
+
+
+@contextmanager
+def memory_guard(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # Only CUDA has an exception class for this. The CPU's and MPS's allocators say it in words.
+        if isinstance(error, MemoryError) or any(w in str(error) for w in ("out of memory", "can't allocate memory")):
+            raise AutosegError(f"The device ran out of memory. {remedy}") from error
+        raise
 
 
 @dataclass(frozen=True)

@@ -89,10 +89,12 @@ def _measure(kind: DeviceKind) -> tuple[Device, bool]:
         blocks_per_stage=(2, 2, 2),
         decoder_convs_per_stage=(1, 1),
     )
-    layouts = (False,) if kind == "mps" else (True, False)  # MPS has no channels-last 3D convolution
-    runtimes = [Runtime(kind, precision, last) for precision in _precisions(kind) for last in layouts]
-    timings = {runtime: _time_step(spec, runtime, side) for runtime in runtimes}
-    best = min(runtimes, key=lambda runtime: timings[runtime][0])
+    runtimes = [Runtime(kind, precision, last) for precision in _precisions(kind) for last in (False, True)]
+    timings = {runtimes[0]: _time_step(spec, runtimes[0], side)}
+    for runtime in runtimes[1:]:
+        with contextlib.suppress(RuntimeError):  # the device lacks a kernel for that precision or layout
+            timings[runtime] = _time_step(spec, runtime, side)
+    best = min(timings, key=lambda runtime: timings[runtime][0])
     seconds, busy_cores = timings[best]
     cost = cost_of(spec, (side,) * 3, 1, 2)
     device = Device(

@@ -54,12 +54,11 @@ def main():
             plan["configurations"][plan["default"]],
             workspace / "models" / plan["default"] / f"fold_{arguments.fold}",
         )
+        features, forecast = chosen["network"]["features_per_stage"], plan["forecasts"][plan["default"]]["steps"]
         outcome, scores = (json.loads((run / file).read_text()) for file in ("outcome.json", "validation.json"))
+        print(f"  spacing {chosen['spacing']}, patch {chosen['patch_size']}, features {features}")
         print(
-            f"  spacing {chosen['spacing']}, patch {chosen['patch_size']}, features {chosen['network']['features_per_stage']}"
-        )
-        print(
-            f"  {outcome['steps']} steps (forecast {plan['forecasts'][plan['default']]['steps']}), {usage.seconds:.0f} s "
+            f"  {outcome['steps']} steps (forecast {forecast}), {usage.seconds:.0f} s "
             f"({usage.seconds / parse_duration(arguments.time) - 1:+.1%}), peak {usage.peak_gb:.2f} GB, "
             f"loading and augmenting {outcome['loading_share']:.1%}"
         )

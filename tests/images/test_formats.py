@@ -120,9 +120,10 @@ def test_labels_are_placed_by_world_position(tmp_path):
         place(read_mask(save(tmp_path / "far.nii", LABELS, AFFINE + 500 * np.eye(4, k=3))), scan)
 
 
-def test_a_label_without_a_header_follows_its_image_voxel_for_voxel(tmp_path):
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (-1, -1, 1), (2, 2, 3)])
+def test_a_label_without_a_header_follows_its_image_voxel_for_voxel(tmp_path, spacing):
     scan = read_scan([save(tmp_path / "scan.nii", IMAGE, AFFINE @ np.diag([-1, 1, -1, 1]))])
-    placed, placement = place(read_mask(save(tmp_path / "labels.nii", LABELS, np.eye(4))), scan)
+    placed, placement = place(read_mask(save(tmp_path / "labels.nii", LABELS, np.diag([*spacing, 1]))), scan)
     assert placement == "lost header"
     assert np.array_equal(placed > 0, scan.data[0] > 0)
 

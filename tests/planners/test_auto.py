@@ -58,6 +58,7 @@ def test_a_gpu_gets_the_full_recipe_sized_to_the_card():
     assert first.recipe.optimiser == second.recipe.optimiser == "sgd"
     assert prod(first.patch_size) < prod(second.patch_size)
     assert chosen(CT, 600, device=GPU).recipe.optimiser == "muon"
+    assert chosen(CT, 6 * 3600, device=GPU).recipe.optimiser == "sgd"
 
 
 @pytest.mark.parametrize("seed", range(30))
