@@ -1,7 +1,8 @@
 """The planner for a time budget: first what a step may cost, then the most that such a step can see."""
 
+import itertools
 from dataclasses import dataclass
-from math import prod
+from math import log, prod
 
 import numpy as np
 
@@ -20,22 +21,23 @@ from autoseg.units import GB, format_shape
 # Each width, with the work of a step (in GFLOP) from which it pays more than a larger patch does.
 _WIDTHS = (
     (0, (8, 24, 48, 96)),
-    (60, (16, 32, 64, 128)),
-    (600, (24, 48, 96, 192, 256)),
-    (2000, (32, 64, 128, 256, 320)),
+    (18, (16, 32, 64, 128)),
+    (200, (24, 48, 96, 192, 256)),
+    (800, (32, 64, 128, 256, 320)),
 )
 _BATCH = {2: 4, 3: 2}
 _PATCH_VOXELS = {2: (32**2, 512**2), 3: (16**3, 160**3)}
 # The share of the median scan that a patch sees: all that it needs, and the least that still tells it where it is.
-_AMPLE_COVER, _LEAST_COVER = 0.4, 0.15
-_VOXELS_ACROSS = 8  # the thinnest label is resolved well with this many
+_AMPLE_COVER, _LEAST_COVER = 0.25, 0.08
+_VOXELS_ACROSS = 12  # the thinnest label is resolved well with this many
+_THICKNESSES_IN_VIEW = 16  # of the thickest label: a patch this wide is enough, however large the scan
 _VALIDATION_SHARE = 0.1
 _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its data, and mirroring slows it
 
 
 def steps_for(gflop: float) -> float:
     """How many steps so much work is best cut into. Twice the work buys more steps and larger ones alike."""
-    return min(FULL_STEPS, 600 * (gflop / 12_000) ** 0.6)
+    return min(FULL_STEPS, 1000 * (gflop / 12_000) ** 0.45)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,10 @@ class TimePlanner:
         common = [label for label in facts if label.cases >= 0.1 * max(other.cases for other in facts)]
         return min(common, key=lambda label: label.thickness_mm, default=None)
 
+    @property
+    def _calibrated(self) -> bool:
+        return any(channel.name.lower() == "ct" for channel in self.fingerprint.channels)
+
     def _native(self, ndim: int) -> tuple[np.ndarray, np.ndarray]:
         """The dataset's own spacing, and the median scan's extent in millimetres."""
         return self.geometry.spacing[-ndim:], (self.geometry.spacing * self.geometry.shape)[-ndim:]
@@ -96,9 +102,11 @@ class TimePlanner:
         sizes = native.min() * 1.02 ** np.arange(400)
         cover = voxels / np.prod(extent / np.maximum(native, sizes[:, None]), axis=1)
         ample, least = (sizes[np.argmax(cover >= share)] for share in (_AMPLE_COVER, _LEAST_COVER))
+        thickest = max((label.thickness_mm for label in self.fingerprint.label_facts), default=np.inf)
+        least = min(least, _THICKNESSES_IN_VIEW * thickest / voxels ** (1 / ndim))
         thickness = self._thinnest.thickness_mm if self._thinnest else np.inf
-        # The view gives way altogether before the thinnest label is under two voxels across.
-        size = min(ample, max(thickness / _VOXELS_ACROSS, min(least, thickness / 2)))
+        # The view gives way altogether before the thinnest label is under three voxels across.
+        size = min(ample, max(thickness / _VOXELS_ACROSS, min(least, thickness / 3)))
         return self._snapped(np.maximum(native, size), native)
 
     @staticmethod
@@ -112,8 +120,13 @@ class TimePlanner:
         edges = np.geomspace(spacing.min(), (shape * spacing).max(), 300)
         patches = np.clip(edges[:, None] / spacing, 1, np.maximum(shape, 1))
         patch = patches[np.abs(np.log(patches.prod(axis=1) / voxels)).argmin()]
-        stride = topology_for(spacing, patch).total_stride
-        return topology_for(spacing, np.maximum(np.round(patch / stride), 1) * stride)
+        # Each axis may be rounded either way: the nearest size wins, or a slightly worse one that pools once more.
+        unit = np.maximum(topology_for(spacing, patch).total_stride, np.where(patch >= 24, 8, 1))
+        sides = zip(np.maximum(np.floor(patch / unit), 1) * unit, np.ceil(patch / unit) * unit, strict=True)
+        return min(
+            (topology_for(spacing, rounded) for rounded in itertools.product(*sides)),
+            key=lambda topology: abs(log(prod(topology.patch) / patch.prod())) - 0.2 * len(topology.strides),
+        )
 
     def _configuration(
         self, spacing: np.ndarray, voxels: float, features: tuple[int, ...], batch: int
@@ -126,7 +139,7 @@ class TimePlanner:
             batch_size=batch,
             interpolation="area",
             network=topology.network(self.network, features, blocks, decoder=1),
-            recipe=short_recipe(topology, spacing.tolist()),
+            recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated),
             window=Window(overlap=0.5, mirror_axes=()),
         )
 

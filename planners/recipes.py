@@ -70,11 +70,14 @@ def full_recipe(topology: Topology, symmetry: Symmetry, *, batch_dice: bool) -> 
             low_resolution=0.25,
             inverted_gamma=0.1,
             gamma=0.3,
+            tone=0,
+            shading=0,
         ),
     )
 
 
-def short_recipe(topology: Topology, spacing: Sequence[float]) -> Recipe:
+def short_recipe(topology: Topology, spacing: Sequence[float], *, calibrated: bool) -> Recipe:
+    """`calibrated` intensities, as CT has, mean the same in every scan and at every place."""
     return Recipe(
         optimiser="muon",
         learning_rate=0.03,
@@ -89,7 +92,7 @@ def short_recipe(topology: Topology, spacing: Sequence[float]) -> Recipe:
         batch_dice=True,
         supervised_levels=min(2, len(topology.strides) - 1),
         soft_labels=True,
-        foreground_share=0.5,
+        foreground_share=0.33,
         augmentation=Augmentation(
             rotation=0.5,
             rotation_degrees=15,
@@ -104,5 +107,7 @@ def short_recipe(topology: Topology, spacing: Sequence[float]) -> Recipe:
             low_resolution=0.05,
             inverted_gamma=0.05,
             gamma=0.25,
+            tone=0 if calibrated else 0.4,
+            shading=0 if calibrated else 0.4,
         ),
     )

@@ -61,8 +61,8 @@ class Augmentation(Record):
     low_resolution: Share
     inverted_gamma: Share
     gamma: Share
-    tone: Share = 0
-    shading: Share = 0
+    tone: Share
+    shading: Share
 
 
 class Recipe(Record):
