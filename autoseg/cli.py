@@ -1,5 +1,7 @@
 """The commands. Each calls the function of the same name, which is imported only then."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from time import monotonic
@@ -152,6 +154,9 @@ def evaluate(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Importing torch makes a million objects that all live on. Sweeping them, then and at exit, takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="autoseg")
     except autoseg.AutosegError as error:

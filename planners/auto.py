@@ -120,13 +120,15 @@ class TimePlanner:
         edges = np.geomspace(spacing.min(), (shape * spacing).max(), 300)
         patches = np.clip(edges[:, None] / spacing, 1, np.maximum(shape, 1))
         patch = patches[np.abs(np.log(patches.prod(axis=1) / voxels)).argmin()]
-        # Each axis may be rounded either way: the nearest size wins, or a slightly worse one that pools once more.
+
+        def misfit(topology: Topology) -> float:
+            """The nearest size wins, or one nearly as near that pools once more, or that follows the scan's shape."""
+            size = abs(log(prod(topology.patch) / patch.prod()))
+            return size - 0.2 * len(topology.strides) + 0.05 * float(np.std(np.log(topology.patch / shape)))
+
         unit = np.maximum(topology_for(spacing, patch).total_stride, np.where(patch >= 24, 8, 1))
         sides = zip(np.maximum(np.floor(patch / unit), 1) * unit, np.ceil(patch / unit) * unit, strict=True)
-        return min(
-            (topology_for(spacing, rounded) for rounded in itertools.product(*sides)),
-            key=lambda topology: abs(log(prod(topology.patch) / patch.prod())) - 0.2 * len(topology.strides),
-        )
+        return min((topology_for(spacing, rounded) for rounded in itertools.product(*sides)), key=misfit)
 
     def _configuration(
         self, spacing: np.ndarray, voxels: float, features: tuple[int, ...], batch: int

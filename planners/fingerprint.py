@@ -21,7 +21,7 @@ from autoseg.planners.label_facts import Blob, measure_labels, summarise_labels
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint
 from autoseg.reports.progress import say
 
-_SAMPLES = 5_000_000  # foreground voxels, over the whole dataset
+_SAMPLES = 2_000_000  # foreground voxels, over the whole dataset
 _BELOW_WATER = -50  # Hounsfield units that fat and air lie under, and that a magnitude image never reaches
 
 
@@ -105,7 +105,7 @@ def _look(case: Case, dataset: Dataset, samples: int) -> _Look:
         shape=scan.grid.shape,
         shape_after_crop=box_shape(crop),
         content=_content(scan.data),
-        samples=scan.data[(slice(None), *box)][(slice(None), *np.unravel_index(chosen, box_shape(box)))],
+        samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
         low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
         blobs=measure_labels(mask, box, scan.grid.spacing),
         outside_crop=outside,
@@ -120,7 +120,7 @@ def _content(data: np.ndarray) -> str | None:
     content = hashlib.sha256(str(data.shape).encode())
     for channel in data:
         for start in range(0, len(channel), 8):
-            content.update(np.ascontiguousarray(channel[start : start + 8], np.float32))
+            content.update(np.ascontiguousarray(channel[start : start + 8], np.float32).data)
     return content.hexdigest()
 
 

@@ -42,8 +42,8 @@ class Forecaster:
         return cost_of(configuration.network, configuration.patch_size, self._inputs, self._outputs)
 
     def shape_of(self, case: CaseFacts, configuration: Configuration) -> tuple[int, ...]:
-        shape, spacing = (tuple(sizes[a] for a in self._order) for sizes in (case.shape_after_crop, case.spacing))
-        return configuration.shape_for(shape, spacing)
+        shape = tuple(case.shape_after_crop[axis] for axis in self._order)
+        return configuration.shape_for(shape, tuple(case.spacing[axis] for axis in self._order))
 
     @property
     def file_seconds(self) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoseg.images.resampling import ANISOTROPY
+from autoseg.images.volume import ANISOTROPY
 from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.fingerprint import Fingerprint
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from autoseg.networks import speed
+from autoseg.networks import machine, probe
 from tests.helpers import LAPTOP, ok, plain_dataset
 
 
@@ -11,9 +11,8 @@ def fixed_machine(tmp_path_factory):
     """Plans must not depend on how fast, or how busy, the machine under the tests is."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(speed, "_measure", lambda kind: (LAPTOP, True))
-        patch.setattr("torch.cuda.is_available", lambda: False)
-        patch.setattr("torch.mps.is_available", lambda: False)
+        patch.setattr(probe, "measure", lambda kind, name: (LAPTOP, True))
+        patch.setattr(machine, "is_available", lambda kind: kind == "cpu")
         yield
 
 

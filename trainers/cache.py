@@ -3,9 +3,12 @@
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+import safetensors.numpy
+import safetensors.torch
+from safetensors import SafetensorError
 
 from autoseg.datasets.labels import Labels
 from autoseg.datasets.layouts import Case
@@ -16,7 +19,7 @@ from autoseg.images.placement import place
 from autoseg.images.preprocessing import preprocess
 from autoseg.plans.model import Model
 from autoseg.plans.record import Record
-from autoseg.storage.files import atomic, digest, file_digest, read_json, write_json
+from autoseg.storage.files import digest, file_digest, read_json, write_bytes, write_json
 
 _FORMAT_VERSION = 1
 _LOCATIONS_PER_LABEL = 2000
@@ -53,27 +56,29 @@ class Contents:
         write_json(self._path, _Digests(by_status=self._known))
 
 
+class Arrays(NamedTuple):
+    image: np.ndarray  # (channel, *axes)
+    labels: np.ndarray  # as `resample_labels` gives them; without the runner-up unless the recipe has soft labels
+    locations: np.ndarray  # rows of (label index, *voxel), sorted by label
+
+
 @dataclass(frozen=True)
 class CachedCase:
-    """Its arrays are mapped for each use and then let go, so a dataset may exceed memory.
+    """One safetensors file. It is mapped for each use and then let go, so a dataset may exceed memory."""
 
-    `image` is (channel, *axes). `labels` is as `resample_labels` gives it, without the runner-up unless the
-    recipe has soft labels. `locations` has rows of (label index, *voxel), sorted by label.
-    """
+    path: Path
 
-    stem: Path
+    def save(self, arrays: Arrays) -> None:
+        write_bytes(self.path, safetensors.numpy.save(arrays._asdict()))
 
-    def file(self, part: str) -> Path:
-        return self.stem.with_suffix(f".{part}.npy")
-
-    def array(self, part: str) -> np.ndarray:
-        return np.load(self.file(part), mmap_mode="r")
+    def open(self) -> Arrays:
+        return Arrays(**{name: tensor.numpy() for name, tensor in safetensors.torch.load_file(self.path).items()})
 
     @property
     def is_whole(self) -> bool:
         try:
-            return all(self.array(part).ndim for part in ("image", "labels", "locations"))
-        except (OSError, ValueError, EOFError):
+            return bool(self.open())
+        except (OSError, SafetensorError):
             return False
 
 
@@ -88,10 +93,7 @@ def fill(entry: CachedCase, case: Case, model: Model) -> None:
     indices = model.labels.to_indices(place(read_mask(case.label), scan)[0], case.label)
     image, frame = preprocess(scan, model.preparation, model.configuration, model.labels.outputs)
     labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
-    parts = {"image": image.numpy(), "labels": labels, "locations": _locations(labels, model.labels)}
-    for part, array in parts.items():
-        with atomic(entry.file(part)) as partial:
-            np.save(partial, array)
+    entry.save(Arrays(image.numpy(), labels, _locations(labels, model.labels)))
 
 
 def _locations(maps: np.ndarray, labels: Labels) -> np.ndarray:

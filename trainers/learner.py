@@ -1,7 +1,7 @@
-"""A network with its optimisers: one training step, and the checkpoint that holds it all."""
+"""A network with its optimiser: one training step, and the checkpoint that holds it all."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -14,7 +14,7 @@ from autoseg.plans.record import Record
 from autoseg.storage.model import build_network, save_tensors
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.loss import supervised_loss
-from autoseg.trainers.optimisers import build_optimisers
+from autoseg.trainers.optimisers import Optimiser
 
 
 class Position(Record):
@@ -39,7 +39,7 @@ class Learner:
             self.network = build_network(model)
             self.network.initialise(recipe.foreground_logit, background_first=not model.labels.has_regions)
         runtime.place(self.network)
-        self._optimisers = build_optimisers(self.network, recipe)
+        self._optimiser: Any = Optimiser(self.network, recipe)
         self.start = self._restore() if checkpoint.exists() else Position()
         self._scaler = torch.GradScaler(runtime.kind, self.start.loss_scale, enabled=runtime.precision == "fp16")
 
@@ -50,46 +50,32 @@ class Learner:
         loss = supervised_loss(logits, batch.targets, batch.counted, self._model)
         self.network.zero_grad()
         self._scaler.scale(loss).backward()
-        for optimiser in self._optimisers:
-            self._scaler.unscale_(optimiser)
+        self._scaler.unscale_(self._optimiser)
         if recipe.gradient_clip:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), recipe.gradient_clip)
-        for optimiser in self._optimisers:
-            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * rate_factor
-            self._scaler.step(optimiser)
+        self._scaler.step(self._optimiser, recipe.learning_rate * rate_factor)
         self._scaler.update()
         return loss.detach()
 
     def is_finite(self) -> bool:
         return bool(torch.stack([parameter.detach().sum() for parameter in self.network.parameters()]).isfinite().all())
 
+    def _tensors(self) -> dict[str, Tensor]:
+        return self.network.state_dict() | self._optimiser.state
+
     def save(self, position: Position) -> None:
-        tensors = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
-        for number, optimiser in enumerate(self._optimisers):
-            for index, state in optimiser.state_dict()["state"].items():
-                tensors |= {f"optimiser/{number}/{index}/{name}": tensor for name, tensor in state.items()}
         if self._scaler.is_enabled():
             position = position.but(loss_scale=self._scaler.get_scale())
-        save_tensors(self._checkpoint, tensors, {"position": position.model_dump_json()})
+        save_tensors(self._checkpoint, self._tensors(), {"position": position.model_dump_json()})
 
     def _restore(self) -> Position:
         try:
             with safe_open(self._checkpoint, "pt") as file:
-                position = Position.model_validate_json(file.metadata()["position"])
-                self.network.load_state_dict({n: file.get_tensor(f"network/{n}") for n in self.network.state_dict()})
-                states = [{**optimiser.state_dict(), "state": {}} for optimiser in self._optimisers]
-                for key in filter(lambda key: key.startswith("optimiser/"), file.keys()):
-                    _, number, index, name = key.split("/")
-                    tensor = file.get_tensor(key)
-                    parameter = self._optimisers[int(number)].param_groups[0]["params"][int(index)]
-                    if tensor.ndim:  # in the parameter's layout, so that a resumed run rounds as an unbroken one
-                        tensor = torch.empty_like(parameter).copy_(tensor)
-                    states[int(number)]["state"].setdefault(int(index), {})[name] = tensor
+                for name, tensor in self._tensors().items():
+                    tensor.copy_(file.get_tensor(name))
+                return Position.model_validate_json(file.metadata()["position"])
         except (SafetensorError, ValueError, LookupError, TypeError, RuntimeError) as error:
             raise AutosegError(
                 f"{self._checkpoint} is damaged, or from a later autoseg ({str(error).splitlines()[0]}). "
                 "Move it away to train this fold from the start."
             ) from error
-        for optimiser, state in zip(self._optimisers, states, strict=True):
-            optimiser.load_state_dict(state)
-        return position

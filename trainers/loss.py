@@ -39,7 +39,7 @@ def supervised_loss(logits: Sequence[Tensor], targets: Tensor, counted: Tensor |
     def shrink(maps: Tensor, stride: Sequence[int]) -> Tensor:
         if recipe.soft_labels:
             return average_pool(maps, stride)
-        return maps[(..., *(slice(step // 2, None, step) for step in stride))]
+        return maps[(slice(None), slice(None), *(slice(step // 2, None, step) for step in stride))]
 
     total = logits[0].new_zeros(())
     for level, output in enumerate(logits):

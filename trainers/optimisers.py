@@ -1,10 +1,11 @@
 """The optimisers of the two recipes, and their schedule."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from autoseg.plans.configuration import Recipe
 
@@ -27,50 +28,61 @@ def orthogonalise(matrix: Tensor) -> Tensor:
         return orthogonalise(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
     gram = matrix @ matrix.T
-    product = None
+    product = gram.new_empty(0)
     for step in range(5):
         factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         factor.diagonal().add_(3.4445)
-        product = factor if product is None else factor @ product
+        product = factor @ product if step else factor
         if step < 4:
             gram = factor @ gram @ factor
     return product @ matrix
 
 
-class Muon(torch.optim.Optimizer):
-    """Nesterov momentum whose update is orthogonalised, with each kernel seen as (output, all the rest)."""
+class Optimiser:
+    """SGD with Nesterov momentum; or Muon on the hidden kernels, with AdamW on all the rest.
 
-    def __init__(self, kernels: Iterable[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
-        super().__init__(kernels, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+    It calls torch's update functions, not its optimiser classes: making one of those imports torch's compiler,
+    which takes seconds out of a short budget. `state` is flat, so a checkpoint stores it as it is.
+    """
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        kernels = [name for name, p in self._parameters.items() if p.ndim > 1 and "seg_layers" not in name]
+        self._hidden = kernels[1:]
+        self.param_groups = [{"params": list(self._parameters.values())}]  # where `GradScaler` looks for them
+        self.state: dict[str, Tensor] = {}
+        for name, parameter in self._parameters.items():
+            self.state[f"{name}/momentum"] = torch.zeros_like(parameter)
+            if recipe.optimiser == "muon" and name not in self._hidden:
+                self.state |= {f"{name}/variance": torch.zeros_like(parameter), f"{name}/steps": torch.zeros(())}
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            for kernel in group["params"]:
-                state = self.state[kernel]
-                if not state:
-                    state["momentum_buffer"] = torch.zeros_like(kernel)
-                momentum = state["momentum_buffer"].lerp_(kernel.grad, 1 - group["momentum"])
-                # The order of the columns plays no part, and channels-last has this one without a copy.
-                ahead = kernel.grad.lerp(momentum, group["momentum"]).movedim(1, -1)
-                update = orthogonalise(ahead.flatten(1)).reshape(ahead.shape).movedim(-1, 1)
-                kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+    def step(self, rate: float) -> None:
+        recipe = self._recipe
+        # The output of a level that is not supervised has no gradient.
+        grads = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
+        if recipe.optimiser == "muon":
+            for name in self._hidden:
+                self._muon(self._parameters[name], grads.pop(name), self.state[f"{name}/momentum"], rate)
 
+        def state(kind: str) -> list[Any]:
+            return [self.state[f"{name}/{kind}"] for name in grads]
 
-def build_optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
-    settings: dict[str, Any] = {
-        "lr": recipe.learning_rate,
-        "momentum": recipe.momentum,
-        "weight_decay": recipe.weight_decay,
-    }
-    if recipe.optimiser == "sgd":
-        return [torch.optim.SGD(trained.values(), nesterov=True, **settings)]
-    # Muon suits the hidden kernels. The first kernel, the outputs and the norms go to AdamW.
-    kernels = [name for name, parameter in trained.items() if parameter.ndim > 1 and "seg_layers" not in name]
-    hidden = [trained.pop(name) for name in kernels[1:]]
-    rate = _ADAM_RATE * recipe.learning_rate
-    return [
-        Muon(hidden, **settings),
-        torch.optim.AdamW(trained.values(), rate, betas=(0.9, 0.99), weight_decay=0, foreach=True),
-    ]
+        parameters: list[Tensor] = [self._parameters[name] for name in grads]
+        tensors = parameters, list(grads.values()), state("momentum")
+        shared: dict[str, Any] = {"foreach": True, "maximize": False}
+        if recipe.optimiser == "sgd":
+            shared |= {"momentum": recipe.momentum, "dampening": 0, "nesterov": True}
+            sgd(*tensors, lr=rate, weight_decay=recipe.weight_decay, **shared)
+        else:
+            shared |= {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False}
+            adamw(*tensors, state("variance"), [], state("steps"), lr=_ADAM_RATE * rate, weight_decay=0, **shared)
+
+    def _muon(self, kernel: Tensor, grad: Tensor, momentum: Tensor, rate: float) -> None:
+        """Nesterov momentum, orthogonalised with the kernel seen as a matrix of (output, all the rest)."""
+        momentum.lerp_(grad, 1 - self._recipe.momentum)
+        # The order of the columns plays no part, and channels-last has this one without a copy.
+        ahead = grad.lerp(momentum, self._recipe.momentum).movedim(1, -1)
+        update = orthogonalise(ahead.flatten(1)).reshape(ahead.shape).movedim(-1, 1)
+        kernel.mul_(1 - rate * self._recipe.weight_decay).sub_(update, alpha=rate)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoseg.plans.configuration import Configuration
-from autoseg.trainers.cache import CachedCase
+from autoseg.trainers.cache import Arrays, CachedCase
 from autoseg.trainers.intensity import Change, draw_changes
 from autoseg.trainers.spatial import draw_matrix
 
@@ -33,23 +33,22 @@ class Sampler:
         self._cases, self._configuration, self._seed = cases, configuration, seed
         self._holders: dict[int, list[int]] = {}
         for number, case in enumerate(cases):
-            for index in np.unique(case.array("locations")[:, 0]).tolist():
+            for index in np.unique(case.open().locations[:, 0]).tolist():
                 self._holders.setdefault(index, []).append(number)
         self._foreground = sorted(self._holders.keys() - {0})
         # In proportion to its cases a rare label would hardly be seen; in equal parts it would be learnt by heart.
         self._weights = np.sqrt([len(self._holders[index]) for index in self._foreground])
 
-    def draw_place(self, rng: np.random.Generator, *, foreground: bool) -> tuple[CachedCase, np.ndarray | None]:
+    def _draw_place(self, rng: np.random.Generator, *, foreground: bool) -> tuple[Arrays, np.ndarray | None]:
         """A case, and the voxel that the patch must hold, if any."""
         if foreground and self._foreground:
             index = int(rng.choice(self._foreground, p=self._weights / self._weights.sum()))
         elif 0 in self._holders:
             index = 0  # with an ignore label, most of a scan may have nothing to teach
         else:
-            return self._cases[rng.integers(len(self._cases))], None
-        case = self._cases[rng.choice(self._holders[index])]
-        locations = case.array("locations")
-        return case, locations[rng.integers(*np.searchsorted(locations[:, 0], (index, index + 1))), 1:]
+            return self._cases[int(rng.integers(len(self._cases)))].open(), None
+        case = self._cases[rng.choice(self._holders[index])].open()
+        return case, case.locations[rng.integers(*np.searchsorted(case.locations[:, 0], (index, index + 1))), 1:]
 
     def crops(self, step: int) -> Crops:
         started = time.thread_time()
@@ -72,8 +71,7 @@ class Sampler:
 
     def _crop(self, rng: np.random.Generator, *, foreground: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         configuration = self._configuration
-        case, voxel = self.draw_place(rng, foreground=foreground)
-        image, labels = case.array("image"), case.array("labels")
+        (image, labels, _), voxel = self._draw_place(rng, foreground=foreground)
         if len(configuration.patch_size) == 2:
             level = rng.integers(image.shape[1]) if voxel is None else voxel[0]
             image, labels, voxel = image[:, level], labels[:, level], None if voxel is None else voxel[1:]

@@ -11,8 +11,7 @@ from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import open_dataset
 from autoseg.datasets.splits import Split, make_splits, read_splits
 from autoseg.errors import AutosegError
-from autoseg.networks.devices import device_kind
-from autoseg.networks.speed import describe
+from autoseg.networks.machine import describe, device_kind
 from autoseg.planners.fingerprint import take_fingerprint
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request, make_plan

@@ -12,8 +12,8 @@ from autoseg.images.formats import encode_mask, is_nifti, mask_suffix, suffix_of
 from autoseg.inference.ensemble import choose_runs
 from autoseg.inference.outputs import Output
 from autoseg.inference.predictor import Predictor
-from autoseg.networks.devices import Runtime, available_kind, memory_guard
-from autoseg.networks.speed import describe
+from autoseg.networks.devices import Runtime, memory_guard
+from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.configuration import Precision
 from autoseg.reports.progress import Progress, say
 from autoseg.storage.files import digest, file_digest

@@ -10,8 +10,8 @@ from autoseg.api.plan import validated_share
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.splits import Split, read_splits
 from autoseg.errors import AutosegError, unknown
-from autoseg.networks.devices import Runtime, available_kind, memory_guard
-from autoseg.networks.speed import describe
+from autoseg.networks.devices import Runtime, memory_guard
+from autoseg.networks.machine import available_kind, describe
 from autoseg.planners.forecast import Forecaster, least_seconds, too_short
 from autoseg.planners.planner import Request, make_plan
 from autoseg.plans.budget import Device
@@ -169,7 +169,7 @@ class _Session:
             return run.outcome()
 
         folder = cache_folder(self.space.cache, model)
-        training = {self.cases[name]: CachedCase(folder / keys[name]) for name in split.train}
+        training = {self.cases[name]: CachedCase(folder / f"{keys[name]}.safetensors") for name in split.train}
         uncached = sum(not entry.is_whole for entry in training.values()) / len(training)
         device = self.plan.budget.device if self.machine.is_same_as(self.plan.budget.device) else self.machine
         forecaster = Forecaster(self.fingerprint, model.preparation.axis_order, device, validated_share([split]))

@@ -1,5 +1,6 @@
 """Label maps to another grid, and scores back to labels."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,7 +68,7 @@ def decide_resampled(scores: Tensor, weights: Sequence[Tensor], *, regions: bool
     chosen = np.zeros([len(matrix) for matrix in weights], coarse.dtype)
     # The weights are not negative, so a voxel drawn from background alone is background.
     depth, *plane = resampling.reach(weights, bounding_box(coarse > 0))
-    area = chosen[(0, *plane)].size
+    area = math.prod(side.stop - side.start for side in plane)
     if not coarse.any() or not area:
         return chosen
     thickness = max(1, _SLAB_VALUES // (area * len(scores)))

@@ -39,9 +39,10 @@ def _has_label_palette(picture: Image.Image) -> bool:
     if picture.mode != "P":
         return False
     palette = np.reshape(picture.getpalette() or [], (-1, 3))
-    used = palette[np.unique(picture)]
+    indices = np.unique(np.asarray(picture))
+    used = palette[indices]
     black_and_white = len(used) == 2 and sorted(used.sum(axis=1)) == [0, 765]
-    return not black_and_white or (palette[0].sum() == 0 and np.max(picture) < 128)
+    return not black_and_white or (palette[0].sum() == 0 and indices[-1] < 128)
 
 
 def _colour_labels(rgb: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from autoseg.images.volume import ANISOTROPY
+
 Kernel = Literal["nearest", "linear", "cubic", "area"]
-ANISOTROPY = 3
 
 
 @lru_cache(maxsize=32)

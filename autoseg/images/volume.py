@@ -13,6 +13,7 @@ from autoseg.errors import AutosegError
 from autoseg.units import format_shape
 
 MAX_VOXELS = 2**31
+ANISOTROPY = 3  # an axis this many times coarser than another has thick slices
 Box = tuple[slice, ...]
 
 
@@ -59,7 +60,7 @@ class Grid:
     def to_canonical(self, array: np.ndarray) -> np.ndarray:
         """A view of (channel, *file axes) as (channel, z, y, x)."""
         array = array.transpose(0, *(axis + 1 for axis in self._axes))
-        return np.flip(array, [axis + 1 for axis in self._flipped])
+        return np.flip(array, tuple(axis + 1 for axis in self._flipped))
 
     def to_file(self, mask: np.ndarray) -> np.ndarray:
         """A view of (z, y, x) in the file's axes."""

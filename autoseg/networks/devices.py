@@ -1,4 +1,4 @@
-"""Choosing a device, and running a network on it."""
+"""Running a network on a device."""
 
 import ctypes
 import platform
@@ -6,38 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
-from autoseg.errors import AutosegError, unknown
+from autoseg.errors import AutosegError
 from autoseg.plans.budget import DeviceKind
 from autoseg.plans.configuration import Precision
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-def is_available(kind: DeviceKind) -> bool:
-    return kind == "cpu" or getattr(torch, kind).is_available()
-
-
-def device_kind(name: str) -> DeviceKind:
-    """The device of that name, whether this machine has it or not; for `auto`, the best that it has."""
-    kinds: tuple[DeviceKind, ...] = ("cuda", "mps", "cpu")
-    for kind in kinds:
-        if name.lower() == kind or (name.lower() == "auto" and is_available(kind)):
-            return kind
-    raise unknown("device", name, ("auto", *get_args(DeviceKind)))
-
-
-def available_kind(name: str) -> DeviceKind:
-    if not is_available(kind := device_kind(name)):
-        raise AutosegError(
-            f"torch {torch.__version__} finds no {kind} device on this machine. "
-            "Use --device cpu, or install the build of torch for your GPU."
-        )
-    return kind
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class Progress:
             refresh_per_second=2,
             disable=not _console.is_terminal,
         )
-        self._task = self._bar.add_task(title, total=1.0, completed=done, status="")
+        self._task = self._bar.add_task(title, total=1.0, status="")
 
     def __enter__(self) -> Self:
         self._bar.start()

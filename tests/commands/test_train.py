@@ -117,7 +117,7 @@ def test_a_fold_never_reads_its_validation_cases_to_train(dataset):
 
 
 def test_a_damaged_cache_is_made_again(workspace):
-    for path in workspace.glob("cache/*/*.image.npy"):
+    for path in workspace.glob("cache/*/*.safetensors"):
         path.write_bytes(path.read_bytes()[:500])
     assert "took 2 steps" in ok("train", "--fold", 1, "--steps", 2)
 

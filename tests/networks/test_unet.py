@@ -3,14 +3,14 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from autoseg.networks import speed
+from autoseg.networks import machine, probe
 from autoseg.networks.cost import cost_of
 from autoseg.networks.devices import Runtime
 from autoseg.networks.norm import InstanceNorm
 from autoseg.networks.unet import UNet
 from autoseg.plans.configuration import Network
 
-MEASURE = speed._measure  # the real one: the tests' fixture replaces it later
+MEASURE = probe.measure  # the real one: the tests' fixture replaces it later
 PATCH = (8, 16, 24)
 each_network = pytest.mark.parametrize(("name", "ndim"), [("unet", 2), ("unet", 3), ("resenc", 2), ("resenc", 3)])
 
@@ -91,10 +91,10 @@ def test_the_channels_last_norm_has_the_gradients_of_torchs(shape, dtype, tolera
 
 
 def test_a_device_is_measured_once_and_only_a_quiet_measurement_is_kept(monkeypatch, tmp_path):
-    device, _ = MEASURE("cpu")
+    device, _ = MEASURE("cpu", "this one")
     assert device.measured
     assert device.gflops > 0
     readings = iter([(device.but(gflops=1), False), (device.but(gflops=2), True), (device.but(gflops=3), True)])
-    monkeypatch.setattr(speed.platformdirs, "user_cache_path", lambda name: tmp_path)
-    monkeypatch.setattr(speed, "_measure", lambda kind: next(readings))
-    assert [speed.describe("cpu").gflops for _ in range(3)] == [1, 2, 2]
+    monkeypatch.setattr(machine.platformdirs, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(probe, "measure", lambda kind, name: next(readings))
+    assert [machine.describe("cpu").gflops for _ in range(3)] == [1, 2, 2]

@@ -1,4 +1,5 @@
 import numpy as np
+import psutil
 import pytest
 import torch
 from batchgenerators.augmentations.color_augmentations import augment_contrast, augment_gamma
@@ -7,7 +8,7 @@ from scipy import ndimage
 from autoseg.datasets.labels import Labels
 from autoseg.trainers import intensity, spatial
 from autoseg.trainers.batches import augment
-from autoseg.trainers.cache import CachedCase, _locations
+from autoseg.trainers.cache import Arrays, CachedCase, _locations
 from autoseg.trainers.sampling import Sampler
 from tests.helpers import fingerprint, model_for, plan_for
 
@@ -24,12 +25,7 @@ def cached(folder, indices, labels=TWO):
     """A case whose image equals its label indices."""
     folder.mkdir(exist_ok=True)
     case, maps = CachedCase(folder / "case"), indices[None].astype(np.uint8)
-    for part, array in {
-        "image": maps.astype(np.float32),
-        "labels": maps,
-        "locations": _locations(maps, labels),
-    }.items():
-        np.save(case.file(part), array)
+    case.save(Arrays(maps.astype(np.float32), maps, _locations(maps, labels)))
     return case
 
 
@@ -120,3 +116,10 @@ def test_regions_and_ignored_voxels_become_targets(tmp_path):
     assert torch.equal(batch.targets[:, 0] > 0.5, (index == 1) | (index == 2))
     assert torch.equal(batch.targets[:, 1] > 0.5, index == 2)
     assert torch.equal(batch.counted[:, 0] < 0.5, index == 3)
+
+
+def test_a_cached_case_is_mapped_and_not_read(tmp_path):
+    case = cached(tmp_path, np.zeros((200, 256, 256), np.uint8))
+    before = psutil.Process().memory_info().rss
+    arrays = case.open()
+    assert psutil.Process().memory_info().rss - before < arrays.image.nbytes / 4

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch.nn import functional
@@ -6,7 +8,7 @@ from autoseg.networks.devices import Runtime
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.learner import Learner
 from autoseg.trainers.loss import dice_and_cross_entropy
-from autoseg.trainers.optimisers import orthogonalise, rate_factor
+from autoseg.trainers.optimisers import Optimiser, orthogonalise, rate_factor
 from tests.helpers import fingerprint, model_for, plan_for
 
 
@@ -35,6 +37,22 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     result = left.T @ orthogonalise(left * torch.logspace(0, -2, len(values)) @ right) @ right.T
     assert torch.allclose(result, result.diag().diag(), atol=2e-2)
     assert ((result.diag() > 0.6) & (result.diag() < 1.25)).all()
+
+
+def test_the_full_recipes_step_is_torchs_sgd():
+    torch.manual_seed(0)
+    recipe = model_for(plan_for(fingerprint(), preset="nnunet")).configuration.recipe
+    ours = torch.nn.Linear(3, 2)
+    theirs = copy.deepcopy(ours)
+    optimiser = Optimiser(ours, recipe)
+    reference = torch.optim.SGD(theirs.parameters(), 0.01, momentum=0.99, weight_decay=3e-5, nesterov=True)
+    for x in torch.randn(5, 3):
+        for network in (ours, theirs):
+            network.zero_grad()
+            network(x).square().sum().backward()
+        optimiser.step(0.01)
+        reference.step()
+    torch.testing.assert_close(ours.weight, theirs.weight)
 
 
 def test_the_full_recipe_follows_nnunets_schedule():

@@ -1,65 +1,22 @@
-"""How fast a device trains, and in which precision and memory layout."""
+"""Measuring how fast a device trains, and in which precision and memory layout."""
 
 import contextlib
 import itertools
-import platform
 import time
-from pathlib import Path
 
-import platformdirs
 import psutil
 import torch
 
-from autoseg.errors import AutosegError
 from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime, is_available
+from autoseg.networks.devices import Runtime
 from autoseg.networks.unet import UNet
-from autoseg.parallel import cores, workers
+from autoseg.parallel import workers
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Network, Precision
-from autoseg.storage.files import digest, read_json, write_json
 from autoseg.units import GB
 
-_PROBE_VERSION = 1
 # Base width and patch of a probe that is large enough to keep the device busy.
 _PROBES = {"cpu": (16, 24), "mps": (16, 64), "cuda": (32, 96)}
-# For planning on a machine without the GPU: a modest card. `train` measures the real one and plans again.
-_ASSUMED_GFLOPS = {"cuda": 20_000, "mps": 1_000}
-
-
-def describe(kind: DeviceKind) -> Device:
-    """The device, measured once per machine, so that the same request always gives the same plan."""
-    if not is_available(kind):
-        return Device(
-            kind=kind,
-            name="not on this machine",
-            memory_gb=8,
-            precision="fp16" if kind == "cuda" else "fp32",
-            channels_last=False,
-            gflops=_ASSUMED_GFLOPS[kind],
-            layer_seconds=5e-4,
-            file_workers=workers(),
-            measured=False,
-        )
-    key = digest(_PROBE_VERSION, platform.node(), _name(kind), _precisions(kind), cores(), str(torch.__version__))
-    path = platformdirs.user_cache_path("autoseg") / f"device-{key}.json"
-    with contextlib.suppress(AutosegError):
-        return read_json(path, Device)
-    device, undisturbed = _measure(kind)
-    if undisturbed:
-        with contextlib.suppress(OSError):  # a home folder that cannot be written only costs the time again
-            write_json(path, device)
-    return device
-
-
-def _name(kind: DeviceKind) -> str:
-    if kind == "cuda":
-        return torch.cuda.get_device_name()
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    model = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
-    threads = f", {torch.get_num_threads()} threads" if kind == "cpu" else ""
-    return (model or platform.processor() or platform.machine()) + threads
 
 
 def _memory_gb(kind: DeviceKind) -> float:
@@ -78,7 +35,7 @@ def _precisions(kind: DeviceKind) -> list[Precision]:
     return ["fp32", "bf16"] if native else ["fp32"]
 
 
-def _measure(kind: DeviceKind) -> tuple[Device, bool]:
+def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
     """The device, and whether the measurement had the cores to itself."""
     width, side = _PROBES[kind]
     spec = Network(
@@ -99,7 +56,7 @@ def _measure(kind: DeviceKind) -> tuple[Device, bool]:
     cost = cost_of(spec, (side,) * 3, 1, 2)
     device = Device(
         kind=kind,
-        name=_name(kind),
+        name=name,
         memory_gb=round(_memory_gb(kind), 1),
         precision=best.precision,
         channels_last=best.channels_last,

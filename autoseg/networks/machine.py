@@ -1,0 +1,91 @@
+"""What this machine has. torch takes seconds to import, so it is asked only what nothing else can tell."""
+
+import contextlib
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import get_args
+
+import platformdirs
+
+from autoseg.errors import AutosegError, unknown
+from autoseg.parallel import cores, workers
+from autoseg.plans.budget import Device, DeviceKind
+from autoseg.storage.files import digest, read_json, write_json
+
+_PROBE_VERSION = 1
+# For planning on a machine without the GPU: a modest card. `train` measures the real one and plans again.
+_ASSUMED_GFLOPS = {"cuda": 20_000, "mps": 1_000}
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # NVIDIA's, Jetson's, WSL's and AMD's
+
+
+def is_available(kind: DeviceKind) -> bool:
+    if kind == "cpu":
+        return True
+    if platform.system() == "Linux" and not any(map(os.path.exists, _GPU_DRIVERS)):
+        return False
+    import torch
+
+    return getattr(torch, kind).is_available()
+
+
+def device_kind(name: str) -> DeviceKind:
+    """The device of that name, whether this machine has it or not; for `auto`, the best that it has."""
+    kinds: tuple[DeviceKind, ...] = ("cuda", "mps", "cpu")
+    for kind in kinds:
+        if name.lower() == kind or (name.lower() == "auto" and is_available(kind)):
+            return kind
+    raise unknown("device", name, ("auto", *get_args(DeviceKind)))
+
+
+def available_kind(name: str) -> DeviceKind:
+    if not is_available(kind := device_kind(name)):
+        raise AutosegError(
+            f"torch {version('torch')} finds no {kind} device on this machine. "
+            "Use --device cpu, or install the build of torch for your GPU."
+        )
+    return kind
+
+
+def describe(kind: DeviceKind) -> Device:
+    """The device, measured once per machine, so that the same request always gives the same plan."""
+    if not is_available(kind):
+        return Device(
+            kind=kind,
+            name="not on this machine",
+            memory_gb=8,
+            precision="fp16" if kind == "cuda" else "fp32",
+            channels_last=False,
+            gflops=_ASSUMED_GFLOPS[kind],
+            layer_seconds=5e-4,
+            file_workers=workers(),
+            measured=False,
+        )
+    name = _name(kind)
+    key = digest(_PROBE_VERSION, platform.node(), kind, name, _processor("flags"), workers(), version("torch"))
+    path = platformdirs.user_cache_path("autoseg") / f"device-{key}.json"
+    with contextlib.suppress(AutosegError):
+        return read_json(path, Device)
+    from autoseg.networks.probe import measure
+
+    device, undisturbed = measure(kind, name)
+    if undisturbed:
+        with contextlib.suppress(OSError):  # a home folder that cannot be written only costs the time again
+            write_json(path, device)
+    return device
+
+
+def _name(kind: DeviceKind) -> str:
+    if kind == "cuda":
+        import torch
+
+        return torch.cuda.get_device_name()
+    name = _processor("model name") or platform.processor() or platform.machine()
+    return f"{name}, {os.environ.get('OMP_NUM_THREADS') or cores()} cores" if kind == "cpu" else name
+
+
+def _processor(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
