@@ -82,7 +82,7 @@ def short_recipe(topology: Topology, spacing: Sequence[float], *, calibrated: bo
         optimiser="muon",
         learning_rate=0.03,
         momentum=0.9,
-        weight_decay=0.01,
+        weight_decay=0.1,
         warmup_steps=10,
         hold=0.3,
         decay_power=1,

@@ -54,14 +54,15 @@ def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
     best = min(timings, key=lambda runtime: timings[runtime][0])
     seconds, busy_cores = timings[best]
     cost = cost_of(spec, (side,) * 3, 1, 2)
+    fixed = min(_time_step(spec, best, 8)[0], seconds / 2)  # a step on next to no voxels
     device = Device(
         kind=kind,
         name=name,
         memory_gb=round(_memory_gb(kind), 1),
         precision=best.precision,
         channels_last=best.channels_last,
-        gflops=float(f"{2 * 3 * cost.work / seconds / 1e9:.2g}"),
-        layer_seconds=float(f"{_time_step(spec, best, 8)[0] / cost.layers:.2g}"),
+        gflops=float(f"{2 * 3 * cost.work / (seconds - fixed) / 1e9:.2g}"),
+        layer_seconds=float(f"{fixed / cost.layers:.2g}"),
         file_workers=workers(),
         measured=True,
     )

@@ -18,7 +18,7 @@ class Device(Record):
     memory_gb: PositiveFloat
     precision: Precision
     channels_last: bool
-    gflops: PositiveFloat  # of `Cost.work`, over whole training steps
+    gflops: PositiveFloat  # of `Cost.work`, in training steps, beyond their fixed cost
     layer_seconds: PositiveFloat  # what a layer adds to a step, however small the patch
     file_workers: PositiveInt
     measured: bool
