@@ -1,8 +1,11 @@
 """Work on many files at once."""
 
+import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -15,15 +18,31 @@ R = TypeVar("R")
 
 # Each worker holds a whole scan and its copies, which for a large CT is about this much.
 _WORKER_BYTES = 3 * 2**30
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def _limits(name: str) -> list[list[int]]:
+    """The numbers in that file of each cgroup above this process: how containers and SLURM confine it."""
+    limits = []
+    with contextlib.suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
+        files = (_CGROUPS / folder / name for folder in (group, *group.parents))
+        limits = [file.read_text().split() for file in files if file.exists()]
+    return [list(map(int, words)) for words in limits if "max" not in words]
 
 
 def cores() -> int:
-    """The cores that this process may use, which under a scheduler are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, which may be fewer than the machine's."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([count, *(math.ceil(quota / period) for quota, period in _limits("cpu.max"))])
+
+
+def memory_bytes() -> int:
+    return min([psutil.virtual_memory().total, *(size for (size,) in _limits("memory.max"))])
 
 
 def workers() -> int:
-    return max(1, min(cores(), 16, psutil.virtual_memory().total // _WORKER_BYTES))
+    return max(1, min(cores(), 16, memory_bytes() // _WORKER_BYTES))
 
 
 def attempt_each(title: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | AutosegError]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from autoseg.errors import AutosegError, unknown
 from autoseg.reports.progress import say
+from autoseg.storage.files import digest
 from autoseg.storage.workspace import Run, Workspace
 
 
@@ -31,11 +32,8 @@ def choose_runs(workspace: Workspace, configuration: str | None, folds: Sequence
 
     def rank(family: list[Run]) -> tuple[bool, bool, int, float]:
         model = family[0].model()
-        current = (model.labels, model.preparation, model.configuration) == (
-            plan.labels,
-            plan.preparation,
-            plan.configurations.get(name),
-        )
+        planned = digest(plan.labels, plan.preparation, plan.configurations.get(name))
+        current = digest(model.labels, model.preparation, model.configuration) == planned
         return (current, family[0].fold != "all", len(family), max(r.outcome_file.stat().st_mtime for r in family))
 
     chosen = max(families.values(), key=rank)

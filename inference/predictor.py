@@ -14,6 +14,7 @@ from autoseg.inference.window import sliding_window
 from autoseg.networks.cost import cost_of
 from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Model
+from autoseg.plans.preparation import FAT_HU
 
 # Feature-map values in a batch of tiles: what stays near a CPU's caches, and what fills a GPU.
 _BATCH_VALUES = {"cpu": 2e7, "mps": 1e8, "cuda": 5e8}
@@ -67,10 +68,10 @@ class Predictor:
     def check_intensities(self, scan: Volume) -> None:
         """Refuses what a CT model would turn into a plausible but wrong mask."""
         for channel, values in zip(self.model.preparation.channels, scan.data, strict=True):
-            if channel.expects_negatives and values.min() >= 0 and not _is_blank(scan):
+            if channel.expects_negatives and values.min() >= FAT_HU and not _is_blank(scan):
                 raise AutosegError(
                     f"{scan.path} has intensities from {values.min():g} to {values.max():g}, but the model "
-                    "was trained on CT in Hounsfield units, which go below zero. Give the original CT, not "
+                    "was trained on CT in Hounsfield units, which go well below zero. Give the original CT, not "
                     "an MR or a windowed copy, or insist with --skip-intensity-check."
                 )
 

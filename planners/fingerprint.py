@@ -19,10 +19,10 @@ from autoseg.images.volume import bounding_box, box_shape
 from autoseg.parallel import map_cases
 from autoseg.planners.label_facts import Blob, measure_labels, summarise_labels
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint
+from autoseg.plans.preparation import FAT_HU
 from autoseg.reports.progress import say
 
 _SAMPLES = 2_000_000  # foreground voxels, over the whole dataset
-_BELOW_WATER = -50  # Hounsfield units that fat and air lie under, and that a magnitude image never reaches
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,14 @@ class _Look:
     blobs: dict[int, Blob]
     outside_crop: set[int]
     placement: Placement
+    palette: dict[int, tuple[int, ...]]
 
 
 def take_fingerprint(dataset: Dataset, groups: Mapping[str, str], modality: Sequence[str] | None) -> Fingerprint:
     per_case = min(_SAMPLES // len(dataset.cases), 50_000) + 1
     looks = map_cases("Reading the dataset", lambda case: _look(case, dataset, per_case), dataset.cases)
     _check_alike(looks)
+    _check_palettes(looks)
     _report_placement(looks)
     labels = _labels(dataset, looks)
     blobs = [
@@ -83,7 +85,8 @@ def take_fingerprint(dataset: Dataset, groups: Mapping[str, str], modality: Sequ
 
 def _look(case: Case, dataset: Dataset, samples: int) -> _Look:
     scan = load_scan(case.scan, dataset.channels)
-    mask, placement = place(read_mask(case.label), scan)
+    label = read_mask(case.label)
+    mask, placement = place(label, scan)
     values = values_in(mask)
     if len(values) > MAX_LABELS:
         raise AutosegError(f"{case.label} holds {len(values):,} values; labels may have {MAX_LABELS}. Is it an image?")
@@ -110,6 +113,7 @@ def _look(case: Case, dataset: Dataset, samples: int) -> _Look:
         blobs=measure_labels(mask, box, scan.grid.spacing),
         outside_crop=outside,
         placement=placement,
+        palette=label.palette,
     )
 
 
@@ -136,6 +140,18 @@ def _check_alike(looks: Sequence[_Look]) -> None:
             if (found := len(look.samples)) != usual
         ]
         raise several(f"Most cases have {usual} channels, and all must have the same:", problems)
+
+
+def _check_palettes(looks: Sequence[_Look]) -> None:
+    """A palette made anew for each file gives a colour another index wherever a colour is missing."""
+    first: dict[int, _Look] = {}
+    for look in looks:
+        for index, colour in look.palette.items():
+            if (other := first.setdefault(index, look)).palette[index] != colour:
+                raise AutosegError(
+                    f"{look.case.label} and {other.case.label.name} give the label {index} different colours. "
+                    "Save the masks as RGB, or all with one palette."
+                )
 
 
 def _report_placement(looks: Sequence[_Look]) -> None:
@@ -185,7 +201,7 @@ def _channels(dataset: Dataset, looks: Sequence[_Look], modality: Sequence[str] 
             name, source = modality[number % len(modality)], "given with --modality"
         elif dataset.channels:
             name, source = dataset.channels[number], "from dataset.json"
-        elif -3100 < np.median(lows) < _BELOW_WATER and -1000 < median < 2000:
+        elif -3100 < np.median(lows) < FAT_HU and -1000 < median < 2000:
             name, source = "CT", "the intensities are Hounsfield units"
         else:
             name, source = "grey" if looks[0].picture else "MR", "the intensities are not Hounsfield units"
@@ -198,7 +214,7 @@ def _channels(dataset: Dataset, looks: Sequence[_Look], modality: Sequence[str] 
                 median=median,
                 percentile_00_5=low,
                 percentile_99_5=high,
-                always_negative=bool((lows < _BELOW_WATER).all()),
+                always_negative=bool((lows < FAT_HU).all()),
             )
         )
     return tuple(facts)

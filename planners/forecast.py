@@ -1,6 +1,5 @@
 """The time, memory and disk that a configuration will take on a device."""
 
-from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -11,6 +10,7 @@ from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import CaseFacts, Fingerprint
 from autoseg.plans.plan import Forecast, Length
+from autoseg.plans.preparation import slice_first
 from autoseg.plans.tiles import count_tiles
 from autoseg.units import format_duration
 
@@ -27,7 +27,7 @@ _LEAST_STEPS = 20
 class Forecaster:
     """For one dataset on one device. `validated` is the share of the cases that a fold leaves out."""
 
-    def __init__(self, fingerprint: Fingerprint, axis_order: Sequence[int], device: Device, validated: float) -> None:
+    def __init__(self, fingerprint: Fingerprint, axis_order: tuple[int, ...], device: Device, validated: float) -> None:
         self._fingerprint, self._order, self._device, self._validated = (fingerprint, axis_order, device, validated)
         self._inputs, self._outputs = len(fingerprint.channels), fingerprint.labels.outputs
         # A spread of sizes stands for a large dataset, so that trying a configuration stays quick.
@@ -42,8 +42,9 @@ class Forecaster:
         return cost_of(configuration.network, configuration.patch_size, self._inputs, self._outputs)
 
     def shape_of(self, case: CaseFacts, configuration: Configuration) -> tuple[int, ...]:
-        shape = tuple(case.shape_after_crop[axis] for axis in self._order)
-        return configuration.shape_for(shape, tuple(case.spacing[axis] for axis in self._order))
+        order = slice_first(case.shape, self._order) if configuration.network.ndim == 2 else self._order
+        shape = tuple(case.shape_after_crop[axis] for axis in order)
+        return configuration.shape_for(shape, tuple(case.spacing[axis] for axis in order))
 
     @property
     def file_seconds(self) -> float:

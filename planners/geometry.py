@@ -1,12 +1,14 @@
 """A dataset's own spacing and shape, with the coarsest axis first."""
 
 from dataclasses import dataclass
+from statistics import mode
 
 import numpy as np
 
 from autoseg.images.volume import ANISOTROPY
 from autoseg.plans.configuration import resampled_shape
-from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.fingerprint import CaseFacts, Fingerprint
+from autoseg.plans.preparation import slice_first
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,9 @@ class Geometry:
 
 
 def native_geometry(fingerprint: Fingerprint) -> Geometry:
-    spacings = np.array([case.spacing for case in fingerprint.cases])
-    sizes = np.median([case.shape_after_crop for case in fingerprint.cases], axis=0)
+    cases = _in_one_plane(fingerprint.cases)
+    spacings = np.array([case.spacing for case in cases])
+    sizes = np.median([case.shape_after_crop for case in cases], axis=0)
     spacing = np.percentile(spacings, 50, axis=0)
     reason = "the median spacing"
     coarse = int(spacing.argmax())
@@ -37,5 +40,19 @@ def native_geometry(fingerprint: Fingerprint) -> Geometry:
         reason += ", and the 10th percentile across the thick slices"
     first = int(sizes.argmin() if sizes.min() == 1 else spacing.argmax())
     order = [first, *(axis for axis in range(3) if axis != first)]
-    shapes = [resampled_shape(case.shape_after_crop, case.spacing, tuple(spacing)) for case in fingerprint.cases]
+    shapes = [resampled_shape(case.shape_after_crop, case.spacing, tuple(spacing)) for case in cases]
     return Geometry(tuple(order), spacing[order], np.median(shapes, axis=0)[order], reason)
+
+
+def _in_one_plane(cases: tuple[CaseFacts, ...]) -> tuple[CaseFacts, ...]:
+    """A dataset of single slices, as if all lay in the commonest plane."""
+    if not all(1 in case.shape for case in cases):
+        return cases
+    first = mode(case.shape.index(1) for case in cases)
+    order = (first, *(axis for axis in range(3) if axis != first))
+
+    def turned(case: CaseFacts) -> CaseFacts:
+        axes = np.array(slice_first(case.shape, order))[np.argsort(order)]
+        return case.but(**{name: [getattr(case, name)[a] for a in axes] for name in ("spacing", "shape_after_crop")})
+
+    return tuple(map(turned, cases))

@@ -13,6 +13,7 @@ from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import NetworkName
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Length, Plan, Preset
+from autoseg.units import GB
 
 DEFAULT_SECONDS = 1800
 _FILE_SHARE = 0.25  # of the default time, at most, for reading and writing files
@@ -55,10 +56,12 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
 
     for allowance in _allowances(request, memory_gb):
         choices = plan_by_memory(fingerprint, geometry, allowance, symmetry)
-        steps = forecaster.forecast(choices[default].configuration, length).steps
-        if request.preset != "auto" or steps >= _LONG_SCHEDULE:
+        forecast = forecaster.forecast(choices[default].configuration, length)
+        if request.preset != "auto" or (forecast.steps >= _LONG_SCHEDULE and forecast.memory_bytes <= memory_gb * GB):
             break
     else:
+        seconds = seconds or DEFAULT_SECONDS
+        length = Length(seconds=seconds)
         planner = TimePlanner(
             fingerprint=fingerprint,
             geometry=geometry,
@@ -67,7 +70,7 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
             device=device,
             memory_gb=memory_gb,
             network=request.network or "unet",
-            seconds=seconds or DEFAULT_SECONDS,
+            seconds=seconds,
         )
         choices = {"2d": planner.choose(2)} | ({} if geometry.is_flat else {"3d_fullres": planner.choose(3)})
 
@@ -98,7 +101,11 @@ def _allowances(request: Request, memory_gb: float) -> list[Allowance]:
         return [replace(scaled, network=request.network or preset.network)]
     if request.budget.device.kind != "cuda":
         return []
-    return [allowance_for_card(size, request.network) for size in (memory_gb, min(memory_gb, 8))]
+    # Many labels, or single precision, take more memory than nnU-Net's count allows for, so smaller ones follow.
+    largest = min(memory_gb, 40)
+    sizes = [largest * 0.85**step for step in range(20)]
+    least = min(largest / 2, 7) if request.budget.seconds else 0
+    return [allowance_for_card(size, request.network) for size in sizes if size >= least]
 
 
 def _shared_reasons(fingerprint: Fingerprint, request: Request, length: Length, memory_gb: float) -> dict[str, str]:

@@ -45,8 +45,8 @@ PRESETS = {
 def allowance_for_card(memory_gb: float, network: NetworkName | None) -> Allowance:
     """The residual presets, which score higher, from 12 GB up: `resenc-m` needs more than its nominal 8."""
     if network == "unet" or (network is None and memory_gb < 11.5):
-        return PRESETS["nnunet"].scaled(min(memory_gb, 40))
-    return replace(PRESETS["resenc-l"].scaled(min(memory_gb, 40)), dataset_share=0.05)
+        return PRESETS["nnunet"].scaled(memory_gb)
+    return replace(PRESETS["resenc-l"].scaled(memory_gb), dataset_share=0.05)
 
 
 def plan_by_memory(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from autoseg import AutosegError
+from autoseg import AutosegError, parallel
 from autoseg.units import format_duration, parse_duration, parse_gigabytes
 
 ROOT = Path(__file__).parents[1]
@@ -82,3 +82,13 @@ def test_memory_sizes():
     assert [parse_gigabytes(text) for text in ("24GB", "24 gb", "24", "24GiB", "8192MB")] == [24, 24, 24, 24, 8]
     with pytest.raises(AutosegError, match="24GB"):
         parse_gigabytes("24000")
+
+
+@pytest.mark.skipif(not Path("/proc/self/cgroup").exists(), reason="cgroups are Linux's")
+def test_a_containers_limits_count(monkeypatch, tmp_path):
+    monkeypatch.setattr(parallel, "_CGROUPS", tmp_path)
+    (tmp_path / "memory.max").write_text("max\n")
+    assert parallel.memory_bytes() > 2**28
+    (tmp_path / "memory.max").write_text(f"{2**28}\n")
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    assert (parallel.memory_bytes(), parallel.cores(), parallel.workers()) == (2**28, 1, 1)

@@ -10,7 +10,7 @@ from autoseg.datasets.scans import by_name, name_of
 from autoseg.errors import AutosegError, several
 from autoseg.evaluation.overlap import Confusion, Evaluation, count_pairs, evaluate_counts, merge_values
 from autoseg.images.formats import KNOWN_FORMATS, is_nifti, list_images, read_mask
-from autoseg.images.placement import loses_labels, place
+from autoseg.images.placement import place, share_outside
 from autoseg.parallel import attempt_each
 from autoseg.reports.progress import say
 from autoseg.reports.tables import print_scores
@@ -103,9 +103,9 @@ def _labels(workspace: PathLike | None, dataset_json: PathLike | None, reference
 
 def _check_replaceable(path: Path) -> None:
     """Earlier scores may be replaced. Any other file is the user's."""
-    if path.is_dir() or (path.exists() and path.stat().st_size):
+    if path.exists() and (not path.is_file() or path.stat().st_size):
         try:
-            ours = {"format_version", "mean", "cases"} <= read_json(path, dict).keys()
+            ours = path.is_file() and {"format_version", "mean", "cases"} <= read_json(path, dict).keys()
         except AutosegError:
             ours = False
         if not ours:
@@ -117,7 +117,7 @@ def _count(pair: tuple[Path, Path]) -> Confusion:
     # On the prediction's grid, which is the scan's: a reference may be cropped, or have lost its header.
     placed, how = place(reference, prediction)
     if how == "resampled":
-        if loses_labels(reference, prediction.grid):
+        if share_outside(reference, prediction.grid) > 0:
             raise AutosegError(f"{pair[0]} does not cover the labels of {pair[1]}. Are they of the same scan?")
         say(f"{pair[1]} is on another grid than its prediction, and is placed by world position.")
     return count_pairs(placed, prediction.data[0])

@@ -65,7 +65,7 @@ def plan(
         if workspace is None:
             _check_same_dataset(space, source)
         names = [case.name for case in found.cases]
-        patients = read_groups(to_path(groups), names) if groups else {}
+        patients = read_groups(to_path(groups), names) if groups else _earlier_groups(space, names)
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
         fingerprint = take_fingerprint(found, patients, modalities)
         splits, why = _splits(source, fingerprint, folds)
@@ -104,6 +104,17 @@ def _check_same_dataset(space: Workspace, source: Path) -> None:
         return
     if other and Path(other).exists() and not Path(other).samefile(source):
         raise AutosegError(f"{space.root} is the workspace of {other}. Name a workspace for {source} with -w.")
+
+
+def _earlier_groups(space: Workspace, names: Sequence[str]) -> dict[str, str]:
+    """Planning again without --groups must not split the patients that the workspace already knows."""
+    try:
+        patients = [patient for patient in space.fingerprint().patients if len(patient) > 1]
+    except AutosegError:
+        return {}
+    if groups := {name: patient[0] for patient in patients for name in patient if name in names}:
+        say(f"Keeping together the patients that {space.root} already knows. --groups replaces them.")
+    return groups
 
 
 def _splits(source: Path, fingerprint: Fingerprint, folds: int) -> tuple[list[Split], str]:

@@ -123,8 +123,8 @@ def _mask_paths(source: Path, scans: list[Scan], target: Path, highest_label: in
 def _check_not_in_dataset(folder: Path, dataset: str | None) -> None:
     """Masks among the training images or labels would become part of the dataset."""
     try:
-        cases = open_dataset(Path(dataset)).cases if dataset and folder.resolve().is_relative_to(dataset) else ()
-    except AutosegError:
-        return
+        cases = open_dataset(Path(dataset)).cases if dataset and folder.exists() else ()
+    except (AutosegError, OSError):
+        return  # prediction does not need the dataset
     if folder.resolve() in {path.parent.resolve() for case in cases for path in (*case.scan.files, case.label)}:
         raise AutosegError(f"{folder} holds the training data, which autoseg never writes to. Choose another -o.")

@@ -63,8 +63,11 @@ def train(
         _check_configuration(plan, config)
         machine = describe(available_kind(device))
         plan = _plan_again_if_due(space, plan, fingerprint, machine, seconds, splits)
+        configuration = _check_configuration(plan, config)
+        # From here the plan is in use, and a fold that starts on another machine must not replace it.
+        space.run(configuration, folds[0]).folder.mkdir(parents=True, exist_ok=True)
     length = Length(seconds=seconds, steps=steps) if seconds or steps else None
-    session = _Session(space, plan, _check_configuration(plan, config), fingerprint, cases, machine, length, seed)
+    session = _Session(space, plan, configuration, fingerprint, cases, machine, length, seed)
     outcomes = {}
     for name, split in chosen.items():
         with space.lock(f"{session.configuration}-fold_{name}"), memory_guard(_SMALLER):
@@ -116,7 +119,11 @@ def _plan_again_if_due(
     """An automatic plan follows the device and the time, until it is edited or a fold has begun."""
     moved = not machine.is_same_as(plan.budget.device)
     retimed = seconds is not None and seconds != plan.length.seconds
-    if plan.preset != "auto" or plan.edited or space.runs() or not (moved or retimed):
+    if plan.preset != "auto" or plan.edited or not (moved or retimed):
+        return plan
+    other = "another device" if moved else "another time"
+    if space.has_begun:
+        say(f"The plan was made for {other}, and is kept because training has begun. `autoseg plan` makes a new one.")
         return plan
     budget = plan.budget.but(seconds=seconds or plan.budget.seconds)
     if moved:
@@ -131,7 +138,7 @@ def _plan_again_if_due(
         folds_reason=plan.reasons["folds"],
     )
     new = make_plan(fingerprint, request)
-    say(f"Planning again, as the plan was made for another {'device' if moved else 'time'}.")
+    say(f"Planning again, as the plan was made for {other}.")
     write_json(space.plan_file, new)
     print_plan(new)
     return new
@@ -214,4 +221,4 @@ def _changes(run: Run, model: Model) -> list[str]:
     """The settings in which the run on disk, if there is one, differs from `model`."""
     if not run.model_file.exists():
         return ["having no model.json"] if run.finished or run.checkpoint_file.exists() else []
-    return [name for name, value in run.model() if value != getattr(model, name)]
+    return [name for name, value in run.model() if digest(value) != digest(getattr(model, name))]

@@ -71,5 +71,6 @@ def _labels(description: Description, path: Path) -> Labels:
         elif values != (0,):
             targets[f"{name} ({given})" if name in targets else name] = values
     regions = any(len(values) > 1 for values in targets.values())
+    targets = targets if regions else dict(sorted(targets.items(), key=lambda target: target[1]))
     order = description.regions_class_order if regions else None
     return validate({"targets": targets, "regions_class_order": order, "ignore": ignore}, Labels, path)

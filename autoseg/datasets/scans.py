@@ -53,19 +53,22 @@ def find_scans(source: Path, channels: int) -> list[Scan]:
     """The scans in a file or folder, for a model of that many channels."""
     if not source.exists():
         raise AutosegError(f"{source} does not exist. Give a scan, or a folder of scans.")
-    if source.is_dir():
-        paths = list_images(source)
-    else:
+    if not source.is_dir():
         siblings = by_case(list_images(source.parent)).values() if channels > 1 else []
         paths = next((files for files in siblings if source in files), [source])
-    if not paths:
+        return [scan for scan in _group(paths, channels) if source in scan.files]
+    if not (paths := list_images(source)):
         raise AutosegError(f"{source} holds no scans: {KNOWN_FORMATS}, and does not look in subfolders.")
+    return _group(paths, channels)
+
+
+def _group(paths: Sequence[Path], channels: int) -> list[Scan]:
     scans = [Scan(name_of(path), (path,)) for path in paths if split_channel(name_of(path))[1] is None]
     for case, files in by_case(paths).items():
         numbers = [split_channel(name_of(path))[1] for path in files]
         complete = numbers == [0] or (numbers == list(range(channels)) and is_nifti(files[0]))
         # Where one file holds all the channels, the number counts scans.
-        if complete or (channels > 1 and not _holds_channels(files[0])):
+        if complete or (channels > 1 and not any(map(_holds_channels, files))):
             scans.append(Scan(case, tuple(files)))
         else:
             scans += [Scan(name_of(path), (path,)) for path in files]
@@ -91,7 +94,8 @@ def load_scan(scan: Scan, channels: Sequence[str] | None) -> Volume:
     found = len(volume.data)
     if channels is None or found == len(channels):
         return volume
-    if volume.is_picture and found == 1 and [name[:1].lower() for name in channels] == ["r", "g", "b"]:
+    in_colour = len(channels) == 3 and (not numbers or channels[0].lower() in ("r", "red", "rgb", "rgb_to_0_1"))
+    if volume.is_picture and found == 1 and in_colour:
         return replace(volume, data=np.repeat(volume.data, 3, axis=0))
     if found < len(channels):
         raise _missing(scan, found, channels)

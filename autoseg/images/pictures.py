@@ -21,7 +21,8 @@ def read(path: Path, *, mask: bool) -> Volume:
         if mask and file.format == "JPEG":
             raise AutosegError(f"{path} is a JPEG, whose compression alters label values. Save it as PNG.")
         picture = ImageOps.exif_transpose(file)
-    if picture.mode in _GREY_MODES or (mask and _has_label_palette(picture)):
+    palette = _label_palette(picture) if mask else {}
+    if picture.mode in _GREY_MODES or palette:
         pixels = np.asarray(picture)[None]
         pixels = pixels.astype(np.uint8 if pixels.dtype == bool else pixels.dtype.newbyteorder("="))
     else:
@@ -31,18 +32,18 @@ def read(path: Path, *, mask: bool) -> Volume:
             pixels = _colour_labels(pixels)[None]
         elif (pixels == pixels[0]).all():
             pixels = pixels[:1]
-    return Volume(pixels[:, None], Grid((*picture.size, 1), np.eye(4)), path)
+    return Volume(pixels[:, None], Grid((*picture.size, 1), np.eye(4)), path, palette=palette)
 
 
-def _has_label_palette(picture: Image.Image) -> bool:
-    """A palette's indices are the labels, but for a black and white picture that was merely saved small."""
+def _label_palette(picture: Image.Image) -> dict[int, tuple[int, ...]]:
+    """The colour of each index in use, or nothing where the palette only saves space and the colours count."""
     if picture.mode != "P":
-        return False
-    palette = np.reshape(picture.getpalette() or [], (-1, 3))
-    indices = np.unique(np.asarray(picture))
-    used = palette[indices]
-    black_and_white = len(used) == 2 and sorted(used.sum(axis=1)) == [0, 765]
-    return not black_and_white or (palette[0].sum() == 0 and indices[-1] < 128)
+        return {}
+    palette = picture.getpalette() or []
+    used = {index: tuple(palette[3 * index : 3 * index + 3]) for index in np.unique(np.asarray(picture)).tolist()}
+    black_is_a_label = used.get(0) != (0, 0, 0) and (0, 0, 0) in used.values()
+    quantised_white = max(used) > 127 and set(used.values()) <= {(0, 0, 0), (255, 255, 255)}
+    return {} if black_is_a_label or quantised_white else used
 
 
 def _colour_labels(rgb: np.ndarray) -> np.ndarray:

@@ -25,27 +25,25 @@ def place(mask: Volume, image: Volume) -> tuple[np.ndarray, Placement]:
             f"{mask.path} is {format_shape(mask.grid.file_shape)} but {image.path.name} is "
             f"{format_shape(image.grid.file_shape)}, and no geometry says how they align. Give them one size."
         )
+    # On grids of one size, labels that fall off the image mean a wrong header rather than a wider view.
+    if share_outside(mask, image.grid) > (0.01 if mask.grid.shape == image.grid.shape else 0.5):
+        raise AutosegError(
+            f"{mask.path} lies outside {image.path}, wholly or in part, by their headers. "
+            "Check that they belong together, and that both kept their origin."
+        )
     from scipy import ndimage  # slow to import, and few datasets need it
 
     to_mask = np.linalg.solve(mask.grid.affine, image.grid.affine)
-
-    def resampled(array: np.ndarray) -> np.ndarray:
-        return ndimage.affine_transform(array, to_mask, output_shape=image.grid.shape, order=0, mode="grid-constant")
-
-    placed = resampled(mask.data[0])
-    if not placed.any() and (mask.data.any() or not resampled(np.ones(mask.grid.shape, np.uint8)).any()):
-        raise AutosegError(
-            f"{mask.path} lies outside {image.path}, by their headers. "
-            "Check that they belong together, and that both kept their origin."
-        )
+    placed = ndimage.affine_transform(mask.data[0], to_mask, 0, image.grid.shape, order=0, mode="grid-constant")
     return placed, "resampled"
 
 
-def loses_labels(mask: Volume, grid: Grid) -> bool:
-    """Whether any of the mask's labels lie more than a voxel outside the grid."""
+def share_outside(mask: Volume, grid: Grid) -> float:
+    """The share of the mask's labelled voxels that lie more than a voxel outside the grid."""
     to_grid = np.linalg.solve(grid.affine, mask.grid.affine)
     voxels = np.argwhere(mask.data[0]) @ to_grid[:3, :3].T + to_grid[:3, 3]
-    return bool(((voxels < -1.5) | (voxels > np.array(grid.shape) + 0.5)).any())
+    outside = ((voxels < -1.5) | (voxels > np.array(grid.shape) + 0.5)).any(axis=1)
+    return float(outside.sum() / max(len(outside), 1))
 
 
 def _is_bare(grid: Grid, spacing: Iterable[float] = (1, 1, 1)) -> bool:

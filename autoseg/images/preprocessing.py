@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 import torch
 from scipy import ndimage
 from torch import Tensor
@@ -12,8 +11,9 @@ from torch import Tensor
 from autoseg.errors import AutosegError
 from autoseg.images import label_maps, resampling
 from autoseg.images.volume import Box, Volume, bounding_box, box_shape
+from autoseg.parallel import memory_bytes
 from autoseg.plans.configuration import Configuration
-from autoseg.plans.preparation import Channel, Preparation
+from autoseg.plans.preparation import Channel, Preparation, slice_first
 from autoseg.units import format_bytes, format_shape
 
 
@@ -63,6 +63,8 @@ def preprocess(
     nonzero = (scan.data != 0).any(axis=0)
     crop = bounding_box(nonzero) if preparation.crop_to_nonzero else tuple(map(slice, (0,) * 3, nonzero.shape))
     order = preparation.axis_order
+    if configuration.network.ndim == 2:
+        order = slice_first(scan.grid.shape, order)
     spacing = tuple(scan.grid.spacing[axis] for axis in order)
     shape = configuration.shape_for(tuple(box_shape(crop)[axis] for axis in order), spacing)
     averages = configuration.interpolation == "area"
@@ -84,7 +86,7 @@ def preprocess(
 def _check_resampled_size(scan: Volume, frame: Frame, maps: int) -> None:
     needed = 4 * (maps + 1) * math.prod(frame.shape)
     vanishes = max(frame.shape) < 3 and max(frame.cropped_shape) > 30
-    if vanishes or needed > psutil.virtual_memory().total:
+    if vanishes or needed > memory_bytes():
         cause = "too few to segment" if vanishes else f"{format_bytes(needed)}, more than this machine's memory"
         raise AutosegError(
             f"{scan.path} has a spacing of {format_shape(scan.grid.spacing)} mm, which resamples to "

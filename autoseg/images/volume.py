@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,7 @@ class Volume:
     grid: Grid
     path: Path
     header: Any = None
+    palette: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of a mask whose values are its indices
 
     @property
     def is_picture(self) -> bool:

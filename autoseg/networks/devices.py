@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from autoseg.errors import AutosegError
+from autoseg.parallel import cores
 from autoseg.plans.budget import DeviceKind
 from autoseg.plans.configuration import Precision
 
@@ -46,6 +47,8 @@ class Runtime:
             torch.backends.cudnn.benchmark = True
         elif self.kind == "cpu":
             _keep_freed_memory()
+            if torch.get_num_threads() > cores():
+                torch.set_num_threads(cores())
         network.to(self.kind)
         for parameter in network.parameters():
             if parameter.ndim > 3:

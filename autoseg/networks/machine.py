@@ -10,7 +10,7 @@ from typing import get_args
 import platformdirs
 
 from autoseg.errors import AutosegError, unknown
-from autoseg.parallel import cores, workers
+from autoseg.parallel import cores, memory_bytes, workers
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.storage.files import digest, read_json, write_json
 
@@ -63,7 +63,8 @@ def describe(kind: DeviceKind) -> Device:
             measured=False,
         )
     name = _name(kind)
-    key = digest(_PROBE_VERSION, platform.node(), kind, name, _processor("flags"), workers(), version("torch"))
+    machine = platform.node(), _processor("flags"), memory_bytes() >> 30
+    key = digest(_PROBE_VERSION, machine, kind, name, version("torch"))
     path = platformdirs.user_cache_path("autoseg") / f"device-{key}.json"
     with contextlib.suppress(AutosegError):
         return read_json(path, Device)

@@ -4,13 +4,12 @@ import contextlib
 import itertools
 import time
 
-import psutil
 import torch
 
 from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime
+from autoseg.networks.devices import Runtime, memory_guard
 from autoseg.networks.unet import UNet
-from autoseg.parallel import workers
+from autoseg.parallel import memory_bytes, workers
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Network, Precision
 from autoseg.units import GB
@@ -22,7 +21,7 @@ _PROBES = {"cpu": (16, 24), "mps": (16, 64), "cuda": (32, 96)}
 def _memory_gb(kind: DeviceKind) -> float:
     if kind == "cuda":
         return torch.cuda.mem_get_info()[1] / GB
-    return (torch.mps.recommended_max_memory() if kind == "mps" else psutil.virtual_memory().total) / GB
+    return (torch.mps.recommended_max_memory() if kind == "mps" else memory_bytes()) / GB
 
 
 def _precisions(kind: DeviceKind) -> list[Precision]:
@@ -38,6 +37,7 @@ def _precisions(kind: DeviceKind) -> list[Precision]:
 def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
     """The device, and whether the measurement had the cores to itself."""
     width, side = _PROBES[kind]
+    side = side if _memory_gb(kind) > 10 else min(side, 64)
     spec = Network(
         name="unet",
         features_per_stage=(width, 2 * width, 4 * width),
@@ -47,7 +47,8 @@ def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
         decoder_convs_per_stage=(1, 1),
     )
     runtimes = [Runtime(kind, precision, last) for precision in _precisions(kind) for last in (False, True)]
-    timings = {runtimes[0]: _time_step(spec, runtimes[0], side)}
+    with memory_guard("Free it of other work, or use another --device."):
+        timings = {runtimes[0]: _time_step(spec, runtimes[0], side)}
     for runtime in runtimes[1:]:
         with contextlib.suppress(RuntimeError):  # the device lacks a kernel for that precision or layout
             timings[runtime] = _time_step(spec, runtime, side)

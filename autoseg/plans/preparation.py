@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from autoseg.plans.record import Record
 
 Normalisation = Literal["ct", "zscore", "masked_zscore", "rgb", "rescale", "none"]
+FAT_HU = -50  # fat and air lie below this, and a magnitude image never does
 
 
 class CtWindow(Record):
@@ -20,7 +21,7 @@ class Channel(Record):
     name: str
     normalisation: Normalisation
     ct: CtWindow | None = None
-    # Every training scan had Hounsfield units below zero, so a scan without any is of another kind.
+    # Every training scan reached below `FAT_HU`, so a scan that does not is of another kind.
     expects_negatives: bool = False
 
     @model_validator(mode="after")
@@ -45,3 +46,10 @@ class Preparation(Record):
     @property
     def channel_names(self) -> tuple[str, ...]:
         return tuple(channel.name for channel in self.channels)
+
+
+def slice_first(shape: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:
+    """The axis order for one scan in 2D: a single slice is taken in its own plane, whichever that is."""
+    if shape[order[0]] == 1 or 1 not in shape:
+        return order
+    return (flat := shape.index(1), *(axis for axis in range(3) if axis != flat))

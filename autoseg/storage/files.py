@@ -86,8 +86,8 @@ def validate(content: Any, kind: type[T], source: Path) -> T:
 
 
 def digest(*values: Any) -> str:
-    """A short key that changes whenever the values do."""
-    text = json.dumps(to_jsonable_python(values), sort_keys=True)
+    """A short key that changes with the values, and with their order, which for regions decides what is painted."""
+    text = json.dumps(to_jsonable_python(values))
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 

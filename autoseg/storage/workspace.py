@@ -85,6 +85,10 @@ class Workspace:
     def run(self, configuration: str, fold: str) -> Run:
         return Run(self.root / "models" / configuration / f"fold_{fold}")
 
+    @property
+    def has_begun(self) -> bool:
+        return any(self.root.glob("models/*/fold_*"))
+
     def runs(self) -> list[Run]:
         """Every fold that has been started."""
         return [Run(path.parent) for path in sorted(self.root.glob("models/*/fold_*/model.json"))]

@@ -45,7 +45,7 @@ def test_masks_are_compared_in_the_world():
 
 
 def test_a_cropped_prediction_cannot_hide_what_it_misses():
-    pair("a", [1] * 8, [1] * 3)
+    pair("a", [1] * 8, [1] * 5)
     assert "does not cover" in refused(*EVALUATE)
 
 

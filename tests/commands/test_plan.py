@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.helpers import AFFINE, balls, load, ok, plain_dataset, read, refused, save, write
 
@@ -133,9 +134,10 @@ def test_copies_of_a_scan_and_scans_of_a_patient_stay_in_one_fold(dataset):
     )
     save(dataset / "labels/case5.nii.gz", balls(0)[1][::-1], AFFINE * [-1, 1, 1, 1])
     Path("groups.csv").write_text("case,patient\ncase1,p\ncase2,p\n")
-    ok("plan", dataset, "--groups", "groups.csv")
-    folds = sorted(split["val"] for split in read("runs/data/splits.json"))
-    assert folds == [["case0", "case5"], ["case1", "case2"], ["case3"], ["case4"]]
+    for options in (["--groups", "groups.csv"], []):  # planning again remembers them
+        ok("plan", dataset, *options)
+        folds = sorted(split["val"] for split in read("runs/data/splits.json"))
+        assert folds == [["case0", "case5"], ["case1", "case2"], ["case3"], ["case4"]]
 
 
 def test_the_datasets_own_folds_are_used_unless_they_leak(dataset):
@@ -167,3 +169,14 @@ def test_planning_again_keeps_an_edited_plan(dataset):
 def test_another_dataset_of_the_same_name_does_not_take_over_the_workspace(dataset, tmp_path):
     ok("plan", dataset)
     assert "is the workspace of" in refused("plan", plain_dataset(tmp_path / "other" / "data", cases=3))
+
+
+def test_masks_whose_palettes_disagree_are_refused(tmp_path):
+    for folder in ("images", "labels"):
+        (tmp_path / "data" / folder).mkdir(parents=True)
+    for name, colour in (("a", (255, 0, 0)), ("b", (0, 255, 0))):
+        picture = Image.fromarray(np.eye(16, dtype=np.uint8))
+        picture.save(f"data/images/{name}.png")
+        picture.putpalette([0, 0, 0, *colour])
+        picture.save(f"data/labels/{name}.png")
+    assert "label 1 different colours" in refused("plan", "data")

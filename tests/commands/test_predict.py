@@ -72,7 +72,7 @@ def test_masks_take_their_scans_names(scan):
 
 def test_bad_scans_are_named_and_the_others_finish(scan):
     Path("scans/cut.nii.gz").write_bytes(scan.read_bytes()[:900])
-    save(Path("scans/mr.nii"), IMAGE + 500)
+    save(Path("scans/mr.nii"), (IMAGE - IMAGE.mean()) / IMAGE.std())
     save(Path("scans/two.nii"), np.stack([IMAGE] * 2, -1))
     save(Path("scans/wide.nii"), IMAGE, np.diag([900, 900, 900, 1]))
     save(Path("scans/twin.nii"), IMAGE)
@@ -150,3 +150,11 @@ def test_the_demo_ends_with_the_dice_and_an_overlay(capsys):
     assert f"{evaluation.mean['dice']:.3f}" in last[0]
     assert Image.open(last[1].removeprefix("Overlay: ")).mode == "RGB"
     assert "holds other files" in refused("demo", "show/scans")
+
+
+def test_training_labels_behind_a_link_are_never_overwritten(dataset):
+    (dataset / "labels").rename("elsewhere")
+    (dataset / "labels").symlink_to(Path("elsewhere").resolve())
+    ok("plan", dataset, "--time", "20s")
+    ok("train", "--fold", "all", "--steps", 1)
+    assert "holds the training data" in refused("predict", "-i", dataset / "images", "-o", "elsewhere", "--overwrite")

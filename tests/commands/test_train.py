@@ -129,6 +129,7 @@ def test_a_plan_for_a_gpu_is_made_again_on_a_cpu_unless_it_was_edited(dataset):
     ok("plan", dataset, "--device", "cuda", "-w", "edited")
     assert "Planning again" in ok("train", "--fold", 0, "--steps", 1)
     assert read("runs/data/plan.json")["budget"]["device"]["kind"] == "cpu"
+    assert "is kept because training has begun" in refused("train", "--fold", 1, "--time", "1s")
 
     plan["configurations"]["3d_fullres"]["batch_size"] = 1
     write("edited/plan.json", plan)
@@ -198,6 +199,10 @@ def test_regions_are_learnt_from_partly_labelled_scans(dataset):
     assert dice(mask == 2, truth == 2) > 0.8
     assert read(Path("runs/data") / FOLD / "validation.json")["regions"]["whole"]["dice"] > 0.9
 
+    write(dataset / "dataset.json", {"labels": dict(reversed(labels.items())), "regions_class_order": [1, 2]})
+    ok("plan", dataset, "--time", "20s", "--network", "resenc")
+    assert "differs in labels and" in ok("train", "--fold", 0, "--steps", 1)
+
 
 def test_colour_photographs_with_binary_masks(tmp_path):
     for folder in ("images", "labels"):
@@ -215,9 +220,28 @@ def test_colour_photographs_with_binary_masks(tmp_path):
     assert list(read("scores.json")["labels"]) == ["255"]
     assert read("scores.json")["mean"]["dice"] > 0.9
 
+    Path("series").mkdir()
+    Image.open("photos/images/0.jpg").convert("L").save("series/frame_0000.png")
+    for number in (1, 2):
+        Image.open(f"photos/images/{number}.jpg").save(f"series/frame_000{number}.png")
+    assert "Wrote 1 mask " in ok("predict", "-i", "series/frame_0001.png", "-o", "one")
+    assert "Wrote 3 masks" in ok("predict", "-i", "series", "-o", "three")
+
 
 def test_volumes_can_be_learnt_slice_by_slice(dataset):
     ok("plan", dataset, "--time", "20s")
     ok("train", "--fold", 0, "--steps", 100, "--config", "2d")
     assert read("runs/data/models/2d/fold_0/validation.json")["mean"]["dice"] > 0.8
     assert "with 2d, fold 0" in ok("predict", "-i", dataset / "images/case0.nii.gz", "-o", "masks")
+
+
+def test_single_slices_are_learnt_in_whichever_plane_they_lie():
+    for number in range(9):
+        for folder, array in zip(("images", "labels"), balls(number, (28, 28)), strict=True):
+            save(Path(f"slices/{folder}/{number}.nii"), np.expand_dims(array, number % 3), np.diag([2, 2, 2, 1]))
+    ok("plan", "slices", "--time", "20s")
+    assert list(read("runs/slices/plan.json")["configurations"]) == ["2d"]
+    ok("train", "--fold", "all", "--steps", 40)
+    ok("predict", "-i", "slices/images", "-o", "masks")
+    ok("evaluate", "-p", "masks", "-r", "slices/labels", "--json", "scores.json")
+    assert min(case["mean"]["dice"] for case in read("scores.json")["cases"].values()) > 0.85

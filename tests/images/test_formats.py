@@ -116,8 +116,9 @@ def test_labels_are_placed_by_world_position(tmp_path):
         placed, placement = place(read_mask(tmp_path / "labels.nii"), scan)
         assert placement == how
         assert np.array_equal(placed, LABELS.T)
-    with pytest.raises(AutosegError, match="lies outside"):
-        place(read_mask(save(tmp_path / "far.nii", LABELS, AFFINE + 500 * np.eye(4, k=3))), scan)
+    for shift in (500, 20):
+        with pytest.raises(AutosegError, match="lies outside"):
+            place(read_mask(save(tmp_path / "far.nii", LABELS, AFFINE + shift * np.eye(4, k=3))), scan)
 
 
 @pytest.mark.parametrize("spacing", [(1, 1, 1), (-1, -1, 1), (2, 2, 3)])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from autoseg import AutosegError
+from autoseg.datasets.labels import Labels
 from autoseg.plans.plan import Plan
 from autoseg.units import GB, parse_duration
 from tests.helpers import LAPTOP, fingerprint, plan_for
@@ -74,3 +75,11 @@ def test_any_dataset_gets_a_plan_within_its_time_and_memory(seed):
     assert forecast.validation_seconds < 0.25 * seconds
     assert forecast.memory_bytes < device.memory_gb * GB
     assert not Plan.model_validate_json(plan.model_dump_json()).edited
+
+
+@pytest.mark.parametrize("memory_gb", [8, 24, 80])
+def test_the_full_recipe_fits_the_card_with_many_labels_too(memory_gb):
+    facts = fingerprint((400, 300, 300), (1.5, 1.5, 1.5), labels=Labels.from_values(range(105)))
+    plan = plan_for(facts, device=GPU.but(memory_gb=memory_gb))
+    assert plan.length.steps == 250_000
+    assert plan.forecasts[plan.default].memory_bytes <= memory_gb * GB
