@@ -38,9 +38,12 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
     rows, column = best
     first = next(number for number, row in enumerate(rows) if case_of(row[column]))
     group_column = _group_column(rows[:first], rows[first:], column, path)
+    cells = [unicodedata.normalize("NFKC", row[group_column]).casefold().rstrip(".") for row in rows]
+    # A row above the first case is a heading, unless it shares its group with another: then its case is mistyped.
+    first = next(n for n, cell in enumerate(cells) if n == first or (cell and cells.count(cell) > 1))
     groups: dict[str, str] = {}
-    for row in rows[first:]:
-        case, group = case_of(row[column]), row[group_column].casefold()
+    for row, group in zip(rows[first:], cells[first:], strict=True):
+        case = case_of(row[column])
         if case and group and groups.setdefault(case, group) != group:
             raise AutosegError(f"{path} puts {case} in two groups, {groups[case]} and {group}. Keep one.")
     if missing := [case for case in cases if case not in groups]:

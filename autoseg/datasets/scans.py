@@ -1,6 +1,5 @@
 """Which files make up a scan."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -23,7 +22,7 @@ class Scan:
 
 def name_of(path: Path) -> str:
     # macOS stores an accent apart from its letter, and other systems together. Some archives mangle it.
-    return unicodedata.normalize("NFC", os.fsencode(stem_of(path)).decode(errors="replace"))
+    return unicodedata.normalize("NFC", stem_of(path).encode(errors="surrogateescape").decode(errors="replace"))
 
 
 def split_channel(name: str) -> tuple[str, int | None]:

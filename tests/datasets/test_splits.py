@@ -42,6 +42,7 @@ def test_a_rare_label_is_spread_over_the_folds():
     [
         "case,patient\na,1\nb,1\nc,2\n",
         "a,1\nb,1\nc,2",
+        "a,1.\nb,\uff11\nc,2",
         "\ufeffCase;Patient\r\na;1\r\n;\r\n\r\nb;1\r\nc;2\r\n",
         "patient\tcase\n1\ta\n1\tb\n2\tc\n",
         'Our study, 2024\n\n"case", "patient"\n "a", "1"\nb , 1\nc,2,\n',
@@ -57,6 +58,7 @@ def test_groups_as_people_save_them(tmp_path, text):
     ("content", "cause"),
     [
         (b"a,1\nbb,1\nc,2", "bb, which is not a case"),
+        (b"case,patient\naa,1\nb,1\nc,2", "aa, which is not a case"),
         (b"a,1\na,2\nb,1\nc,1", "two groups"),
         (b"x,1\ny,2", "names no case"),
         (b"", "names no case"),
