@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class AutosegError(Exception):
@@ -21,3 +22,11 @@ def several(headline: str, problems: Sequence[str], most: int = 20) -> AutosegEr
     if len(problems) > most:
         lines.append(f"  ... and {len(problems) - most} more")
     return AutosegError("\n".join([headline, *lines]))
+
+
+def unreadable(path: Path, error: OSError) -> AutosegError:
+    return AutosegError(f"{path} cannot be read: {error.strerror}.")
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -12,7 +12,7 @@ from autoseg.datasets.labels import MAX_LABELS, Labels, is_binary, values_in
 from autoseg.datasets.layouts import Case, Dataset
 from autoseg.datasets.scans import load_scan
 from autoseg.datasets.splits import join_patients
-from autoseg.errors import AutosegError, several
+from autoseg.errors import AutosegError, first_few, several
 from autoseg.images.formats import read_mask
 from autoseg.images.placement import Placement, place
 from autoseg.images.volume import bounding_box, box_shape
@@ -161,7 +161,7 @@ def _report_placement(looks: Sequence[_Look]) -> None:
     }
     for placement, note in notes.items():
         if names := [look.case.name for look in looks if look.placement == placement]:
-            say(f"{note}: {names[0]}" + (f" and {len(names) - 1} more." if len(names) > 1 else "."))
+            say(f"{note}: {first_few(names, most=1)}.")
 
 
 def _labels(dataset: Dataset, looks: Sequence[_Look]) -> Labels:

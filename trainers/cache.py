@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from autoseg.datasets.labels import Labels
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.scans import load_scan
-from autoseg.errors import AutosegError
+from autoseg.errors import AutosegError, unreadable
 from autoseg.images.formats import read_mask
 from autoseg.images.placement import place
 from autoseg.images.preprocessing import preprocess
@@ -46,7 +46,7 @@ class Contents:
         try:
             status = path.stat()
         except OSError as error:
-            raise AutosegError(f"{path} cannot be opened: {error.strerror}.") from error
+            raise unreadable(path, error) from error
         key = digest(ascii(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if key not in self._known:
             self._known[key] = file_digest(path)

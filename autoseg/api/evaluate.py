@@ -7,7 +7,7 @@ from autoseg.datasets.description import read_description
 from autoseg.datasets.labels import Labels, is_binary
 from autoseg.datasets.layouts import find_description
 from autoseg.datasets.scans import by_name, name_of
-from autoseg.errors import AutosegError, several
+from autoseg.errors import AutosegError, first_few, several
 from autoseg.evaluation.overlap import Confusion, Evaluation, count_pairs, evaluate_counts, merge_values
 from autoseg.images.formats import KNOWN_FORMATS, is_nifti, list_images, read_mask
 from autoseg.images.placement import place, share_outside
@@ -82,10 +82,7 @@ def _pairs(source: Path, truth: Path) -> tuple[dict[str, tuple[Path, Path]], lis
         (references.keys() - predictions, "a prediction"),
     ):
         if names:
-            say(
-                f"Not scored, for lack of {lack}: {', '.join(sorted(names)[:5])}"
-                + (f" and {len(names) - 5} more." if len(names) > 5 else ".")
-            )
+            say(f"Not scored, for lack of {lack}: {first_few(sorted(names))}.")
     return pairs, problems
 
 

@@ -188,9 +188,8 @@ class _Session:
         if changes:
             self.space.set_aside(run.folder, f"differs in {' and '.join(changes)}")
 
-        length = format_duration(model.length.seconds) if model.length.seconds else f"{model.length.steps:,} steps"
         say(
-            f"Fold {fold} of {self.configuration}: {length} on {device.kind}, with {len(split.train)} cases "
+            f"Fold {fold} of {self.configuration}: {model.length} on {device.kind}, with {len(split.train)} cases "
             f"to train on and {len(split.val)} to validate."
         )
         facts = {case.name: case for case in self.fingerprint.cases}

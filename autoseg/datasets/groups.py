@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autoseg.datasets.scans import name_of, split_channel
-from autoseg.errors import AutosegError
+from autoseg.errors import AutosegError, first_few, unreadable
 from autoseg.reports.progress import say
 
 _GROUP_WORDS = ("patient", "group", "subject")
@@ -18,7 +18,7 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
     try:
         text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise AutosegError(f"{path} cannot be read: {error.strerror}.") from error
+        raise unreadable(path, error) from error
     except UnicodeError as error:
         raise AutosegError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     known = {case.casefold(): case for case in cases} | {case: case for case in cases}
@@ -47,7 +47,7 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
         if case and group and groups.setdefault(case, group) != group:
             raise AutosegError(f"{path} puts {case} in two groups, {groups[case]} and {group}. Keep one.")
     if missing := [case for case in cases if case not in groups]:
-        shown = ", ".join(missing[:5]) + (", ..." if len(missing) > 5 else "")
+        shown = first_few(missing)
         # Rows to spare beside cases that are missing suggest a typing error, which would split a patient.
         if spare := [row[column] for row in rows[first:] if row[column] and not case_of(row[column])]:
             raise AutosegError(

@@ -6,7 +6,7 @@ from pathlib import Path
 from autoseg.datasets.description import Description, read_description
 from autoseg.datasets.labels import Labels
 from autoseg.datasets.scans import Scan, by_case, by_name, name_of
-from autoseg.errors import AutosegError, several
+from autoseg.errors import AutosegError, first_few, several
 from autoseg.images.formats import KNOWN_FORMATS, list_images
 from autoseg.reports.progress import say
 
@@ -93,6 +93,6 @@ def _paired_cases(root: Path) -> list[Case]:
     if problems:
         raise several(f"The images and labels of {root} do not pair up:", problems)
     if spare := sorted(set(images) - {path for case in cases for path in case.scan.files}):
-        shown = ", ".join(path.name for path in spare[:5]) + (", ..." if len(spare) > 5 else "")
+        shown = first_few([path.name for path in spare])
         say(f"Left out, as they have no label in {pair[1]}: {len(spare)} of the images ({shown}).")
     return cases

@@ -9,7 +9,7 @@ import numpy as np
 from nibabel.spatialimages import HeaderDataError
 from PIL.Image import DecompressionBombError
 
-from autoseg.errors import AutosegError
+from autoseg.errors import AutosegError, unreadable
 from autoseg.images import nifti, pictures
 from autoseg.images.volume import Volume
 
@@ -43,7 +43,7 @@ def _read(path: Path, *, mask: bool) -> Volume:
     try:
         return nifti.read(path) if is_nifti(path) else pictures.read(path, mask=mask)
     except (FileNotFoundError, PermissionError) as error:
-        raise AutosegError(f"{path} cannot be opened: {error.strerror}.") from error
+        raise unreadable(path, error) from error
     except DecompressionBombError as error:
         raise AutosegError(f"{path} is too large a picture. Cut it into tiles.") from error
     except _BROKEN as error:

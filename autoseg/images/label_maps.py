@@ -9,7 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from autoseg.images import resampling
-from autoseg.images.volume import bounding_box
+from autoseg.images.volume import bounding_box, box_shape
 
 WHOLE = 255  # a share of one voxel, in a byte
 _SLAB_VALUES = 2**22
@@ -68,7 +68,7 @@ def decide_resampled(scores: Tensor, weights: Sequence[Tensor], *, regions: bool
     chosen = np.zeros([len(matrix) for matrix in weights], coarse.dtype)
     # The weights are not negative, so a voxel drawn from background alone is background.
     depth, *plane = resampling.reach(weights, bounding_box(coarse > 0))
-    area = math.prod(side.stop - side.start for side in plane)
+    area = math.prod(box_shape(tuple(plane)))
     if not coarse.any() or not area:
         return chosen
     thickness = max(1, _SLAB_VALUES // (area * len(scores)))

@@ -11,6 +11,7 @@ from autoseg.plans.configuration import Configuration, NetworkName
 from autoseg.plans.preparation import Preparation
 from autoseg.plans.record import Record
 from autoseg.storage.files import digest
+from autoseg.units import format_duration
 
 Preset = Literal["auto", "nnunet", "resenc-m", "resenc-l", "resenc-xl"]
 
@@ -26,6 +27,9 @@ class Length(Record):
         if (self.seconds is None) == (self.steps is None):
             raise ValueError("give either seconds or steps")
         return self
+
+    def __str__(self) -> str:
+        return format_duration(self.seconds) if self.seconds else f"{self.steps:,} steps"
 
 
 class Forecast(Record):

@@ -24,7 +24,7 @@ def _table(*headings: str) -> Table:
 
 def print_plan(plan: Plan) -> None:
     chosen, device = plan.configurations[plan.default], plan.budget.device
-    network, recipe, length = chosen.network, chosen.recipe, plan.length
+    network, recipe = chosen.network, chosen.recipe
     values = {
         "modality": ", ".join(plan.preparation.channel_names),
         "labels": ", ".join(f"{n} = {'+'.join(map(str, v))}" for n, v in plan.labels.targets.items()),
@@ -33,7 +33,7 @@ def print_plan(plan: Plan) -> None:
         "cropping": "to the non-zero box" if plan.preparation.crop_to_nonzero else "none",
         "device": f"{device.kind} ({device.name})",
         "precision": device.precision + ", channels-last" * device.channels_last,
-        "length": format_duration(length.seconds) if length.seconds else f"{length.steps:,} steps",
+        "length": str(plan.length),
         "configuration": plan.default,
         "spacing": format_shape(chosen.spacing) + (" pixels" if plan.preparation.pictures else " mm"),
         "patch": format_shape(chosen.patch_size),

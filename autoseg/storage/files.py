@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
-from autoseg.errors import AutosegError, several
+from autoseg.errors import AutosegError, several, unreadable
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ def read_json(path: Path, kind: type[T]) -> T:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
-        raise AutosegError(f"{path} cannot be read: {error.strerror}.") from error
+        raise unreadable(path, error) from error
     except UnicodeError as error:
         raise AutosegError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
@@ -96,7 +96,7 @@ def file_digest(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:20]
     except OSError as error:
-        raise AutosegError(f"{path} cannot be read: {error.strerror}.") from error
+        raise unreadable(path, error) from error
 
 
 def unused_path(folder: Path, name: str) -> Path:
