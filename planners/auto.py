@@ -205,6 +205,6 @@ class TimePlanner:
             if configuration.batch_size == _BATCH[len(native)]
             else "what a step has time for beside the patch",
             "network": f"as wide as pays at {forecast.step_seconds:.2g} s a step",
-            "recipe": "Muon learns in hundreds of steps what SGD needs tens of thousands for",
+            "recipe": "Muon, which learns far faster than SGD over a short schedule",
             "mirroring": mirroring,
         }

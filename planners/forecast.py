@@ -14,7 +14,7 @@ from autoseg.plans.preparation import slice_first
 from autoseg.plans.tiles import count_tiles
 from autoseg.units import format_duration
 
-# Measured on one core of a 2021 server. They decide the plan, and what is refused; a run keeps its time by the clock.
+# Rough estimates for one server core. They decide the plan, and what is refused; a run keeps its time by the clock.
 START_SECONDS = 5.0  # loading torch, and ending
 _CASE_SECONDS = 0.01
 _VOXEL_SECONDS = 12e-9  # reading, normalising and resampling one voxel of one channel or of the labels
