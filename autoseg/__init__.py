@@ -1,4 +1,4 @@
-"""Self-configuring segmentation of medical images: `plan`, `train`, `predict` and `evaluate`."""
+"""Self-configuring segmentation of medical images. Each command is a function of the same name."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,9 +10,12 @@ if TYPE_CHECKING:
     from autoseg.api.evaluate import evaluate
     from autoseg.api.plan import plan
     from autoseg.api.predict import predict
+    from autoseg.api.run import run
+    from autoseg.api.select import select
+    from autoseg.api.status import status
     from autoseg.api.train import train
 
-__all__ = ["AutosegError", "demo", "evaluate", "plan", "predict", "train"]
+__all__ = ["AutosegError", "demo", "evaluate", "plan", "predict", "run", "select", "status", "train"]
 
 
 def __getattr__(name: str) -> Any:

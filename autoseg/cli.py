@@ -26,6 +26,14 @@ Workspace = Annotated[
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or mps.")]
 Config = Annotated[str | None, Option(metavar="NAME", help="A configuration of the plan. Default: the plan's own.")]
 Time = Annotated[str | None, Option(metavar="T", help="The wall clock of one fold's training: 90s, 10m or 6h.")]
+NewWorkspace = Annotated[
+    Path | None, Option("-w", "--workspace", metavar="DIR", help="The workspace. Default: runs/<dataset name>.")
+]
+GpuMemory = Annotated[str | None, Option(metavar="SIZE", help="The GPU memory to plan for, such as 24GB.")]
+Preset = Annotated[str, Option(metavar="NAME", help="auto, nnunet, resenc-m, resenc-l or resenc-xl.")]
+Network = Annotated[str | None, Option(metavar="NAME", help="unet or resenc. Default: the planner's choice.")]
+Groups = Annotated[Path | None, Option(metavar="CSV", help="Rows of case and patient, kept in one fold.")]
+Modality = Annotated[str | None, Option(metavar="NAME", help="CT, MR, ...: one name, or one a channel.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,19 +60,15 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where its files
 @app.command()
 def plan(
     dataset: Annotated[Path | None, Argument(metavar="DATASET", help="A folder of labelled scans.")] = None,
-    workspace: Annotated[
-        Path | None, Option("-w", "--workspace", metavar="DIR", help="The workspace. Default: runs/<dataset name>.")
-    ] = None,
+    workspace: NewWorkspace = None,
     time: Time = None,
     device: Device = "auto",
-    gpu_memory: Annotated[str | None, Option(metavar="SIZE", help="The GPU memory to plan for, such as 24GB.")] = None,
-    preset: Annotated[str, Option(metavar="NAME", help="auto, nnunet, resenc-m, resenc-l or resenc-xl.")] = "auto",
-    network: Annotated[
-        str | None, Option(metavar="NAME", help="unet or resenc. Default: the planner's choice.")
-    ] = None,
+    gpu_memory: GpuMemory = None,
+    preset: Preset = "auto",
+    network: Network = None,
     folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
-    groups: Annotated[Path | None, Option(metavar="CSV", help="Rows of case and patient, kept in one fold.")] = None,
-    modality: Annotated[str | None, Option(metavar="NAME", help="CT, MR, ...: one name, or one a channel.")] = None,
+    groups: Groups = None,
+    modality: Modality = None,
     from_fingerprint: Annotated[
         Path | None, Option(metavar="DIR", help="Plan from nnU-Net's dataset_fingerprint.json and dataset.json.")
     ] = None,
@@ -90,6 +94,9 @@ def train(
     fold: Annotated[str, Option(metavar="N[,N...]|all", help="The folds to train, or `all` for every case.")],
     workspace: Workspace = None,
     config: Config = None,
+    label: Annotated[
+        str | None, Option(metavar="NAME", help="The label that rstn serves. Default: the smallest.")
+    ] = None,
     device: Device = "auto",
     time: Time = None,
     steps: Annotated[int | None, Option(metavar="N", help="Train for this many steps, not for a time.")] = None,
@@ -98,8 +105,62 @@ def train(
     """Train and validate folds. The same command resumes a run that was stopped."""
     started = monotonic()  # before torch is imported, which is part of the user's time
     autoseg.train(
-        fold, workspace=workspace, config=config, device=device, time=time, steps=steps, seed=seed, started=started
+        fold,
+        workspace=workspace,
+        config=config,
+        label=label,
+        device=device,
+        time=time,
+        steps=steps,
+        seed=seed,
+        started=started,
     )
+
+
+@app.command()
+def select(workspace: Workspace = None, device: Device = "auto") -> None:
+    """Choose the best model, or pair of models, and its postprocessing by the validation folds."""
+    autoseg.select(workspace=workspace, device=device)
+
+
+@app.command()
+def run(
+    dataset: Annotated[Path, Argument(metavar="DATASET", help="A folder of labelled scans.")],
+    workspace: NewWorkspace = None,
+    time: Annotated[str | None, Option(metavar="T", help="The wall clock of it all: 90s, 10m or 6h.")] = None,
+    fold: Annotated[
+        str | None, Option(metavar="N[,N...]|all", help="The folds that share the time. Default: 0.")
+    ] = None,
+    device: Device = "auto",
+    gpu_memory: GpuMemory = None,
+    preset: Preset = "auto",
+    network: Network = None,
+    groups: Groups = None,
+    modality: Modality = None,
+    seed: Annotated[int, Option(metavar="N", help="For the weights and the sampling.")] = 0,
+) -> None:
+    """Plan, train and select in one go. The same command resumes a run that was stopped."""
+    started = monotonic()
+    autoseg.run(
+        dataset,
+        workspace=workspace,
+        time=time,
+        fold=fold,
+        device=device,
+        gpu_memory=gpu_memory,
+        preset=preset,
+        network=network,
+        groups=groups,
+        modality=modality,
+        seed=seed,
+        started=started,
+    )
+
+
+@app.command()
+def status(workspace: Workspace = None) -> None:
+    """Show what is trained, its scores, and the next command."""
+    autoseg.status(workspace=workspace)
 
 
 @app.command()
@@ -107,7 +168,9 @@ def predict(
     scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, or a folder of scans.")],
     masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
     workspace: Workspace = None,
-    config: Config = None,
+    config: Annotated[
+        str | None, Option(metavar="NAME", help="A trained configuration. Default: what `select` chose.")
+    ] = None,
     folds: Annotated[
         str | None, Option(metavar="N,...", help="The folds to ensemble. Default: all that are finished.")
     ] = None,

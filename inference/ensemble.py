@@ -3,42 +3,102 @@
 from collections.abc import Sequence
 
 from autoseg.errors import AutosegError, unknown
+from autoseg.plans.selection import Selection
 from autoseg.reports.progress import say
-from autoseg.storage.files import digest
+from autoseg.storage.files import digest, file_digest, read_json
 from autoseg.storage.workspace import Run, Workspace
+
+
+def best_family(workspace: Workspace, runs: Sequence[Run]) -> list[Run]:
+    """Among finished folds of one configuration, those of one plan and budget: the current plan's, or the most."""
+    plan = workspace.plan()
+    families: dict[tuple[str, bool], list[Run]] = {}
+    for run in runs:
+        families.setdefault((run.model().family, run.fold == "all"), []).append(run)
+
+    def rank(family: list[Run]) -> tuple[bool, bool, int, float]:
+        model, planned = family[0].model(), plan.configurations.get(family[0].configuration)
+        if planned and planned.saliency and model.configuration.saliency:
+            planned = planned.serving(model.configuration.saliency.label)
+        current = digest(model.labels, model.preparation, model.configuration)
+        is_current = current == digest(plan.labels, plan.preparation, planned)
+        return (is_current, family[0].fold != "all", len(family), max(r.outcome_file.stat().st_mtime for r in family))
+
+    return max(families.values(), key=rank)
 
 
 def choose_runs(workspace: Workspace, configuration: str | None, folds: Sequence[str] | None) -> list[Run]:
     """The folds asked for; else the finished numbered folds of one plan and budget; else fold `all`."""
-    plan = workspace.plan()
     finished = [run for run in workspace.runs() if run.finished]
-    trained = sorted({run.folder.parent.name for run in finished})
-    if configuration is not None and configuration not in (*plan.configurations, *trained):
-        raise unknown("configuration", configuration, sorted({*plan.configurations, *trained}))
-    if configuration is None and plan.default not in trained and len(trained) > 1:
-        raise AutosegError(f"{workspace.root} has models of {' and '.join(trained)}. Choose one with --config.")
-    name = configuration or (trained[0] if len(trained) == 1 else plan.default)
-    runs = {run.fold: run for run in finished if run.folder.parent.name == name}
+    name = _choose_configuration(workspace, finished, configuration)
+    runs = {run.fold: run for run in finished if run.configuration == name}
     if missing := [fold for fold in folds or () if fold not in runs] or ([] if runs else ["0"]):
+        command = workspace.train_command(name, missing[0])
+        raise AutosegError(f"{workspace.root} has no finished fold {missing[0]} of {name}. Run `{command}` to its end.")
+    stale = [fold for fold in folds or runs if runs[fold].stale]
+    if stale and (folds or len(stale) == len(runs)):
         raise AutosegError(
-            f"{workspace.root} has no finished fold {missing[0]} of {name}. "
-            f"Run `autoseg train{workspace.option} --config {name} --fold {missing[0]}` to its end."
+            f"Fold {stale[0]} of {name} is stale: its coarse stage is no longer the one that it was trained on. "
+            f"Run `{workspace.train_command(name, stale[0])}`."
         )
-    families: dict[tuple[str, bool], list[Run]] = {}
-    for fold in folds or runs:
-        families.setdefault((runs[fold].model().family, fold == "all" and not folds), []).append(runs[fold])
-    if folds and len(families) > 1:
+    if folds and len({runs[fold].model().family for fold in folds}) > 1:
         raise AutosegError(f"Folds {', '.join(folds)} differ in plan or budget. Name folds trained alike.")
-
-    def rank(family: list[Run]) -> tuple[bool, bool, int, float]:
-        model = family[0].model()
-        planned = digest(plan.labels, plan.preparation, plan.configurations.get(name))
-        current = digest(model.labels, model.preparation, model.configuration) == planned
-        return (current, family[0].fold != "all", len(family), max(r.outcome_file.stat().st_mtime for r in family))
-
-    chosen = max(families.values(), key=rank)
-    used = [run.fold for run in chosen]
-    say(f"Predicting with {name}, fold{'s' * (len(used) > 1)} {', '.join(used)}.")
-    if not folds and (others := [fold for fold in runs if fold not in used and fold != "all"]):
+    fresh = [runs[fold] for fold in folds or runs if fold not in stale]
+    chosen = fresh if folds else best_family(workspace, fresh)
+    if stale:
+        say(f"Left out as stale, since their coarse stage has changed: fold {', '.join(stale)} of {name}.")
+    if others := [run.fold for run in fresh if run not in chosen and run.fold != "all"]:
         say(f"Left out, as their plan or budget differs: fold {', '.join(others)}.")
     return chosen
+
+
+def _choose_configuration(workspace: Workspace, finished: Sequence[Run], name: str | None) -> str:
+    plan, trained = workspace.plan(), {run.configuration for run in finished}
+    if name is not None:
+        if name not in (*plan.configurations, *trained):
+            raise unknown("configuration", name, sorted({*plan.configurations, *trained}))
+        return name
+    # A coarse stage that was trained for a cascade is no model of the user's own.
+    own = {run.configuration for run in finished if run.outcome().trained_for is None}
+    own -= {previous.configuration for run in finished if (previous := run.previous())}
+    if plan.default not in trained and len(own) > 1:
+        raise AutosegError(
+            f"{workspace.root} has models of {' and '.join(sorted(own))}. "
+            f"Choose one with --config, or run `autoseg select{workspace.option}`."
+        )
+    unfinished = [run.configuration for run in workspace.runs() if run.previous()]
+    return plan.default if plan.default in trained else next(iter([*own, *unfinished, plan.default]))
+
+
+def current_selection(workspace: Workspace) -> Selection | None:
+    """The choice of `select`, unless one of its models has been trained again or has gone stale."""
+    if not workspace.selection_file.exists():
+        return None
+    selection = read_json(workspace.selection_file, Selection)
+    for name, member in selection.members.items():
+        for fold, weights in member.weights.items():
+            run = workspace.run(name, fold)
+            if not run.finished or run.stale or file_digest(run.weights_file) != weights:
+                say(
+                    f"The choice of {selection.name} is not used, since fold {fold} of {name} has changed or is stale. "
+                    f"Run `autoseg select{workspace.option}` again."
+                )
+                return None
+    return selection
+
+
+def has_seen_all(workspace: Workspace, selection: Selection) -> bool:
+    return all(file_digest(run.weights_file) in selection.seen for run in workspace.runs() if run.finished)
+
+
+def selected_runs(workspace: Workspace, selection: Selection, folds: Sequence[str] | None) -> list[list[Run]]:
+    """For each member, the folds asked for, or else all numbered folds of the family that was chosen."""
+    if not has_seen_all(workspace, selection):
+        say(f"Some models are newer than the choice of {selection.name}. `autoseg select` would weigh them too.")
+    if folds:
+        return [choose_runs(workspace, name, folds) for name in selection.members]
+    usable = [run for run in workspace.runs() if run.finished and run.fold != "all" and not run.stale]
+    return [
+        [run for run in usable if run.configuration == name and run.model().family == member.family]
+        for name, member in selection.members.items()
+    ]

@@ -1,79 +1,113 @@
-"""Networks of one plan, as a function from a scan to its mask."""
+"""A configuration's chain of stages, as a function from a scan to its scores and mask."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from autoseg.errors import AutosegError
-from autoseg.images.preprocessing import preprocess
+from autoseg.images.preprocessing import Frame, mask_out, preprocess
+from autoseg.images.regions import candidate_region
+from autoseg.images.resampling import nearest
 from autoseg.images.volume import Volume
-from autoseg.inference.window import sliding_window
-from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime
-from autoseg.plans.model import Model
+from autoseg.inference.cascade import coarse_labels, find_in_body
+from autoseg.inference.recurrence import rounds
+from autoseg.inference.stage import NotFiniteError, OnProgress, Stage
+from autoseg.plans.model import Region
 from autoseg.plans.preparation import FAT_HU
+from autoseg.plans.tiles import lay_tiles
 
-# Feature-map values in a batch of tiles: what stays near a CPU's caches, and what fills a GPU.
-_BATCH_VALUES = {"cpu": 2e7, "mps": 1e8, "cuda": 5e8}
+
+@dataclass(frozen=True)
+class Search:
+    """Where a candidate stage looked, on its own grid."""
+
+    region: np.ndarray
+    found: bool  # whether the coarse stage found anything
+    tiles: int
+    sweep_tiles: int
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`logits` lie on the frame's grid. A saliency stage also keeps those of its coarse round."""
+
+    stage: Stage
+    frame: Frame
+    logits: Tensor
+    search: Search | None = None
+    coarse_logits: Tensor | None = None
+    rounds: int = 0
+
+
+def mask_of(predictions: Sequence[Prediction]) -> np.ndarray:
+    """The mask on the scan's canonical grid, with the user's label values. Several predictions are averaged."""
+    labels = predictions[0].stage.model.learnt
+    scores = Stage.to_resample if len(predictions) == 1 else Stage.shares
+    parts = [(scores(prediction.stage, prediction.logits), prediction.frame) for prediction in predictions]
+    return mask_out(parts, labels.mask_values, regions=labels.has_regions)
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """The networks, already placed on the runtime's device, are averaged as an ensemble."""
+    """A cascade has a `coarse` stage, and `region` if that hands on a candidate region rather than its labels."""
 
-    model: Model
-    networks: Sequence[nn.Module]
-    runtime: Runtime
-    mirror: bool = True
-
-    @property
-    def batch_size(self) -> int:
-        configuration = self.model.configuration
-        cost = cost_of(configuration.network, configuration.patch_size, 1, self.model.labels.outputs)
-        fitting = int(_BATCH_VALUES[self.runtime.kind] / cost.values)
-        # torch leaves oneDNN for a much slower convolution when a batch holds one small input.
-        return max(fitting, 2 if cost.values < 1e8 else 1)
+    stage: Stage
+    coarse: Stage | None = None
+    region: Region | None = None
 
     @torch.inference_mode()
-    def logits(self, tiles: Tensor) -> Tensor:
-        first, *others = (self.runtime.run(network, tiles)[0] for network in self.networks)
-        return sum(others, first) / len(self.networks)
+    def __call__(self, scan: Volume, on_progress: OnProgress = None) -> Prediction:
+        try:
+            return self._predict(scan, on_progress)
+        except NotFiniteError as error:
+            raise AutosegError(f"{scan.path}: {error}") from error
 
-    @torch.inference_mode()
-    def __call__(self, scan: Volume, on_progress: Callable[[float], None] | None = None) -> np.ndarray:
-        """The mask, on the scan's canonical grid and with the user's label values."""
-        labels, configuration = self.model.labels, self.model.configuration
+    def _predict(self, scan: Volume, on_progress: OnProgress) -> Prediction:
+        stage, configuration = self.stage, self.stage.model.configuration
+        image, frame = prepare(scan, stage)
+        empty = Prediction(stage, frame, stage.background().expand(-1, *frame.shape))
         if _is_blank(scan):
-            return np.zeros(scan.grid.shape, labels.mask_values.dtype)
-        image, frame = preprocess(scan, self.model.preparation, configuration, labels.outputs)
-        scores = sliding_window(
-            self.logits,
-            image,
-            configuration.patch_size,
-            overlap=configuration.window.overlap,
-            mirror_axes=configuration.window.mirror_axes if self.mirror else (),
-            batch_size=self.batch_size,
-            on_progress=on_progress,
-        )
-        if not scores.sum().isfinite():
-            raise AutosegError(f"The network's output for {scan.path} is not finite. Try --precision fp32.")
-        if configuration.recipe.soft_labels:
-            # Trained on the share of a voxel that each label fills, it has its boundary where shares are equal.
-            scores = scores.sigmoid_().sub_(0.5) if labels.has_regions else scores.softmax(0)
-        return frame.mask_out(scores, labels.mask_values, regions=labels.has_regions)
+            return empty
+        if configuration.saliency:
+            first = last = next(results := rounds(stage, configuration.saliency, image, on_progress))
+            count = 0
+            for last in results:  # noqa: B007
+                count += 1
+            return replace(empty, logits=_logits(last), coarse_logits=_logits(first), rounds=count)
+        if self.coarse is None:
+            return replace(empty, logits=stage.sweep(image, on_progress=on_progress))
+        coarse_image = prepare(scan, self.coarse)[0]
+        if self.region is None:
+            labels = torch.from_numpy(coarse_labels(self.coarse, coarse_image, frame.shape).astype(np.float32))
+            return replace(empty, logits=stage.sweep(torch.cat([image, labels[None]]), on_progress=on_progress))
+        found, body = find_in_body(self.coarse, coarse_image, self.region.body_level)
+        region = candidate_region(found, body, self.coarse.model.configuration.spacing, self.region.dilation_mm)
+        region = nearest(region, frame.shape)
+        region |= not region.any()
+        window = (frame.shape, configuration.tile, configuration.window.overlap)
+        search = Search(region, bool(found.any()), len(lay_tiles(*window, region)), len(lay_tiles(*window)))
+        return replace(empty, logits=stage.sweep(image, region=region, on_progress=on_progress), search=search)
 
     def check_intensities(self, scan: Volume) -> None:
         """Refuses what a CT model would turn into a plausible but wrong mask."""
-        for channel, values in zip(self.model.preparation.channels, scan.data, strict=True):
+        for channel, values in zip(self.stage.model.preparation.channels, scan.data, strict=True):
             if channel.expects_negatives and values.min() >= FAT_HU and not _is_blank(scan):
                 raise AutosegError(
                     f"{scan.path} has intensities from {values.min():g} to {values.max():g}, but the model "
                     "was trained on CT in Hounsfield units, which go well below zero. Give the original CT, not "
                     "an MR or a windowed copy, or insist with --skip-intensity-check."
                 )
+
+
+def prepare(scan: Volume, stage: Stage) -> tuple[Tensor, Frame]:
+    return preprocess(scan, stage.model.preparation, stage.model.configuration, stage.model.learnt.outputs)
+
+
+def _logits(probabilities: Tensor) -> Tensor:
+    return torch.stack([1 - probabilities, probabilities]).clamp_(min=1e-6).log_()
 
 
 def _is_blank(scan: Volume) -> bool:

@@ -1,6 +1,7 @@
 """The planner for a time budget: first what a step may cost, then the most that such a step can see."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import log, prod
 
@@ -29,7 +30,6 @@ _BATCH = {2: 4, 3: 2}
 _PATCH_VOXELS = {2: (32**2, 512**2), 3: (16**3, 160**3)}
 # The share of the median scan that a patch sees: all that it needs, and the least that still tells it where it is.
 _AMPLE_COVER, _LEAST_COVER = 0.25, 0.08
-_VOXELS_ACROSS = 12  # the thinnest label is resolved well with this many
 _THICKNESSES_IN_VIEW = 16  # of the thickest label: a patch this wide is enough, however large the scan
 _VALIDATION_SHARE = 0.1
 _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its data, and mirroring slows it
@@ -38,6 +38,21 @@ _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its
 def steps_for(gflop: float) -> float:
     """How many steps so much work is best cut into. Twice the work buys more steps and larger ones alike."""
     return min(FULL_STEPS, 1000 * (gflop / 12_000) ** 0.45)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Role:
+    """What a stage is for. The defaults are those of a stage that works alone."""
+
+    label: LabelFacts | None  # the one that the spacing must resolve
+    voxels_across: float = 12  # with this many it is resolved well
+    least_across: float = 3  # the view gives way altogether before it has fewer
+    searched: float = 1  # the share of the scan in which a patch must find its way
+    finest_mm: float = 0
+    most_stages: int = 99
+    turns: int = 1  # how many sets of networks take turns in the steps
+    networks: int = 1  # how many run in a step
+    finish: Callable[[Configuration], Configuration] = lambda configuration: configuration  # adds the handover
 
 
 @dataclass(frozen=True)
@@ -50,24 +65,31 @@ class TimePlanner:
     memory_gb: float
     network: NetworkName
     seconds: float
+    role: Role
 
     def choose(self, ndim: int) -> Choice:
         training = max(self.seconds * (1 - _VALIDATION_SHARE / 2) - START_SECONDS - self.forecaster.file_seconds, 1)
+        training /= self.role.turns
         step_seconds = training / steps_for(training * self.device.gflops)
         # A step cannot be quicker than its layers' fixed cost, so smaller steps than this would only waste the device.
         step_seconds = max(step_seconds, 50 * self.device.layer_seconds)
         # Reduced precision works on 16 channels or more at a time, so fewer save nothing.
         widths = _WIDTHS[self.device.precision != "fp32" :]
-        level = max(0, sum(least <= step_seconds * self.device.gflops for least, _ in widths) - 1)
+        level = max(0, sum(least <= step_seconds * self.device.gflops / self.role.networks for least, _ in widths) - 1)
 
         def fits(configuration: Configuration) -> bool:
+            configuration = self.role.finish(configuration)
             if self.forecaster.step_seconds(configuration) > step_seconds:
                 return False
             return self.forecaster.training_bytes(configuration) <= 0.8 * self.memory_gb * GB
 
         least, most = _PATCH_VOXELS[ndim]
         batch = _BATCH[ndim]
-        for voxels in np.geomspace(most, least, 60):
+        sizes = np.geomspace(most, least, 60)
+        # Far beyond what one convolution of that width has time for, no patch is worth laying out.
+        bound = step_seconds * self.device.gflops * 1e9 / (batch * 3 * 2 * 9 * widths[level][1][0] ** 2)
+        bound = max(bound, least) if bound < prod(self.geometry.shape[-ndim:]) else most
+        for voxels in sizes[sizes <= 1.001 * bound]:
             chosen = self._configuration(self._spacing(ndim, voxels), voxels, widths[level][1], batch)
             if fits(chosen):
                 break
@@ -79,14 +101,7 @@ class TimePlanner:
         while chosen.batch_size < 4 * batch and fits(larger := chosen.but(batch_size=chosen.batch_size + batch)):
             chosen = larger
         chosen, hurried = self._fit_validation(self._with_mirroring(chosen), voxels)
-        return Choice(chosen, self._reasons(chosen, hurried))
-
-    @property
-    def _thinnest(self) -> LabelFacts | None:
-        """Among the labels that are common enough to be learnt, so that a stray speck sets no spacing."""
-        facts = self.fingerprint.label_facts
-        common = [label for label in facts if label.cases >= 0.1 * max(other.cases for other in facts)]
-        return min(common, key=lambda label: label.thickness_mm, default=None)
+        return Choice(self.role.finish(chosen), self._reasons(chosen, hurried))
 
     @property
     def _calibrated(self) -> bool:
@@ -100,14 +115,14 @@ class TimePlanner:
         """Voxels as near to cubes as the scans allow, weighing the thinnest label against the patch's view."""
         native, extent = self._native(ndim)
         sizes = native.min() * 1.02 ** np.arange(400)
-        cover = voxels / np.prod(extent / np.maximum(native, sizes[:, None]), axis=1)
+        cover = voxels / self.role.searched / np.prod(extent / np.maximum(native, sizes[:, None]), axis=1)
         ample, least = (sizes[np.argmax(cover >= share)] for share in (_AMPLE_COVER, _LEAST_COVER))
         thickest = max((label.thickness_mm for label in self.fingerprint.label_facts), default=np.inf)
         least = min(least, _THICKNESSES_IN_VIEW * thickest / voxels ** (1 / ndim))
-        thickness = self._thinnest.thickness_mm if self._thinnest else np.inf
-        # The view gives way altogether before the thinnest label is under three voxels across.
-        size = min(ample, max(thickness / _VOXELS_ACROSS, min(least, thickness / 3)))
-        return self._snapped(np.maximum(native, size), native)
+        role = self.role
+        thickness = role.label.thickness_mm if role.label else np.inf
+        size = min(ample, max(thickness / role.voxels_across, min(least, thickness / role.least_across)))
+        return self._snapped(np.maximum(native, max(size, role.finest_mm)), native)
 
     @staticmethod
     def _snapped(spacing: np.ndarray, native: np.ndarray) -> np.ndarray:
@@ -133,7 +148,7 @@ class TimePlanner:
     def _configuration(
         self, spacing: np.ndarray, voxels: float, features: tuple[int, ...], batch: int
     ) -> Configuration:
-        topology = self._topology(spacing, voxels)
+        topology = self._topology(spacing, voxels).cut_to(self.role.most_stages)
         blocks = (1, 1, 2) if self.network == "resenc" else (2,)
         return Configuration(
             spacing=tuple(spacing.tolist()),
@@ -146,13 +161,13 @@ class TimePlanner:
         )
 
     def _passes(self, configuration: Configuration) -> float:
-        forecast = self.forecaster.forecast(configuration, Length(seconds=self.seconds))
+        forecast = self.forecaster.forecast(self.role.finish(configuration), Length(seconds=self.seconds))
         seen = forecast.steps * configuration.batch_size * prod(configuration.patch_size)
         return seen / (prod(forecast.median_shape) * len(self.fingerprint.cases))
 
     def _with_mirroring(self, configuration: Configuration) -> Configuration:
         """Across the body's midline only: anatomy is near symmetric that way and no other."""
-        if self.symmetry.sided or self._passes(configuration) < _PASSES_TO_MIRROR:
+        if self.symmetry.sided or self.role.turns > 1 or self._passes(configuration) < _PASSES_TO_MIRROR:
             return configuration
         axis = self.geometry.axis_order.index(2) - (3 - len(configuration.patch_size))
         axes = (axis,) if axis >= 0 else ()
@@ -166,7 +181,7 @@ class TimePlanner:
         """Fewer tiles and, failing that, a coarser spacing, until the tiles of validation fit their share."""
 
         def too_slow() -> bool:
-            return self.forecaster.tile_seconds(configuration) > _VALIDATION_SHARE * self.seconds
+            return self.forecaster.tile_seconds(self.role.finish(configuration)) > _VALIDATION_SHARE * self.seconds
 
         if too_slow():
             configuration = configuration.but(window=Window(overlap=0.25, mirror_axes=()))
@@ -182,7 +197,7 @@ class TimePlanner:
         return configuration, hurried
 
     def _reasons(self, configuration: Configuration, hurried: bool) -> dict[str, str]:
-        forecast = self.forecaster.forecast(configuration, Length(seconds=self.seconds))
+        forecast = self.forecaster.forecast(self.role.finish(configuration), Length(seconds=self.seconds))
         native, extent = self._native(len(configuration.spacing))
         cover = prod(np.minimum(np.array(configuration.patch_size) * configuration.spacing / extent, 1))
         if np.allclose(configuration.spacing, native):
@@ -190,10 +205,10 @@ class TimePlanner:
         else:
             cause = "validation fits in the time" if hurried else "a quick patch sees enough of the scan"
             spacing = f"coarser than the scans' {format_shape(native)}, so that {cause}"
-        if thinnest := self._thinnest:
+        if thinnest := self.role.label:
             across = thinnest.thickness_mm / min(configuration.spacing)
             name = self.fingerprint.labels.name_of(thinnest.value)
-            spacing += f"; the thinnest label, '{name}', is {across:.1f} voxels across"
+            spacing += f"; the label '{name}' is {across:.1f} voxels across"
         if configuration.recipe.augmentation.mirror_axes:
             mirroring = "no label has a side, and the run is long enough to need more data"
         else:

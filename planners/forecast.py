@@ -1,5 +1,6 @@
 """The time, memory and disk that a configuration will take on a device."""
 
+from copy import copy
 from math import prod
 
 import numpy as np
@@ -9,6 +10,7 @@ from autoseg.networks.cost import Cost, cost_of
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import CaseFacts, Fingerprint
+from autoseg.plans.handover import VIEWS, CandidateRegion, Saliency
 from autoseg.plans.plan import Forecast, Length
 from autoseg.plans.preparation import slice_first
 from autoseg.plans.tiles import count_tiles
@@ -20,8 +22,10 @@ _CASE_SECONDS = 0.01
 _VOXEL_SECONDS = 12e-9  # reading, normalising and resampling one voxel of one channel or of the labels
 _PATCH_WORK = 2500  # augmentation and loss, per voxel and channel or output of a patch
 _MUON_WORK = 1500  # per parameter
+_GUIDE_PASSES = 3  # drawing a guide, in such readings of the fine grid
 _RUNTIME_BYTES = 2**29
 _LEAST_STEPS = 20
+_ROUNDS = 0.7  # of the most that a saliency stage may take
 
 
 class Forecaster:
@@ -29,20 +33,58 @@ class Forecaster:
 
     def __init__(self, fingerprint: Fingerprint, axis_order: tuple[int, ...], device: Device, validated: float) -> None:
         self._fingerprint, self._order, self._device, self._validated = (fingerprint, axis_order, device, validated)
-        self._inputs, self._outputs = len(fingerprint.channels), fingerprint.labels.outputs
+        self._inputs = len(fingerprint.channels)
+        self._previous: Configuration | None = None
         # A spread of sizes stands for a large dataset, so that trying a configuration stays quick.
         by_size = sorted(fingerprint.cases, key=lambda case: prod(case.shape_after_crop) * prod(case.spacing))
         self._sample = by_size[:: 1 + len(by_size) // 50]
         self._file_seconds = sum(self._reading_seconds(case) for case in fingerprint.cases)
 
+    def after(self, previous: Configuration | None) -> "Forecaster":
+        """For a stage that follows that one."""
+        other = copy(self)
+        other._previous = previous
+        return other
+
     def _reading_seconds(self, case: CaseFacts) -> float:
         return _CASE_SECONDS + _VOXEL_SECONDS * prod(case.shape) * (self._inputs + 1)
 
     def _cost(self, configuration: Configuration) -> Cost:
-        return cost_of(configuration.network, configuration.patch_size, self._inputs, self._outputs)
+        return cost_of(configuration.network, configuration.patch_size, *self._channels(configuration))
+
+    def _channels(self, configuration: Configuration) -> tuple[int, int]:
+        labels = self._fingerprint.labels
+        return configuration.inputs(self._inputs, labels), configuration.learnt(labels).outputs
+
+    def _crop(self, configuration: Configuration, saliency: Saliency) -> float:
+        """The side of a saliency stage's typical crop, in voxels."""
+        facts = self._fingerprint.facts_of(saliency.label)
+        extent = max((np.mean(label.extent_mm) / min(configuration.spacing) for label in facts), default=np.inf)
+        return float(extent + 2 * saliency.margin + max(configuration.network.total_stride) / 2)
+
+    def region_share(self, margin_mm: float) -> float:
+        """Of the median scan, what lies that near to a label, if each label is a ball of its thickness."""
+        scan = np.median([prod(case.shape_after_crop) * prod(case.spacing) for case in self._sample])
+        facts = self._fingerprint.label_facts
+        near = sum(label.volume_mm3 * (1 + margin_mm / (0.75 * label.thickness_mm)) ** 3 for label in facts)
+        return min(float(near / scan), 1) if facts else 1
+
+    def effort(self, configuration: Configuration) -> float:
+        """The work of predicting a scan with this stage, relative to one sweep over it."""
+        handover = configuration.handover
+        if isinstance(handover, CandidateRegion) and self._previous:
+            tile_mm = np.mean(np.multiply(configuration.patch_size, configuration.spacing))
+            cell_mm = float(tile_mm) * (1 - configuration.window.overlap)
+            return self.region_share(handover.least_voxels * min(self._previous.spacing) + cell_mm / 2)
+        if isinstance(handover, Saliency):
+            shape = self.shape_of(self._sample[len(self._sample) // 2], configuration)
+            box = len(VIEWS) * prod(min(size, self._crop(configuration, handover)) for size in shape)
+            sweep = count_tiles(shape, configuration) * prod(configuration.patch_size)
+            return 1 + _ROUNDS * handover.rounds * box / sweep
+        return 1
 
     def shape_of(self, case: CaseFacts, configuration: Configuration) -> tuple[int, ...]:
-        order = slice_first(case.shape, self._order) if configuration.network.ndim == 2 else self._order
+        order = slice_first(case.shape, self._order) if len(configuration.spacing) == 2 else self._order
         shape = tuple(case.shape_after_crop[axis] for axis in order)
         return configuration.shape_for(shape, tuple(case.spacing[axis] for axis in order))
 
@@ -53,23 +95,33 @@ class Forecaster:
 
     def step_seconds(self, configuration: Configuration) -> float:
         cost = self._cost(configuration)
-        around = _PATCH_WORK * prod(configuration.patch_size) * (self._inputs + self._outputs)
-        work = configuration.batch_size * (3 * cost.work + around)
-        work += _MUON_WORK * cost.parameters * (configuration.recipe.optimiser == "muon")
-        return work / (self._device.gflops * 1e9) + cost.layers * self._device.layer_seconds
+        around = _PATCH_WORK * prod(configuration.patch_size) * sum(self._channels(configuration))
+        work: float = configuration.batch_size * (3 * cost.work + around)
+        networks = 1
+        if saliency := configuration.saliency:
+            networks = 2
+            work *= 1 + prod(min(1, self._crop(configuration, saliency) / side) for side in configuration.patch_size)
+        work += networks * _MUON_WORK * cost.parameters * (configuration.recipe.optimiser == "muon")
+        return work / (self._device.gflops * 1e9) + networks * cost.layers * self._device.layer_seconds
+
+    def _sweep_seconds(self, configuration: Configuration) -> float:
+        """Over every case."""
+        tiles = np.mean([count_tiles(self.shape_of(case, configuration), configuration) for case in self._sample])
+        return float(tiles * len(self._fingerprint.cases) * self._cost(configuration).work / self._device.gflops / 1e9)
 
     def tile_seconds(self, configuration: Configuration) -> float:
-        """The network's part of validation."""
-        tiles = np.mean([count_tiles(self.shape_of(case, configuration), configuration) for case in self._sample])
-        tiles *= self._validated * len(self._fingerprint.cases)
-        return float(tiles * self._cost(configuration).work / (self._device.gflops * 1e9))
+        """This stage's network's part of validation."""
+        return self._validated * self.effort(configuration) * self._sweep_seconds(configuration)
 
     def training_bytes(self, configuration: Configuration) -> float:
         # Each feature map is kept before and after its norm, and the backward pass holds some gradients more.
         cost = self._cost(configuration)
         value_bytes = 12 if self._device.precision == "fp32" else 6.5
-        outputs = 24 * self._outputs * prod(configuration.patch_size)  # targets, and the loss's copies of the logits
-        return _RUNTIME_BYTES + configuration.batch_size * (value_bytes * cost.values + outputs) + 16 * cost.parameters
+        # Targets, and the loss's copies of the logits.
+        outputs = 24 * self._channels(configuration)[1] * prod(configuration.patch_size)
+        running, held = (2, 2 * len(VIEWS)) if configuration.saliency else (1, 1)
+        maps = running * configuration.batch_size * (value_bytes * cost.values + outputs)
+        return _RUNTIME_BYTES + maps + 16 * held * cost.parameters
 
     def forecast(self, configuration: Configuration, length: Length) -> Forecast:
         shapes = [self.shape_of(case, configuration) for case in self._sample]
@@ -77,6 +129,10 @@ class Forecaster:
         files = self._file_seconds + _VOXEL_SECONDS * voxels * (self._inputs + 1)
         preprocessing = files * (1 - self._validated) / self._device.file_workers
         validation = 2 * files * self._validated + self.tile_seconds(configuration)
+        if self._previous:  # it runs on every case
+            coarse = self._sweep_seconds(self._previous) + _VOXEL_SECONDS * voxels * _GUIDE_PASSES
+            preprocessing += coarse * (1 - self._validated)
+            validation += coarse * self._validated
         step = self.step_seconds(configuration)
         rest = START_SECONDS + preprocessing + validation
         steps = length.steps or max(0, int(((length.seconds or 0) - rest) / step))
@@ -92,7 +148,9 @@ class Forecaster:
             validation_seconds=round(validation, 1),
             total_seconds=round(rest + steps * step),
             memory_bytes=int(memory),
-            cache_bytes=int(voxels * (4 * self._inputs + 1 + 2 * configuration.recipe.soft_labels)),
+            cache_bytes=int(
+                voxels * (4 * self._inputs + 1 + 2 * configuration.recipe.soft_labels + bool(self._previous))
+            ),
         )
 
 
@@ -100,12 +158,31 @@ def least_seconds(forecast: Forecast, uncached: float = 1.0) -> int:
     """The shortest budget that leaves time for a few steps, with that share of the cases still to preprocess."""
     rest = START_SECONDS + uncached * forecast.preprocessing_seconds + forecast.validation_seconds
     seconds = rest + _LEAST_STEPS * forecast.step_seconds
+    return _rounded_up(seconds)
+
+
+def _rounded_up(seconds: float) -> int:
     unit = 60 if seconds > 600 else 1
     return int(np.ceil(seconds / unit) * unit)
 
 
-def too_short(seconds: float, least: float) -> AutosegError:
-    return AutosegError(
+def divide(seconds: float, share: float, earlier: Forecast, later: Forecast) -> float:
+    """The earlier stage's part of a fold's time: its share, as far as that leaves both stages what they need."""
+    least = least_seconds(earlier), least_seconds(later)
+    if seconds < sum(least):
+        raise too_short(seconds, sum(least))
+    return round(min(max(share * seconds, least[0]), seconds - least[1]), 3)
+
+
+class TooShortError(AutosegError):
+    least: int
+
+
+def too_short(seconds: float, least: float) -> TooShortError:
+    least = _rounded_up(least)
+    error = TooShortError(
         f"--time {format_duration(seconds)} cannot be met on this device: starting, preprocessing, "
         f"a few steps and validation take longer. The least that would do is --time {format_duration(least)}."
     )
+    error.least = least
+    return error

@@ -1,4 +1,4 @@
-"""Each label's size, extent, thickness, frequency and side."""
+"""Each label's size, extent, thickness, pieces, frequency and side."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,14 @@ import numpy as np
 from scipy import ndimage
 
 from autoseg.datasets.labels import values_in
+from autoseg.images.pieces import pieces_of
 from autoseg.images.volume import Box, box_shape
 from autoseg.plans.fingerprint import LabelFacts
 
 _MOSTLY = 0.85
 _LEAST_CASES = 2
+_STRAY = 0.005  # of an organ: a piece below this is a slip of the hand
+_ORGAN_RANGE = 10  # an organ's volume varies by less than this factor; a tumour's by far more
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Blob:
     volume_mm3: float
     extent_mm: tuple[float, ...]
     thickness_mm: float
+    pieces_mm3: tuple[float, ...]
     centre_x: float  # these two in widths of the scan, from its middle towards the patient's right
     spread_x: float
 
@@ -47,6 +51,7 @@ def measure_labels(mask: np.ndarray, box: Box, spacing: Sequence[float]) -> dict
             volume_mm3=voxels * prod(spacing),
             extent_mm=tuple(size * step for size, step in zip(box_shape(part), spacing, strict=True)),
             thickness_mm=voxels / float(np.mean([r / spacing[a] for r, a in zip(runs, axes, strict=True)])),
+            pieces_mm3=tuple((pieces_of(inside)[1] * prod(spacing)).tolist()),
             centre_x=centre,
             spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),
         )
@@ -58,6 +63,7 @@ def summarise_labels(cases: Sequence[Mapping[int, Blob]]) -> tuple[LabelFacts, .
     facts = []
     for value in sorted({value for case in cases for value in case}):
         blobs = [case[value] for case in cases if value in case]
+        pieces = _true_pieces(blobs)
         facts.append(
             LabelFacts(
                 value=value,
@@ -66,9 +72,18 @@ def summarise_labels(cases: Sequence[Mapping[int, Blob]]) -> tuple[LabelFacts, .
                 extent_mm=tuple(np.median([blob.extent_mm for blob in blobs], axis=0)),
                 thickness_mm=float(np.median([blob.thickness_mm for blob in blobs])),
                 side=sides.get(value),
+                one_piece=all(len(sizes) == 1 for sizes in pieces),
+                smallest_piece_mm3=min(map(min, pieces)),
             )
         )
     return tuple(facts)
+
+
+def _true_pieces(blobs: Sequence[Blob]) -> list[list[float]]:
+    """Each case's pieces. Only a label that behaves like an organ has strays: a tumour's every piece counts."""
+    volumes = [blob.volume_mm3 for blob in blobs]
+    stray = _STRAY if max(volumes) < _ORGAN_RANGE * min(volumes) else 0
+    return [[size for size in blob.pieces_mm3 if size >= stray * max(blob.pieces_mm3)] for blob in blobs]
 
 
 def _sides(cases: Sequence[Mapping[int, Blob]]) -> dict[int, Literal["left", "right"]]:
@@ -76,7 +91,7 @@ def _sides(cases: Sequence[Mapping[int, Blob]]) -> dict[int, Literal["left", "ri
 
     The second test serves scans that are not centred on the body. A side found by chance costs only mirroring.
     """
-    middle = Blob(0, (), 0, centre_x=0, spread_x=0.03)
+    middle = Blob(0, (), 0, (), centre_x=0, spread_x=0.03)
     cases = [{0: middle, **case} for case in cases]
     sides: dict[int, Literal["left", "right"]] = {}
     for first, second in itertools.combinations(sorted({value for case in cases for value in case}), 2):

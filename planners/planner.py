@@ -3,16 +3,19 @@
 import math
 from dataclasses import dataclass, replace
 
-from autoseg.planners.auto import TimePlanner
+from autoseg.planners.auto import Role, TimePlanner
+from autoseg.planners.cascades import choose_default, plan_cascades, plan_rstn
+from autoseg.planners.choice import Choice
 from autoseg.planners.forecast import Forecaster, least_seconds, too_short
 from autoseg.planners.geometry import native_geometry
+from autoseg.planners.handovers import CANDIDATE, LOWRES, RSTN, with_candidate_region
 from autoseg.planners.preparation import plan_preparation
 from autoseg.planners.presets import FULL_STEPS, PRESETS, Allowance, allowance_for_card, plan_by_memory
 from autoseg.planners.recipes import symmetry_of
 from autoseg.plans.budget import Budget
-from autoseg.plans.configuration import NetworkName
+from autoseg.plans.configuration import Configuration, NetworkName
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.plan import Length, Plan, Preset
+from autoseg.plans.plan import Forecast, Length, Plan, Preset
 from autoseg.units import GB
 
 DEFAULT_SECONDS = 1800
@@ -54,28 +57,38 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
         seconds = max(DEFAULT_SECONDS, 60 * math.ceil(forecaster.file_seconds / _FILE_SHARE / 60))
     length = Length(seconds=seconds) if seconds else Length(steps=FULL_STEPS)
 
+    auto = request.preset == "auto"
+
+    def time_planner(seconds: float) -> TimePlanner:
+        network, role = request.network or "unet", Role(label=fingerprint.thinnest)
+        return TimePlanner(fingerprint, geometry, symmetry, forecaster, device, memory_gb, network, seconds, role)
+
+    why = "the scans are single slices" if geometry.is_flat else "the scans are volumes"
     for allowance in _allowances(request, memory_gb):
-        choices = plan_by_memory(fingerprint, geometry, allowance, symmetry)
+        choices = plan_by_memory(fingerprint, geometry, allowance, symmetry, always_cascade=auto)
         forecast = forecaster.forecast(choices[default].configuration, length)
-        if request.preset != "auto" or (forecast.steps >= _LONG_SCHEDULE and forecast.memory_bytes <= memory_gb * GB):
+        if not auto or (forecast.steps >= _LONG_SCHEDULE and forecast.memory_bytes <= memory_gb * GB):
+            if auto and not geometry.is_flat:
+                full = choices[default]
+                choices[CANDIDATE] = Choice(with_candidate_region(full.configuration), full.reasons)
+                choices[RSTN] = plan_rstn(time_planner(forecast.total_seconds))
+                why = "one stage: this time allows the scans' own spacing"
             break
     else:
         seconds = seconds or DEFAULT_SECONDS
-        length = Length(seconds=seconds)
-        planner = TimePlanner(
-            fingerprint=fingerprint,
-            geometry=geometry,
-            symmetry=symmetry,
-            forecaster=forecaster,
-            device=device,
-            memory_gb=memory_gb,
-            network=request.network or "unet",
-            seconds=seconds,
-        )
-        choices = {"2d": planner.choose(2)} | ({} if geometry.is_flat else {"3d_fullres": planner.choose(3)})
+        length, planner = Length(seconds=seconds), time_planner(seconds)
+        choices = {"2d": planner.choose(2)}
+        if not geometry.is_flat:
+            choices |= {"3d_fullres": planner.choose(3), **plan_cascades(planner), RSTN: plan_rstn(planner)}
+            default, why = choose_default(planner, choices)
+    configurations = {name: choice.configuration for name, choice in choices.items()}
 
-    reasons |= _shared_reasons(fingerprint, request, length, memory_gb)
-    reasons["configuration"] = "the scans are single slices" if geometry.is_flat else "the scans are volumes"
+    def forecast_of(configuration: Configuration) -> Forecast:
+        previous = configurations[LOWRES] if configuration.previous_stage else None
+        share = 1 - previous.time_share if previous else configuration.time_share
+        return forecaster.after(previous).forecast(configuration, length.share(share))
+
+    reasons |= _shared_reasons(fingerprint, request, length, memory_gb) | {"configuration": why}
     reasons |= {f"{name}.{topic}": why for name, choice in choices.items() for topic, why in choice.reasons.items()}
     return Plan(
         name=request.name,
@@ -87,9 +100,9 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
         labels=fingerprint.labels,
         preparation=preparation,
         default=default,
-        configurations={name: choice.configuration for name, choice in choices.items()},
+        configurations=configurations,
         reasons=reasons,
-        forecasts={name: forecaster.forecast(choice.configuration, length) for name, choice in choices.items()},
+        forecasts={name: forecast_of(configuration) for name, configuration in configurations.items()},
     ).sealed()
 
 

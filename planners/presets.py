@@ -8,6 +8,7 @@ import numpy as np
 from autoseg.networks.cost import cost_of
 from autoseg.planners.choice import Choice
 from autoseg.planners.geometry import Geometry
+from autoseg.planners.handovers import CASCADE, LOWRES, with_coarse_labels
 from autoseg.planners.recipes import Symmetry, full_recipe
 from autoseg.planners.topology import Topology, topology_for
 from autoseg.plans.configuration import Configuration, NetworkName, Window
@@ -50,8 +51,10 @@ def allowance_for_card(memory_gb: float, network: NetworkName | None) -> Allowan
 
 
 def plan_by_memory(
-    fingerprint: Fingerprint, geometry: Geometry, allowance: Allowance, symmetry: Symmetry
+    fingerprint: Fingerprint, geometry: Geometry, allowance: Allowance, symmetry: Symmetry, *, always_cascade: bool
 ) -> dict[str, Choice]:
+    """nnU-Net drops the cascade unless its coarse stage halves the voxels. `always_cascade` makes it do so."""
+
     def values_of(topology: Topology) -> int:
         network = topology.full_network(allowance.network)
         # nnU-Net counts an output for every entry under `labels` in dataset.json.
@@ -103,18 +106,23 @@ def plan_by_memory(
 
     fine = coarse = fit(spacing, shape)
     coarse_spacing, coarse_voxels = spacing, voxels
-    while np.prod(coarse.patch) / coarse_voxels < _LOWRES_COVER:
+    cascade = None
+    while True:
+        if cascade is None and np.prod(coarse.patch) / coarse_voxels >= _LOWRES_COVER:
+            cascade = voxels / coarse_voxels >= 2
+        if cascade is not None and not (always_cascade and voxels / coarse_voxels < 2):
+            break
         much_finer = coarse_spacing.max() / coarse_spacing > 2
         coarse_spacing = coarse_spacing * np.where(much_finer | ~much_finer.any(), 1.03, 1)
         coarse_shape = spacing / coarse_spacing * shape
         coarse_voxels = float(np.prod(coarse_shape))
         coarse = fit(coarse_spacing, np.maximum(coarse_shape.round(), 1))
-    cascade = voxels / coarse_voxels >= 2
     choices["3d_fullres"] = full = choice(spacing, fine, voxels, geometry.reason, batch_dice=cascade)
-    if cascade:
-        why = "raised until the patch covers a quarter of the median scan"
-        choices["3d_lowres"] = choice(coarse_spacing, coarse, coarse_voxels, why, batch_dice=False)
-        choices["3d_cascade_fullres"] = Choice(full.configuration.but(previous_stage="3d_lowres"), full.reasons)
+    if cascade or always_cascade:
+        why = "raised until the patch covers a quarter of the median scan, and the voxels are halved"
+        lowres = choice(coarse_spacing, coarse, coarse_voxels, why, batch_dice=False)
+        choices[LOWRES] = Choice(lowres.configuration.but(time_share=0.5), lowres.reasons)
+        choices[CASCADE] = Choice(with_coarse_labels(full.configuration, lowres.configuration), full.reasons)
     return choices
 
 

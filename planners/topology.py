@@ -23,6 +23,9 @@ class Topology:
     def total_stride(self) -> np.ndarray:
         return np.prod(self.strides, axis=0)
 
+    def cut_to(self, stages: int) -> "Topology":
+        return Topology(self.patch, self.strides[:stages], self.kernels[:stages])
+
     def network(self, name: NetworkName, features: Sequence[int], blocks: Sequence[int], decoder: int) -> Network:
         """The last of `features` and of `blocks` serves every deeper stage."""
         stages = range(len(self.strides))

@@ -30,6 +30,16 @@ def trained(tmp_path_factory, fixed_machine):
     return root / "workspace"
 
 
+@pytest.fixture(scope="session")
+def cascades(tmp_path_factory, fixed_machine):
+    """The same with both 3D cascades and their coarse stage."""
+    root = tmp_path_factory.mktemp("cascades")
+    ok("plan", plain_dataset(root / "balls", values=(205, 850)), "-w", root / "workspace", "--time", "20s")
+    for name in ("3d_cascade_fullres", "3d_candidate"):
+        ok("train", "--fold", 0, "-w", root / "workspace", "--config", name, "--steps", 80)
+    return root / "workspace"
+
+
 @pytest.fixture
 def workspace(trained, tmp_path):
     """A copy of `trained`, as the only workspace under runs/."""

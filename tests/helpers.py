@@ -128,7 +128,16 @@ def fingerprint(shape=(60, 256, 256), spacing=(2.5, 1.0, 1.0), cases=40, thickne
         ],
         labels=labels,
         label_facts=[
-            LabelFacts(value=1, cases=cases, volume_mm3=1e5, extent_mm=(50, 50, 50), thickness_mm=thickness, side=side)
+            LabelFacts(
+                value=1,
+                cases=cases,
+                volume_mm3=1e5,
+                extent_mm=(50, 50, 50),
+                thickness_mm=thickness,
+                side=side,
+                one_piece=True,
+                smallest_piece_mm3=5e4,
+            )
         ],
         pictures=False,
         median_share_after_crop=1,

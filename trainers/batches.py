@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from autoseg.images.label_maps import one_hot_last
+from autoseg.plans.handover import CoarseLabels
 from autoseg.plans.model import Model
 from autoseg.trainers import spatial
 from autoseg.trainers.intensity import apply_changes
@@ -22,6 +24,8 @@ class Batch:
     images: Tensor
     targets: Tensor
     counted: Tensor | None
+    view: int = 0
+    seed: int = 0  # for what a loss draws
 
 
 def load_ahead(sampler: Sampler, first_step: int, threads: int) -> Generator[Crops]:
@@ -35,16 +39,12 @@ def load_ahead(sampler: Sampler, first_step: int, threads: int) -> Generator[Cro
 
 
 def augment(crops: Crops, model: Model, device: str) -> Batch:
-    labels, configuration = model.labels, model.configuration
+    labels, configuration = model.learnt, model.configuration
     images, maps, affines = (torch.from_numpy(a).to(device) for a in (crops.images, crops.labels, crops.affines))
     grid = spatial.sampling_grid(affines, configuration.patch_size, images.shape[2:])
-    images = spatial.warp(images, grid)
-    masked = [channel.normalisation == "masked_zscore" for channel in model.preparation.channels]
-    body = images[:, masked] != 0 if any(masked) else None
-    in_plane = configuration.recipe.augmentation.in_plane
-    images = apply_changes(images, crops.changes, crops.noise_seed, in_plane=in_plane)
-    if body is not None:
-        images[:, masked] *= body
+    for sample, knots in crops.knots.items():
+        spatial.deform(grid[sample], knots, images.shape[2:])
+    images = _change_intensities(spatial.warp(images, grid), crops, model)
 
     ignores = labels.ignore is not None
     count = len(labels.values) + 1 + ignores
@@ -54,4 +54,24 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
         targets = (membership.T @ shares.flatten(2)).unflatten(2, shares.shape[2:])
     else:
         targets = shares[:, : labels.outputs]
-    return Batch(images, targets, 1 - shares[:, -1:] if ignores else None)
+    counted = 1 - shares[:, -1:] if ignores else None
+    if crops.guides is not None:
+        guides = spatial.warp(torch.from_numpy(crops.guides).to(device), grid, "nearest")
+        if isinstance(configuration.handover, CoarseLabels):
+            images = one_hot_last(torch.cat([images, guides], 1), len(labels.mask_values) - 1)
+        else:
+            targets, counted = targets * guides, guides if counted is None else counted * guides
+    return Batch(images, targets, counted, crops.view, crops.noise_seed)
+
+
+def _change_intensities(images: Tensor, crops: Crops, model: Model) -> Tensor:
+    channels, shape = model.preparation.channels, images.shape
+    in_plane = model.configuration.recipe.augmentation.in_plane
+    if model.configuration.saliency:  # adjacent slices are one image, and change alike
+        images, in_plane = images.unflatten(1, (len(channels), -1)), True
+    masked = [channel.normalisation == "masked_zscore" for channel in channels]
+    body = images[:, masked] != 0 if any(masked) else None
+    images = apply_changes(images, crops.changes, crops.noise_seed, in_plane=in_plane)
+    if body is not None:
+        images[:, masked] *= body
+    return images.reshape(shape)

@@ -1,9 +1,9 @@
 """Preprocessed cases on disk, each under a digest of all that it was made from."""
 
-import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -12,67 +12,46 @@ from safetensors import SafetensorError
 
 from autoseg.datasets.labels import Labels
 from autoseg.datasets.layouts import Case
-from autoseg.datasets.scans import load_scan
-from autoseg.errors import AutosegError, unreadable
-from autoseg.images.formats import read_mask
-from autoseg.images.placement import place
+from autoseg.datasets.references import load_case
 from autoseg.images.preprocessing import preprocess
 from autoseg.plans.model import Model
-from autoseg.plans.record import Record
-from autoseg.storage.files import digest, file_digest, read_json, write_bytes, write_json
+from autoseg.storage.files import digest, write_bytes
 
 _FORMAT_VERSION = 1
 _LOCATIONS_PER_LABEL = 2000
-
-
-class _Digests(Record):
-    format_version: Literal[1] = 1
-    by_status: dict[str, str]
-
-
-class Contents:
-    """Digests of cases' files. A file is read again only when its size or one of its times has changed."""
-
-    def __init__(self, cache: Path) -> None:
-        self._path = cache / "digests.json"
-        self._known: dict[str, str] = {}
-        with contextlib.suppress(AutosegError):
-            self._known = read_json(self._path, _Digests).by_status
-
-    def of(self, case: Case) -> str:
-        return digest(*map(self._of_file, (*case.scan.files, case.label)))
-
-    def _of_file(self, path: Path) -> str:
-        try:
-            status = path.stat()
-        except OSError as error:
-            raise unreadable(path, error) from error
-        key = digest(ascii(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        if key not in self._known:
-            self._known[key] = file_digest(path)
-        return self._known[key]
-
-    def save(self) -> None:
-        write_json(self._path, _Digests(by_status=self._known))
 
 
 class Arrays(NamedTuple):
     image: np.ndarray  # (channel, *axes)
     labels: np.ndarray  # as `resample_labels` gives them; without the runner-up unless the recipe has soft labels
     locations: np.ndarray  # rows of (label index, *voxel), sorted by label
+    guide: np.ndarray | None = None  # (1, *axes): the coarse stage's label numbers, or 1 in its candidate region
 
 
 @dataclass(frozen=True)
 class CachedCase:
-    """One safetensors file. It is mapped for each use and then let go, so a dataset may exceed memory."""
+    """A safetensors file. It is mapped for each use and then let go, so a dataset may exceed memory.
+
+    A fine stage adds a file of its own, with the guide and the locations that go with it.
+    """
 
     path: Path
+    guide_path: Path | None = None
 
     def save(self, arrays: Arrays) -> None:
-        write_bytes(self.path, safetensors.numpy.save(arrays._asdict()))
+        _save(self.path, image=arrays.image, labels=arrays.labels, locations=arrays.locations)
+
+    def save_guide(self, guide: np.ndarray, locations: np.ndarray) -> None:
+        assert self.guide_path
+        _save(self.guide_path, guide=guide[None], locations=locations)
 
     def open(self) -> Arrays:
-        return Arrays(**{name: tensor.numpy() for name, tensor in safetensors.torch.load_file(self.path).items()})
+        files = (safetensors.torch.load_file(path) for path in (self.path, self.guide_path) if path)
+        return Arrays(**{name: tensor.numpy() for file in files for name, tensor in file.items()})
+
+    @property
+    def unguided(self) -> "CachedCase":
+        return CachedCase(self.path)
 
     @property
     def is_whole(self) -> bool:
@@ -82,24 +61,31 @@ class CachedCase:
             return False
 
 
-def cache_folder(cache: Path, model: Model) -> Path:
+def _save(path: Path, **arrays: np.ndarray) -> None:
+    write_bytes(path, safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+
+
+def cached_cases(cache: Path, model: Model, keys: Iterable[str]) -> list[CachedCase]:
+    """`keys` are the digests of the cases' files."""
     configuration = model.configuration
     resampling = (configuration.spacing, configuration.interpolation, configuration.recipe.soft_labels)
-    return cache / digest(_FORMAT_VERSION, model.labels, model.preparation, resampling)
+    folder = cache / digest(_FORMAT_VERSION, model.labels, model.learnt, model.preparation, resampling)
+    return [CachedCase(folder / f"{key}.safetensors") for key in keys]
 
 
 def fill(entry: CachedCase, case: Case, model: Model) -> None:
-    scan = load_scan(case.scan, model.preparation.channel_names)
-    indices = model.labels.to_indices(place(read_mask(case.label), scan)[0], case.label)
-    image, frame = preprocess(scan, model.preparation, model.configuration, model.labels.outputs)
+    scan, mask = load_case(case, model)
+    indices = model.learnt.to_indices(mask, case.label)
+    image, frame = preprocess(scan, model.preparation, model.configuration, model.learnt.outputs)
     labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
-    entry.save(Arrays(image.numpy(), labels, _locations(labels, model.labels)))
+    entry.save(Arrays(image.numpy(), labels, locations_in(labels, model.learnt)))
 
 
-def _locations(maps: np.ndarray, labels: Labels) -> np.ndarray:
-    """Voxels to aim patches at. With an ignore label, index 0 lists the background that is annotated."""
+def locations_in(maps: np.ndarray, labels: Labels, region: np.ndarray | None = None) -> np.ndarray:
+    """Voxels to aim patches at. Where only some background counts (ignore label, region), index 0 lists that."""
     first = maps[0].ravel()
-    voxels = np.flatnonzero(first if labels.ignore is None else first <= len(labels.values))
+    wanted = first > 0 if labels.ignore is None and region is None else first <= len(labels.values)
+    voxels = np.flatnonzero(wanted if region is None else wanted & region.ravel())
     voxels = voxels[np.argsort(first[voxels], kind="stable")]
     rng = np.random.default_rng(0)
     groups = np.split(voxels, np.flatnonzero(np.diff(first[voxels])) + 1)

@@ -1,19 +1,28 @@
-"""One fold from start to finish: preprocess, train, validate."""
+"""One stage of one fold from start to finish: preprocess, train, validate."""
 
+import shutil
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from autoseg.datasets.layouts import Case
 from autoseg.evaluation.overlap import Evaluation
+from autoseg.inference.loading import load_stage
 from autoseg.inference.predictor import Predictor
+from autoseg.inference.stage import Stage
 from autoseg.networks.devices import Runtime
 from autoseg.parallel import map_cases
-from autoseg.plans.model import Model, Outcome
+from autoseg.plans.configuration import Configuration
+from autoseg.plans.handover import CandidateRegion
+from autoseg.plans.model import Model, Outcome, Region
+from autoseg.plans.tiles import lay_tiles
 from autoseg.reports.progress import say
 from autoseg.storage.files import write_json
-from autoseg.storage.model import WEIGHTS, save_tensors
+from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
-from autoseg.trainers.cache import CachedCase, fill
+from autoseg.trainers.cache import CachedCase, cached_cases, fill
+from autoseg.trainers.guides import Pair, write_coarse_labels, write_regions
 from autoseg.trainers.learner import Learner
 from autoseg.trainers.loop import fit
 from autoseg.trainers.sampling import Sampler
@@ -22,6 +31,7 @@ from autoseg.units import format_duration
 
 _LEAST_TRAINING = 0.05  # of the budget, should the rest take far longer than was foreseen
 _EXIT_SECONDS = 0.7  # the interpreter unloading torch
+_GUIDES = "guides"
 
 
 @dataclass(frozen=True)
@@ -29,9 +39,12 @@ class Job:
     run: Run
     model: Model
     runtime: Runtime
-    training: dict[Case, CachedCase]
+    cache: Path
+    training: dict[Case, str]  # with the digest of each one's files
     validation: dict[Case, tuple[int, ...]]  # with the shape that each is resampled to
+    effort: float  # the expected work of predicting, relative to one sweep
     started: float  # on `time.monotonic`'s clock
+    trained_for: str | None = None
 
 
 def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
@@ -39,43 +52,79 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     run, model = job.run, job.model
     for leftover in run.folder.rglob(".partial-*"):
         leftover.unlink()
-    if missing := [case for case, entry in job.training.items() if not entry.is_whole]:
-        map_cases("Preprocessing", lambda case: fill(job.training[case], case, model), missing)
+    cases = _preprocess(job, model)
     write_json(run.model_file, model)
+    run.request_file.unlink(missing_ok=True)
+    coarse = region = None
+    if previous := run.previous():
+        coarse = load_stage([previous], job.runtime)
+        cases = [CachedCase(case.path, run.folder / _GUIDES / case.path.name) for case in cases]
+        region = _guide(job, coarse, cases)
 
-    learner = Learner(model, job.runtime, run.checkpoint_file)
-    predictor = Predictor(model, [learner.network], job.runtime)
+    learner = Learner(model, job.runtime, run, region.class_weights if region else None)
+    predictor = Predictor(Stage(model, [learner.network], job.runtime), coarse, region)
     origin = job.started - learner.start.seconds
+    title = f"{run.configuration}, fold {run.fold}"
     if learner.start.steps:
-        say(f"Resuming fold {run.fold} at step {learner.start.steps}, {learner.start.done:.0%} done.")
-    sampler = Sampler(list(job.training.values()), model.configuration, model.seed)
-    deadline = _deadline(job, predictor, origin, learner.start.done)
-    position = fit(
-        learner, sampler, model, job.runtime, title=f"Training fold {run.fold}", origin=origin, deadline=deadline
-    )
-    save_tensors(run.folder / WEIGHTS, learner.network.state_dict(), {"format_version": "1"})
+        say(f"Resuming {title} at step {learner.start.steps}, {learner.start.done:.0%} done.")
+    sampler = Sampler(cases, model.configuration, model.seed)
+    effort = _share_of_tiles(cases, model.configuration) if region else job.effort
+    deadline = _deadline(job, predictor, effort, origin, learner.start.done)
+    position = fit(learner, sampler, model, job.runtime, title=f"Training {title}", origin=origin, deadline=deadline)
+    save_tensors(run.weights_file, learner.network.state_dict(), {"format_version": "1"})
 
-    evaluation = None
+    result = None
     if job.validation:
         learner.network.eval()
-        evaluation = validate(predictor, list(job.validation), run.folder / "validation")
-        write_json(run.folder / "validation.json", evaluation.to_json())
+        result = validate(predictor, list(job.validation), run.masks)
+        write_json(run.scores_file, result.evaluation.to_json())
     outcome = Outcome(
         steps=position.steps,
         seconds=round(time.monotonic() - origin, 1),
         loading_share=round(position.loading_seconds / position.step_seconds, 3),
-        dice=evaluation.mean["dice"] if evaluation else None,
+        dice=result.evaluation.mean["dice"] if result else None,
+        searched=result.searched if result else None,
+        iterated=result.iterated if result else None,
+        trained_for=job.trained_for,
     )
     write_json(run.outcome_file, outcome)
     run.checkpoint_file.unlink()
-    return outcome, evaluation
+    shutil.rmtree(run.folder / _GUIDES, ignore_errors=True)
+    return outcome, result.evaluation if result else None
 
 
-def _deadline(job: Job, predictor: Predictor, origin: float, done: float) -> float:
+def _preprocess(job: Job, model: Model) -> list[CachedCase]:
+    entries = dict(zip(job.training, cached_cases(job.cache, model, job.training.values()), strict=True))
+    if missing := [case for case, entry in entries.items() if not entry.is_whole]:
+        map_cases("Preprocessing", lambda case: fill(entries[case], case, model), missing)
+    return list(entries.values())
+
+
+def _guide(job: Job, coarse: Stage, cases: Sequence[CachedCase]) -> Region | None:
+    """Writes the guides that the cases lack."""
+    handover = job.model.configuration.handover
+    if not isinstance(handover, CandidateRegion):
+        write_coarse_labels(coarse, list(map(Pair, _preprocess(job, coarse.model), cases)))
+        return None
+    if not (job.run.region_file.exists() and all(case.is_whole for case in cases)):
+        pairs = list(map(Pair, _preprocess(job, coarse.model), cases))
+        write_json(job.run.region_file, write_regions(coarse, pairs, job.model, handover))
+    return job.run.region()
+
+
+def _share_of_tiles(cases: Sequence[CachedCase], configuration: Configuration) -> float:
+    """Of a full sweep, what the regions of some training cases need."""
+    regions = [guide[0] > 0 for case in cases[:: 1 + len(cases) // 10] if (guide := case.open().guide) is not None]
+    window = configuration.tile, configuration.window.overlap
+    needed = sum(len(lay_tiles(region.shape, *window, region)) for region in regions)
+    return needed / sum(len(lay_tiles(region.shape, *window)) for region in regions)
+
+
+def _deadline(job: Job, predictor: Predictor, effort: float, origin: float, done: float) -> float:
     """When training must stop for validation to end with the budget."""
     if (budget := job.model.length.seconds) is None or done >= 1:
         return float("inf")
-    reserve = rehearse(predictor, list(job.validation), list(job.validation.values())) if job.validation else 0
+    reserve = rehearse(predictor, list(job.validation), list(job.validation.values()), effort) if job.validation else 0
     deadline = origin + budget - reserve - _EXIT_SECONDS
     earliest = time.monotonic() + _LEAST_TRAINING * budget * (1 - done)
     if earliest > deadline + 0.1 * budget:

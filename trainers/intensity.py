@@ -131,7 +131,8 @@ def tone(images: Tensor, strength: Tensor, generator: torch.Generator) -> Tensor
 def shading(images: Tensor, strength: Tensor, generator: torch.Generator) -> Tensor:
     """Multiplies by a smooth field, as a coil or a lamp does. `strength` is the deviation of its logarithm."""
     shape, low = images.shape[1:], images.amin(_axes(images), True)
-    knots = torch.randn((len(images), 1, *[3] * len(shape)), generator=generator, device=images.device)
+    counts = [3 if size > 3 else 1 for size in shape]
+    knots = torch.randn((len(images), 1, *counts), generator=generator, device=images.device)
     field = functional.interpolate(knots, shape, mode=_LINEAR[len(shape)], align_corners=True)[:, 0]
     return low + (images - low) * (strength * field).exp()
 

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 from autoseg.errors import AutosegError
 from autoseg.networks.devices import Runtime
 from autoseg.parallel import cores
-from autoseg.plans.model import Model
+from autoseg.plans.model import Model, Position
 from autoseg.reports.progress import Progress, say
 from autoseg.trainers.batches import augment, load_ahead
-from autoseg.trainers.learner import Learner, Position
+from autoseg.trainers.learner import Learner
 from autoseg.trainers.optimisers import rate_factor
 from autoseg.trainers.sampling import Sampler
 
@@ -61,7 +61,7 @@ def fit(
             batch = augment(crops, model, runtime.kind)
             # On a CPU the loader's thread takes its time from the step that it runs beside.
             loading += time.monotonic() - now + crops.processor_seconds * (runtime.kind == "cpu")
-            loss = learner.step(batch, rate_factor(model.configuration.recipe, step, done))
+            loss = learner.step(batch, rate_factor(model.configuration.recipe, step, done), done)
             step += 1
             if step % _STEPS_PER_LOOK[runtime.kind] == 0:
                 smooth_loss = float(loss) if smooth_loss is None else 0.95 * smooth_loss + 0.05 * float(loss)

@@ -12,27 +12,41 @@ _SMOOTH = 1e-5
 
 
 def dice_and_cross_entropy(
-    logits: Tensor, targets: Tensor, counted: Tensor | None, *, regions: bool, batch_dice: bool
+    logits: Tensor,
+    targets: Tensor,
+    counted: Tensor | None,
+    *,
+    regions: bool,
+    batch_dice: bool,
+    weights: Tensor | None = None,
 ) -> Tensor:
-    """Cross-entropy minus Dice, so -1 is perfect. `targets` already leave out the ignored share of a voxel."""
+    """Cross-entropy minus Dice, so -1 is perfect. `targets` already leave out the ignored share of a voxel.
+
+    With `weights` for the outputs, the cross-entropy is a weighted mean.
+    """
+    over_voxels = [0, *range(2, logits.ndim)]
+    weights = logits.new_ones(logits.shape[1]) if weights is None else weights
     if regions:
         probabilities = logits.sigmoid()
         softplus = functional.softplus(logits)
-        entropy = ((softplus if counted is None else softplus * counted) - logits * targets).mean()
+        entropies = (softplus if counted is None else softplus * counted) - logits * targets
+        total = weights.sum() * (1 if counted is None else counted.mean())
     else:
         logarithms = logits.log_softmax(1)
-        entropy = -(logarithms * targets).mean() * logits.shape[1]
+        entropies, total = -logarithms * targets, targets.mean(over_voxels) @ weights
         probabilities, targets = logarithms[:, 1:].exp(), targets[:, 1:]
-    axes = [0] * batch_dice + list(range(2, logits.ndim))
+    entropy = entropies.mean(over_voxels) @ weights / total.clamp(min=1e-8)
+    axes = over_voxels[not batch_dice :]
     shared = (probabilities * targets).sum(axes)
     if counted is not None:
         probabilities = probabilities * counted
-        entropy = entropy / counted.mean().clamp(min=1e-8)
     dice = (2 * shared + _SMOOTH) / (probabilities.sum(axes) + targets.sum(axes) + _SMOOTH)
     return entropy - dice.mean()
 
 
-def supervised_loss(logits: Sequence[Tensor], targets: Tensor, counted: Tensor | None, model: Model) -> Tensor:
+def supervised_loss(
+    logits: Sequence[Tensor], targets: Tensor, counted: Tensor | None, model: Model, weights: Tensor | None = None
+) -> Tensor:
     """The weighted mean over the levels, finest first, each counting half as much as the one before."""
     recipe, strides = model.configuration.recipe, model.configuration.network.strides
 
@@ -47,6 +61,6 @@ def supervised_loss(logits: Sequence[Tensor], targets: Tensor, counted: Tensor |
             targets = shrink(targets, strides[level])
             counted = None if counted is None else shrink(counted, strides[level])
         total = total + 0.5**level * dice_and_cross_entropy(
-            output, targets, counted, regions=model.labels.has_regions, batch_dice=recipe.batch_dice
+            output, targets, counted, regions=model.learnt.has_regions, batch_dice=recipe.batch_dice, weights=weights
         )
     return total / (2 - 0.5 ** (len(logits) - 1))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
+from autoseg.networks.unet import UNet
 from autoseg.plans.configuration import Recipe
 
 _ADAM_RATE = 0.5  # of Muon's learning rate
@@ -48,8 +49,11 @@ class Optimiser:
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self._recipe = recipe
         self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        kernels = [name for name, p in self._parameters.items() if p.ndim > 1 and "seg_layers" not in name]
-        self._hidden = kernels[1:]
+        self._hidden = []
+        for prefix, module in network.named_modules():
+            if isinstance(module, UNet):
+                kernels = [n for n, p in module.named_parameters(prefix) if p.ndim > 1 and "seg_layers" not in n]
+                self._hidden += kernels[1:]
         self.param_groups = [{"params": list(self._parameters.values())}]  # where `GradScaler` looks for them
         self.state: dict[str, Tensor] = {}
         for name, parameter in self._parameters.items():
@@ -60,10 +64,10 @@ class Optimiser:
     @torch.no_grad()
     def step(self, rate: float) -> None:
         recipe = self._recipe
-        # The output of a level that is not supervised has no gradient.
+        # The output of a level that is not supervised has no gradient, nor has a view whose turn it is not.
         grads = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
         if recipe.optimiser == "muon":
-            for name in self._hidden:
+            for name in filter(grads.__contains__, self._hidden):
                 self._muon(self._parameters[name], grads.pop(name), self.state[f"{name}/momentum"], rate)
 
         def state(kind: str) -> list[Any]:

@@ -3,13 +3,16 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from autoseg.plans.configuration import Configuration
+from autoseg.plans.handover import NEIGHBOURS, VIEWS, CoarseLabels
 from autoseg.trainers.cache import Arrays, CachedCase
 from autoseg.trainers.intensity import Change, draw_changes
-from autoseg.trainers.spatial import draw_matrix
+from autoseg.trainers.perturbation import perturb
+from autoseg.trainers.spatial import draw_knots, draw_matrix
 
 _OFF_CENTRE = 0.3  # of the patch: how far a foreground voxel may lie from its centre
 _OVERHANG = 0.08  # of the patch: how far it may hang over the case's edge, beyond need
@@ -21,11 +24,22 @@ class Crops:
 
     images: np.ndarray
     labels: np.ndarray
+    guides: np.ndarray | None
     affines: np.ndarray
+    knots: dict[int, np.ndarray]  # of the elastic deformations, by sample
+    view: int  # the axis that 2D patches are slices of
     present: list[int]  # the label indices, but for 0, that the blocks may hold
     changes: list[Change]
     noise_seed: int
     processor_seconds: float
+
+
+class _Crop(NamedTuple):
+    image: np.ndarray
+    labels: np.ndarray
+    guide: np.ndarray | None
+    affine: np.ndarray
+    knots: np.ndarray | None
 
 
 class Sampler:
@@ -56,33 +70,51 @@ class Sampler:
         configuration, recipe = self._configuration, self._configuration.recipe
         size = configuration.batch_size
         aimed = max(round(size * recipe.foreground_share), recipe.foreground_share > 0)
-        images, labels, affines = zip(*(self._crop(rng, foreground=n < aimed) for n in range(size)), strict=True)
-        stacked = _stack(labels)
-        counts = np.bincount(stacked[:, :2][stacked[:, :2] > 0])
+        view = VIEWS[step % len(VIEWS)] if configuration.saliency else 0
+        crops = [self._crop(rng, view, foreground=number < aimed) for number in range(size)]
+        labels = _stack([crop.labels for crop in crops])
+        guides = [crop.guide for crop in crops if crop.guide is not None]
+        channels = len(crops[0].image) // (len(NEIGHBOURS) if configuration.saliency else 1)
         return Crops(
-            images=_stack(images),
-            labels=stacked if stacked.dtype == np.uint8 else stacked.astype(np.int16),
-            affines=np.array(affines, np.float32),
-            present=np.flatnonzero(counts).tolist(),
-            changes=draw_changes(rng, recipe.augmentation, size, len(images[0])),
+            images=_stack([crop.image for crop in crops]),
+            labels=labels if labels.dtype == np.uint8 else labels.astype(np.int16),
+            guides=_stack(guides).astype(np.float32) if guides else None,
+            affines=np.array([crop.affine for crop in crops], np.float32),
+            knots={number: crop.knots for number, crop in enumerate(crops) if crop.knots is not None},
+            view=view,
+            present=np.flatnonzero(np.bincount(labels[:, :2][labels[:, :2] > 0])).tolist(),
+            changes=draw_changes(rng, recipe.augmentation, size, channels),
             noise_seed=int(rng.integers(2**62)),
             processor_seconds=time.thread_time() - started,
         )
 
-    def _crop(self, rng: np.random.Generator, *, foreground: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        configuration = self._configuration
-        (image, labels, _), voxel = self._draw_place(rng, foreground=foreground)
+    def _crop(self, rng: np.random.Generator, view: int, *, foreground: bool) -> _Crop:
+        configuration, augmentation = self._configuration, self._configuration.recipe.augmentation
+        (image, labels, _, guide), voxel = self._draw_place(rng, foreground=foreground)
+        spacing = configuration.spacing
         if len(configuration.patch_size) == 2:
-            level = rng.integers(image.shape[1]) if voxel is None else voxel[0]
-            image, labels, voxel = image[:, level], labels[:, level], None if voxel is None else voxel[1:]
+            level = rng.integers(image.shape[view + 1]) if voxel is None else voxel[view]
+            image, labels = (np.moveaxis(array, view + 1, 1) for array in (image, labels))
+            labels, voxel = labels[:, level], None if voxel is None else np.delete(voxel, view)
+            if configuration.saliency:
+                slices = image[:, np.clip(level + np.array(NEIGHBOURS), 0, image.shape[1] - 1)]
+                image, spacing = slices.reshape(-1, *image.shape[2:]), spacing[:view] + spacing[view + 1 :]
+            else:
+                image = image[:, level]
         shape, patch = np.array(image.shape[1:]), np.array(configuration.patch_size)
-        matrix = draw_matrix(rng, configuration.recipe.augmentation, configuration.spacing)
+        matrix = draw_matrix(rng, augmentation, spacing)
         centre = draw_centre(rng, shape, patch, voxel)
         reach = np.abs(matrix) @ (patch - 1) / 2
+        if (knots := draw_knots(rng, augmentation, spacing, configuration.patch_size)) is not None:
+            reach += 1.5 * np.abs(knots).reshape(len(knots), -1).max(axis=1)  # a spline overshoots its knots
         low = np.clip(np.floor(centre - reach), 0, shape - 1).astype(int)
         high = np.clip(np.ceil(centre + reach) + 1, low + 1, shape).astype(int)
         box = (slice(None), *map(slice, low, high))
-        return image[box], labels[box], np.column_stack([matrix, centre - low])
+        if guide is not None:
+            guide = guide[box]
+            if isinstance(configuration.handover, CoarseLabels):
+                guide = perturb(rng, guide[0], configuration.handover, spacing)[None]
+        return _Crop(image[box], labels[box], guide, np.column_stack([matrix, centre - low]), knots)
 
 
 def draw_centre(rng: np.random.Generator, shape: np.ndarray, patch: np.ndarray, voxel: np.ndarray | None) -> np.ndarray:

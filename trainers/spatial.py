@@ -1,4 +1,4 @@
-"""Rotation, scaling and mirroring, drawn as one matrix and applied as one resampling."""
+"""Rotation, scaling and mirroring as one matrix, and elastic deformation, all applied as one resampling."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from autoseg.images import resampling
 from autoseg.images.label_maps import WHOLE
 from autoseg.plans.configuration import Augmentation
 
@@ -32,6 +33,27 @@ def draw_matrix(rng: np.random.Generator, augmentation: Augmentation, spacing: S
     return matrix * np.array(spacing) / np.array(spacing)[:, None]
 
 
+def draw_knots(
+    rng: np.random.Generator, augmentation: Augmentation, spacing: Sequence[float], patch: Sequence[int]
+) -> np.ndarray | None:
+    """(axis, *knots): displacements in voxels, on a grid over the patch. They are isotropic in millimetres."""
+    if not augmentation.elastic or rng.random() >= augmentation.elastic:
+        return None
+    scale = min(spacing) / np.array(spacing)
+    counts = np.ceil(patch / scale / augmentation.elastic_grid).astype(int)
+    if augmentation.in_plane and len(patch) == 3:
+        scale[0] = 0
+    knots = rng.normal(0, augmentation.elastic_sigma, (len(patch), *counts))
+    return (knots * scale.reshape(-1, *[1] * len(patch))).astype(np.float32)
+
+
+def deform(grid: Tensor, knots: np.ndarray, source: Sequence[int]) -> None:
+    """Moves one sample's grid, in place, by the cubic spline through the knots."""
+    weights = [m.to(grid.device) for m in resampling.matrices(knots.shape[1:], grid.shape[:-1], "cubic", None)]
+    field = resampling.apply(torch.from_numpy(knots).to(grid.device), weights)
+    grid += (field.movedim(0, -1) * 2 / grid.new_tensor(source)).flip(-1)
+
+
 def sampling_grid(affines: Tensor, patch: Sequence[int], source: Sequence[int]) -> Tensor:
     """`grid_sample`'s grid, from (batch, n, n + 1) maps of an offset from the patch's centre to a voxel."""
     size = affines.new_tensor(source)
@@ -45,9 +67,9 @@ def sampling_grid(affines: Tensor, patch: Sequence[int], source: Sequence[int]) 
     return grid
 
 
-def warp(maps: Tensor, grid: Tensor) -> Tensor:
-    """Linear interpolation, with 0 beyond the edges."""
-    return functional.grid_sample(maps, grid, align_corners=False)
+def warp(maps: Tensor, grid: Tensor, mode: str = "bilinear") -> Tensor:
+    """Linear or `nearest` interpolation, with 0 beyond the edges."""
+    return functional.grid_sample(maps, grid, mode, align_corners=False)
 
 
 def warp_labels(labels: Tensor, grid: Tensor, present: Sequence[int], count: int, *, soft: bool) -> Tensor:

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 
 from autoseg.datasets.layouts import Case
-from autoseg.datasets.scans import load_scan
-from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts, merge_values
-from autoseg.images.formats import encode_mask, mask_suffix, read_mask
-from autoseg.images.placement import place
-from autoseg.images.preprocessing import preprocess
-from autoseg.images.volume import Volume
-from autoseg.inference.predictor import Predictor
-from autoseg.plans.model import Model
+from autoseg.datasets.references import load_case
+from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts
+from autoseg.images.formats import encode_mask, mask_suffix
+from autoseg.images.resampling import nearest
+from autoseg.inference.predictor import Prediction, Predictor, mask_of, prepare
+from autoseg.inference.stage import Stage
+from autoseg.plans.configuration import resampled_shape
+from autoseg.plans.handover import CoarseLabels
+from autoseg.plans.model import Iterated, Searched
 from autoseg.plans.tiles import count_tiles
 from autoseg.reports.progress import Progress
 from autoseg.storage.files import write_bytes
@@ -23,41 +26,79 @@ from autoseg.storage.files import write_bytes
 _OUT_PER_IN = 0.8  # making, writing and scoring a mask, relative to reading and preprocessing its case
 
 
-def _load(case: Case, model: Model) -> tuple[Volume, np.ndarray]:
-    scan = load_scan(case.scan, model.preparation.channel_names)
-    return scan, place(read_mask(case.label), scan)[0]
+@dataclass(frozen=True)
+class Validation:
+    evaluation: Evaluation
+    searched: Searched | None
+    iterated: Iterated | None
 
 
-def validate(predictor: Predictor, cases: Sequence[Case], folder: Path) -> Evaluation:
-    labels = predictor.model.labels
-    counts = {}
+def validate(predictor: Predictor, cases: Sequence[Case], folder: Path) -> Validation:
+    model, labels = predictor.stage.model, predictor.stage.model.learnt
+    counts, coarse_counts, rounds = {}, {}, []
+    searches = np.zeros(4, np.int64)
     with Progress("Validating") as progress:
         for number, case in enumerate(cases):
-            scan, reference = _load(case, predictor.model)
-            mask = predictor(scan, progress.part(number, len(cases), case.name))
+            scan, reference = load_case(case, model)
+            prediction = predictor(scan, progress.part(number, len(cases), case.name))
+            mask = mask_of([prediction])
             suffix = mask_suffix(scan.path, labels.mask_values.max())
             write_bytes(folder / f"{case.name}{suffix}", encode_mask(mask, scan, suffix))
             counts[case.name] = count_pairs(reference, mask)
-            if labels.alias is not None:
-                counts[case.name] = merge_values(counts[case.name], labels.alias, labels.values[0])
-    return evaluate_counts(counts, labels)
+            if search := prediction.search:
+                labelled = (reference != 0) & (reference != (labels.ignore or 0))
+                searches += (held_by_region(prediction, labelled), labelled.sum(), search.tiles, search.sweep_tiles)
+            if prediction.coarse_logits is not None:
+                coarse_mask = mask_of([replace(prediction, logits=prediction.coarse_logits)])
+                coarse_counts[case.name] = count_pairs(reference, coarse_mask)
+                rounds.append(prediction.rounds)
+    held, total, tiles, sweep_tiles = searches.tolist()
+    return Validation(
+        evaluate_counts(counts, labels),
+        Searched(recall=held / total if total else None, tiles=tiles, sweep_tiles=sweep_tiles) if tiles else None,
+        Iterated(coarse_dice=evaluate_counts(coarse_counts, labels).mean["dice"], rounds=fmean(rounds))
+        if rounds
+        else None,
+    )
 
 
-def rehearse(predictor: Predictor, cases: Sequence[Case], shapes: Sequence[Sequence[int]]) -> float:
-    """The seconds that `validate` will take, from one case's files and a few tiles. `shapes` are resampled."""
-    model = predictor.model
+def held_by_region(prediction: Prediction, labelled: np.ndarray) -> int:
+    """How many of a canonical mask's voxels lie in the prediction's candidate region."""
+    assert prediction.search
+    frame = prediction.frame
+    return int(np.count_nonzero(frame.view(labelled) & nearest(prediction.search.region, frame.cropped_shape)))
+
+
+def rehearse(predictor: Predictor, cases: Sequence[Case], shapes: Sequence[tuple[int, ...]], effort: float) -> float:
+    """The seconds that `validate` will take, from one case's files and a few tiles.
+
+    `shapes` are resampled, and `effort` is the last stage's work relative to one sweep over them.
+    """
+    stage, coarse = predictor.stage, predictor.coarse
     sizes = [sum(path.stat().st_size for path in case.scan.files) for case in cases]
     typical = sizes.index(sorted(sizes)[(len(sizes) - 1) // 2])
     started = time.monotonic()
-    preprocess(_load(cases[typical], model)[0], model.preparation, model.configuration, model.labels.outputs)
-    files = (time.monotonic() - started) * (1 + _OUT_PER_IN) * sum(sizes) / sizes[typical]
+    scan = load_case(cases[typical], stage.model)[0]
+    for each in filter(None, (stage, coarse)):
+        prepare(scan, each)
+    seconds = (time.monotonic() - started) * (1 + _OUT_PER_IN) * sum(sizes) / sizes[typical]
+    if coarse:
+        spacings = stage.model.configuration.spacing, coarse.model.configuration.spacing
+        seconds += _sweep_seconds(coarse, [resampled_shape(shape, *spacings) for shape in shapes])
+    return seconds + effort * _sweep_seconds(stage, shapes)
 
-    counts = [count_tiles(shape, model.configuration) for shape in shapes]
-    batch = min(predictor.batch_size, max(counts))
-    tiles = torch.zeros(batch, len(model.preparation.channels), *model.configuration.patch_size)
+
+def _sweep_seconds(stage: Stage, shapes: Sequence[tuple[int, ...]]) -> float:
+    model, configuration = stage.model, stage.model.configuration
+    counts = [count_tiles(shape, configuration) for shape in shapes]
+    batch = min(stage.batch_size(configuration.patch_size), round(max(counts)) or 1)
+    guided = isinstance(configuration.handover, CoarseLabels)
+    tiles = torch.zeros(
+        batch, len(model.preparation.channels) + 1 if guided else model.inputs, *configuration.patch_size
+    )
     timings: list[float] = []
-    while len(timings) < 3 and (sum(timings) < 3 or predictor.runtime.kind != "cpu"):
+    while len(timings) < 3 and (sum(timings) < 3 or stage.runtime.kind != "cpu"):
         started = time.monotonic()
-        predictor.logits(tiles).cpu()
+        stage.logits(tiles, "coarse.0" if configuration.saliency else "").cpu()
         timings.append(time.monotonic() - started)
-    return files + 1.2 * min(timings) * sum(counts) / batch
+    return 1.2 * min(timings) * sum(counts) / batch

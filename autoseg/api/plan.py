@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +48,68 @@ def plan(
     """
     if (given := dataset or from_fingerprint) is None or (dataset and from_fingerprint):
         raise AutosegError("Give a dataset's folder, or --from-fingerprint, but not both.")
+    found = survey(
+        to_path(given),
+        is_dataset=bool(dataset),
+        workspace=workspace,
+        time=time,
+        device=device,
+        gpu_memory=gpu_memory,
+        preset=preset,
+        network=network,
+        folds=folds,
+        groups=groups,
+        modality=modality,
+    )
+    result = make_plan(found.fingerprint, found.request)
+    publish(found, result)
+    if result.dataset:
+        say(f"Next: autoseg train --fold {0 if found.splits else 'all'}{found.space.option}")
+    return result
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that a plan is made from, and where it goes."""
+
+    space: Workspace
+    fingerprint: Fingerprint
+    splits: list[Split]
+    request: Request
+
+
+def _name_of(source: Path) -> str:
+    return source.resolve().name if source.name in ("", "..") else source.name
+
+
+def workspace_for(source: Path, workspace: PathLike | None) -> Workspace:
+    return Workspace(RUNS / _name_of(source) if workspace is None else to_path(workspace))
+
+
+def survey(
+    source: Path,
+    *,
+    is_dataset: bool = True,
+    workspace: PathLike | None,
+    time: str | float | None = None,
+    device: str,
+    gpu_memory: str | float | None,
+    preset: str,
+    network: str | None,
+    folds: int = 5,
+    groups: PathLike | None,
+    modality: str | Sequence[str] | None,
+) -> Survey:
     if folds < 2:
         raise AutosegError(f"--folds must be 2 or more, not {folds}. To train on every case, use `train --fold all`.")
-    source = to_path(given)
     seconds = None if time is None else parse_duration(time)
     memory_gb = None if gpu_memory is None else parse_gigabytes(gpu_memory)
     preset_name = one_of("preset", preset, Preset)
     network_name = None if network is None else one_of("network", network, NetworkName)
     kind = device_kind("cuda" if memory_gb and device == "auto" and device_kind("auto") == "cpu" else device)
-    name = source.resolve().name if source.name in ("", "..") else source.name
-    space = Workspace(RUNS / name if workspace is None else to_path(workspace))
+    space = workspace_for(source, workspace)
 
-    if dataset:
+    if is_dataset:
         if space.root.resolve().is_relative_to(source.resolve()):
             raise AutosegError(f"{space.root} lies in the dataset, which autoseg never writes to. Choose another -w.")
         found = open_dataset(source)
@@ -73,15 +124,20 @@ def plan(
         fingerprint, splits, why = read_nnunet_fingerprint(source), [], "a fingerprint names no cases"
 
     request = Request(
-        name=name,
-        dataset=str(source.resolve()) if dataset else None,
+        name=_name_of(source),
+        dataset=str(source.resolve()) if is_dataset else None,
         preset=preset_name,
         network=network_name,
         budget=Budget(device=describe(kind), seconds=seconds, memory_gb=memory_gb),
-        validated=validated_share(splits) if dataset else 1 / folds,
+        validated=validated_share(splits) if is_dataset else 1 / folds,
         folds_reason=why,
     )
-    result = make_plan(fingerprint, request)
+    return Survey(space, fingerprint, splits, request)
+
+
+def publish(found: Survey, result: Plan) -> None:
+    """Writes the plan and its folds into the workspace, and prints it."""
+    space, fingerprint, splits = found.space, found.fingerprint, found.splits
     space.root.mkdir(parents=True, exist_ok=True)
     with space.lock("plan", wait=True):
         _replace(space, space.fingerprint_file, fingerprint, lambda: bool(space.fingerprint()))
@@ -89,7 +145,6 @@ def plan(
         _replace(space, space.plan_file, result, lambda: not space.plan().edited)
     print_plan(result)
     _report(space, result, fingerprint, splits)
-    return result
 
 
 def validated_share(splits: Sequence[Split]) -> float:
@@ -147,12 +202,10 @@ def _report(space: Workspace, result: Plan, fingerprint: Fingerprint, splits: Se
             say(f"No case has '{name}' ({value}): it can be neither learnt nor validated.")
         elif len(holders) == 1 and splits:
             say(f"One patient alone has '{name}' ({value}), so it cannot be validated.")
-    needed, free = result.forecasts[result.default].cache_bytes, shutil.disk_usage(space.root).free
+    stages = filter(None, (result.default, result.configurations[result.default].previous_stage))
+    needed, free = sum(result.forecasts[name].cache_bytes for name in stages), shutil.disk_usage(space.root).free
     if needed > free:
         say(
             f"The cache needs {format_bytes(needed)}, but the disk has {format_bytes(free)} free. Free some, or use -w."
         )
-    say(
-        f"Wrote {space.plan_file}. The cache will take {format_bytes(needed)} of {format_bytes(free)} free.\n"
-        f"Next: autoseg train --fold {0 if splits else 'all'}{space.option}"
-    )
+    say(f"Wrote {space.plan_file}. The cache will take {format_bytes(needed)} of {format_bytes(free)} free.")

@@ -1,6 +1,7 @@
 """`autoseg predict`."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,16 +10,18 @@ from autoseg.datasets.layouts import open_dataset
 from autoseg.datasets.scans import Scan, find_scans, load_scan
 from autoseg.errors import AutosegError, several
 from autoseg.images.formats import encode_mask, is_nifti, mask_suffix, suffix_of
-from autoseg.inference.ensemble import choose_runs
+from autoseg.inference.ensemble import choose_runs, current_selection, selected_runs
+from autoseg.inference.loading import load_predictor
 from autoseg.inference.outputs import Output
-from autoseg.inference.predictor import Predictor
+from autoseg.inference.postprocessing import postprocess
+from autoseg.inference.predictor import Prediction, mask_of
 from autoseg.networks.devices import Runtime, memory_guard
 from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.configuration import Precision
+from autoseg.plans.selection import Pruning
 from autoseg.reports.progress import Progress, say
 from autoseg.storage.files import digest, file_digest
-from autoseg.storage.model import WEIGHTS, load_network
-from autoseg.storage.workspace import find_workspace
+from autoseg.storage.workspace import Run, Workspace, find_workspace
 
 
 def predict(
@@ -42,20 +45,19 @@ def predict(
     wanted = one_of("precision", precision, Literal["auto", Precision])
     kind = available_kind(device)
     space = find_workspace(workspace)
-    runs = choose_runs(space, config, None if folds is None else parse_folds(folds))
-    model = runs[0].model()
+    members, postprocessing = _choose(space, config, None if folds is None else parse_folds(folds))
+    model = members[0][0].model()
     found = find_scans(source, len(model.preparation.channels))
-    paths = _mask_paths(source, found, target, int(model.labels.mask_values.max()))
+    paths = _mask_paths(source, found, target, int(model.learnt.mask_values.max()))
     _check_not_in_dataset(paths[0].parent, space.plan().dataset)
 
     machine = describe(kind)
     runtime = Runtime(kind, machine.precision if wanted == "auto" else wanted, machine.channels_last)
-    networks = [load_network(model, run.folder) for run in runs]
-    for network in networks:
-        runtime.place(network)
-    predictor = Predictor(model, networks, runtime, mirror=tta)
-    mirrors = tta and bool(model.configuration.window.mirror_axes)
-    maker = digest(model.family, [file_digest(run.folder / WEIGHTS) for run in runs], mirrors, wanted)
+    predictors = [load_predictor(runs, runtime, mirror=tta) for runs in members]
+    stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
+    mirrors = tta and any(stage.model.configuration.window.mirror_axes for stage in stages)
+    weights = [(run.model().family, file_digest(run.weights_file)) for runs in members for run in runs]
+    maker = digest(weights, [predictor.region for predictor in predictors], postprocessing, mirrors, wanted)
 
     sharing = Counter(scan.name for scan in found)
     written: dict[str, Path] = {}
@@ -73,8 +75,12 @@ def predict(
                     with memory_guard(f"Crop {scan.files[0]}, or predict it on a larger machine."):
                         volume = load_scan(scan, model.preparation.channel_names)
                         if not skip_intensity_check:
-                            predictor.check_intensities(volume)
-                        mask = predictor(volume, progress.part(number, len(found), scan.name))
+                            predictors[0].check_intensities(volume)
+                        steps = enumerate(predictors, number * len(predictors))
+                        count = len(found) * len(predictors)
+                        predictions = [each(volume, progress.part(n, count, scan.name)) for n, each in steps]
+                        mask = postprocess(mask_of(predictions), volume.grid.spacing, postprocessing)
+                    _report_searches(scan.name, predictions)
                     if moved := output.write(encode_mask(mask, volume, suffix_of(path))):
                         say(f"{path} was yours: it is kept as {moved}.")
                     made += 1
@@ -86,6 +92,26 @@ def predict(
     if problems:
         raise several(f"{len(problems)} of {len(found)} scans have no mask:", problems, most=len(problems))
     return written
+
+
+def _choose(space: Workspace, config: str | None, folds: list[str] | None) -> tuple[list[list[Run]], Sequence[Pruning]]:
+    """The folds of each configuration that predicts, and the postprocessing."""
+    selection = None if config else current_selection(space)
+    members = selected_runs(space, selection, folds) if selection else [choose_runs(space, config, folds)]
+    names = (
+        f"{runs[0].configuration}, fold{'s' * (len(runs) > 1)} {', '.join(r.fold for r in runs)}" for runs in members
+    )
+    chosen = ", as selected" + ", with postprocessing" * bool(selection.postprocessing) if selection else ""
+    say(f"Predicting with {', and '.join(names)}{chosen}.")
+    if saliency := members[0][0].model().configuration.saliency:
+        say(f"Its masks hold '{saliency.label}' alone.")
+    return members, selection.postprocessing if selection else ()
+
+
+def _report_searches(name: str, predictions: Sequence[Prediction]) -> None:
+    for search in filter(None, (prediction.search for prediction in predictions)):
+        where = "the candidate region" if search.found else "the coarse stage found nothing, so the whole body"
+        say(f"{name}: {where} took {search.tiles:,} of a full sweep's {search.sweep_tiles:,} tiles.")
 
 
 def _is_due(output: Output) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from autoseg.errors import AutosegError
+from autoseg.errors import AutosegError, unknown
 from autoseg.images.pictures import COLOUR
 from autoseg.plans.record import Record
 
@@ -68,6 +68,26 @@ class Labels(Record):
 
     def name_of(self, value: int) -> str:
         return next((n for n, values in self.targets.items() if values == (value,)), default_name(value))
+
+    def find(self, text: str) -> str:
+        """The name of the label or region that a user means: by its name in any case, or by its value."""
+        for spell in (str, lambda name: name.lower().replace("_", " ").split()):
+            if len(names := [name for name in self.targets if spell(name) == spell(text)]) == 1:
+                return names[0]
+        for name, values in self.targets.items():
+            if list(map(str, values)) == [text.strip()]:
+                return name
+        raise unknown("label", text, self.targets)
+
+    def only(self, name: str) -> "Labels":
+        """One label or region alone, as a plain label of the value that it paints."""
+        painted = self.regions_class_order and self.regions_class_order[list(self.targets).index(name)]
+        return Labels(targets={name: (painted or max(self.targets[name]),)}, ignore=self.ignore)
+
+    def isolate(self, mask: np.ndarray, name: str) -> np.ndarray:
+        """A label map with the values of `only(name)`."""
+        alone = self.only(name).mask_values[np.isin(mask, self.targets[name]).view(np.uint8)]
+        return alone if self.ignore is None else np.where(mask == self.ignore, mask, alone)
 
     def membership(self) -> np.ndarray:
         """(index, region): 1 where a voxel of that index lies in that region. Ignored voxels lie in none."""

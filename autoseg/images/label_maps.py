@@ -46,6 +46,12 @@ def resample_labels(indices: np.ndarray, shape: Sequence[int], weights: Sequence
     return result
 
 
+def one_hot_last(batch: Tensor, count: int) -> Tensor:
+    """(batch, channel, *axes), with the label numbers of its last channel as a channel each for 1 to `count`."""
+    numbers = torch.arange(1, count + 1, device=batch.device).view(-1, *[1] * (batch.ndim - 2))
+    return torch.cat([batch[:, :-1], (batch[:, -1:] == numbers).to(batch.dtype)], 1)
+
+
 def decide(scores: Tensor, *, regions: bool) -> np.ndarray:
     """0 for background, else the number of the winning class, or of the last region above 0, from 1."""
     planes = scores.numpy()
@@ -62,19 +68,28 @@ def decide(scores: Tensor, *, regions: bool) -> np.ndarray:
     return chosen
 
 
-def decide_resampled(scores: Tensor, weights: Sequence[Tensor], *, regions: bool) -> np.ndarray:
-    """`decide` on a new grid, slab by slab, so that classes x voxels is never held at that resolution."""
-    coarse = decide(scores, regions=regions)
-    chosen = np.zeros([len(matrix) for matrix in weights], coarse.dtype)
+def decide_resampled(sources: Sequence[tuple[Tensor, Sequence[Tensor]]], *, regions: bool) -> np.ndarray:
+    """`decide` on the sum of some scores, each taken to one new grid by its weights.
+
+    It works slab by slab, so that classes x voxels is never held at that resolution.
+    """
+    outputs = len(sources[0][0])
+    chosen = np.zeros([len(matrix) for matrix in sources[0][1]], np.min_scalar_type(outputs))
     # The weights are not negative, so a voxel drawn from background alone is background.
-    depth, *plane = resampling.reach(weights, bounding_box(coarse > 0))
-    area = math.prod(box_shape(tuple(plane)))
-    if not coarse.any() or not area:
+    found = ((decide(scores, regions=regions) > 0, weights) for scores, weights in sources)
+    boxes = [resampling.reach(weights, bounding_box(mask)) for mask, weights in found if mask.any()]
+    if not (boxes := [box for box in boxes if math.prod(box_shape(box))]):
         return chosen
-    thickness = max(1, _SLAB_VALUES // (area * len(scores)))
-    for start in range(depth.start, depth.stop, thickness):
-        box = (slice(start, min(start + thickness, depth.stop)), *plane)
+    depth, *plane = (slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*boxes, strict=True))
+
+    def slab(scores: Tensor, weights: Sequence[Tensor], box: tuple[slice, ...]) -> Tensor:
         source = resampling.reach([matrix.T for matrix in weights], box)
         parts = [matrix[new, old] for matrix, new, old in zip(weights, box, source, strict=True)]
-        chosen[box] = decide(resampling.apply(scores[(slice(None), *source)], parts), regions=regions)
+        return resampling.apply(scores[(slice(None), *source)], parts)
+
+    thickness = max(1, _SLAB_VALUES // (math.prod(box_shape(tuple(plane))) * outputs))
+    for start in range(depth.start, depth.stop, thickness):
+        box = (slice(start, min(start + thickness, depth.stop)), *plane)
+        first, *others = (slab(*source, box) for source in sources)
+        chosen[box] = decide(sum(others, first), regions=regions)
     return chosen

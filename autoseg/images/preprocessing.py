@@ -1,6 +1,7 @@
 """From a scan to a network's input and back. Training and prediction share this."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,12 +43,18 @@ class Frame:
         weights = resampling.matrices(self.cropped_shape, self.shape, kernel, self.thick)
         return label_maps.resample_labels(self.view(indices), self.shape, weights)
 
-    def mask_out(self, scores: Tensor, values: np.ndarray, *, regions: bool) -> np.ndarray:
-        """The canonical mask, from scores on the network's grid."""
-        weights = resampling.matrices(self.shape, self.cropped_shape, "linear", self.thick)
-        mask = np.zeros(self.scan_shape, values.dtype)
-        self.view(mask)[...] = values[label_maps.decide_resampled(scores, weights, regions=regions)]
-        return mask
+
+def mask_out(parts: Sequence[tuple[Tensor, Frame]], values: np.ndarray, *, regions: bool) -> np.ndarray:
+    """The canonical mask, from the sum of scores that each lie on their own frame of one crop."""
+    first = parts[0][1]
+    sources = []
+    for scores, frame in parts:
+        weights = resampling.matrices(frame.shape, frame.cropped_shape, "linear", frame.thick)
+        order = [frame.axis_order.index(axis) for axis in first.axis_order]
+        sources.append((scores.permute(0, *(axis + 1 for axis in order)), [weights[axis] for axis in order]))
+    mask = np.zeros(first.scan_shape, values.dtype)
+    first.view(mask)[...] = values[label_maps.decide_resampled(sources, regions=regions)]
+    return mask
 
 
 def preprocess(
@@ -63,7 +70,7 @@ def preprocess(
     nonzero = (scan.data != 0).any(axis=0)
     crop = bounding_box(nonzero) if preparation.crop_to_nonzero else tuple(map(slice, (0,) * 3, nonzero.shape))
     order = preparation.axis_order
-    if configuration.network.ndim == 2:
+    if len(configuration.spacing) == 2:
         order = slice_first(scan.grid.shape, order)
     spacing = tuple(scan.grid.spacing[axis] for axis in order)
     shape = configuration.shape_for(tuple(box_shape(crop)[axis] for axis in order), spacing)

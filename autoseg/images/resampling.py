@@ -89,3 +89,10 @@ def reach(weights: Sequence[Tensor], box: Sequence[slice]) -> tuple[slice, ...]:
     """The box of the new grid whose voxels draw on anything in `box` of the old one."""
     rows = [torch.nonzero(matrix[:, side].any(1))[:, 0] for matrix, side in zip(weights, box, strict=True)]
     return tuple(slice(int(r[0]), int(r[-1]) + 1) if len(r) else slice(0, 0) for r in rows)
+
+
+def nearest(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """An array of any type on a new grid."""
+    for axis in sorted(range(array.ndim), key=lambda axis: shape[axis] / array.shape[axis]):
+        array = array.take(((np.arange(shape[axis]) + 0.5) * array.shape[axis] / shape[axis]).astype(int), axis)
+    return array

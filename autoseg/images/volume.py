@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -105,3 +106,18 @@ def bounding_box(mask: np.ndarray) -> Box:
 
 def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in box)
+
+
+def grow_box(box: Box, sizes: Sequence[int], shape: Sequence[int]) -> Box:
+    """The box at no less than these sizes, about its centre as far as the array's edges allow."""
+    grown = []
+    for side, size, limit in zip(box, sizes, shape, strict=True):
+        length = min(max(size, side.stop - side.start), limit)
+        start = min(max((side.start + side.stop - length) // 2, 0), limit - length)
+        grown.append(slice(start, start + length))
+    return tuple(grown)
+
+
+def pad_box(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
+    sides = zip(box, margins, shape, strict=True)
+    return tuple(slice(max(side.start - margin, 0), min(side.stop + margin, limit)) for side, margin, limit in sides)

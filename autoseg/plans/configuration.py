@@ -1,15 +1,16 @@
 """One way to segment a dataset: its spacing, patch, network and recipe. Axes run slowest first."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from autoseg.plans.record import Record
+from autoseg.datasets.labels import Labels
+from autoseg.plans.handover import NEIGHBOURS, CoarseLabels, Handover, Saliency
+from autoseg.plans.record import Record, Share
 
 NetworkName = Literal["unet", "resenc"]
 Precision = Literal["fp32", "bf16", "fp16"]
-Share = Annotated[float, Field(ge=0, le=1)]
 Sizes = tuple[PositiveInt, ...]
 
 
@@ -52,6 +53,9 @@ class Augmentation(Record):
     rotation_degrees: float = Field(ge=0, le=180)
     scaling: Share
     scaling_range: tuple[PositiveFloat, PositiveFloat]
+    elastic: Share = 0.0
+    elastic_sigma: PositiveFloat = 4.0  # of the displacements, in voxels of the finest axis
+    elastic_grid: PositiveInt = 32  # such voxels between two displacements
     in_plane: bool  # leave the first of three axes alone, as its slices are thick
     mirror_axes: tuple[int, ...]
     noise: Share
@@ -93,6 +97,8 @@ class Configuration(Record):
     batch_size: PositiveInt
     interpolation: Literal["cubic", "area"]
     previous_stage: str | None = None
+    handover: Handover | None = None
+    time_share: float = Field(default=1.0, gt=0, le=1)  # of a fold's time, for a stage that comes before another
     network: Network
     recipe: Recipe
     window: Window
@@ -100,8 +106,13 @@ class Configuration(Record):
     @model_validator(mode="after")
     def _check(self) -> Self:
         ndim, stride = self.network.ndim, self.network.total_stride
-        if len(self.spacing) != ndim or len(self.patch_size) != ndim:
+        if self.saliency:
+            if (ndim, len(self.patch_size), len(self.spacing)) != (2, 2, 3) or self.previous_stage:
+                raise ValueError("saliency needs a 2D network and patch, a spacing of 3 axes and no previous_stage")
+        elif len(self.spacing) != ndim or len(self.patch_size) != ndim:
             raise ValueError(f"spacing and patch_size need {ndim} axes, as the network has")
+        elif (self.previous_stage is None) != (self.handover is None) or (self.handover and ndim == 2):
+            raise ValueError("previous_stage and handover go together, and only in 3D")
         if any(size % step for size, step in zip(self.patch_size, stride, strict=True)):
             raise ValueError(f"patch_size must be a multiple of the network's total stride, {list(stride)}")
         if self.patch_size == stride:
@@ -109,6 +120,25 @@ class Configuration(Record):
         if not {*self.window.mirror_axes, *self.recipe.augmentation.mirror_axes} <= set(range(ndim)):
             raise ValueError(f"mirror_axes must lie between 0 and {ndim - 1}")
         return self
+
+    @property
+    def saliency(self) -> Saliency | None:
+        return self.handover if isinstance(self.handover, Saliency) else None
+
+    def serving(self, label: str) -> Self:
+        """A saliency stage for another label."""
+        assert self.saliency
+        return self.but(handover=self.saliency.but(label=label))
+
+    def learnt(self, labels: Labels) -> Labels:
+        """Those of a dataset's labels that this configuration's masks hold."""
+        return labels.only(self.saliency.label) if self.saliency else labels
+
+    def inputs(self, channels: int, labels: Labels) -> int:
+        """The network's input channels, for scans of that many."""
+        if isinstance(self.handover, CoarseLabels):
+            return channels + len(labels.mask_values) - 1
+        return channels * len(NEIGHBOURS) if self.saliency else channels
 
     @property
     def tile(self) -> tuple[int, ...]:

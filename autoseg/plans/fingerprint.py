@@ -42,6 +42,9 @@ class LabelFacts(Record):
     extent_mm: tuple[float, ...]
     thickness_mm: float  # the mean length of a straight line through it
     side: Literal["left", "right"] | None
+    # These two are over all cases, and leave out stray voxels.
+    one_piece: bool
+    smallest_piece_mm3: float
 
 
 class Fingerprint(Record):
@@ -60,3 +63,16 @@ class Fingerprint(Record):
         for case in self.cases:
             names.setdefault(case.patient, []).append(case.name)
         return [tuple(patient) for patient in names.values()]
+
+    def facts_of(self, name: str) -> list[LabelFacts]:
+        """Those of a label, or of the labels in a region."""
+        return [facts for facts in self.label_facts if facts.value in self.labels.targets[name]]
+
+    @property
+    def common_labels(self) -> list[LabelFacts]:
+        """Those that enough cases have to learn them, so that a stray speck decides nothing."""
+        return [facts for facts in self.label_facts if facts.cases >= 0.1 * max(x.cases for x in self.label_facts)]
+
+    @property
+    def thinnest(self) -> LabelFacts | None:
+        return min(self.common_labels, key=lambda facts: facts.thickness_mm, default=None)

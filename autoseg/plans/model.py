@@ -2,12 +2,21 @@
 
 from typing import Literal
 
+from pydantic import NonNegativeFloat, PositiveFloat
+
 from autoseg.datasets.labels import Labels
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.plan import Length
 from autoseg.plans.preparation import Preparation
-from autoseg.plans.record import Record
+from autoseg.plans.record import Record, Share
 from autoseg.storage.files import digest
+
+
+class Parent(Record):
+    """The earlier stage that a stage was trained on, and is valid with."""
+
+    family: str
+    weights: str  # their digest
 
 
 class Model(Record):
@@ -18,11 +27,58 @@ class Model(Record):
     length: Length
     seed: int
     data: str  # a digest of the fold's training and validation files
+    parent: Parent | None = None
+
+    @property
+    def learnt(self) -> Labels:
+        return self.configuration.learnt(self.labels)
+
+    @property
+    def inputs(self) -> int:
+        return self.configuration.inputs(len(self.preparation.channels), self.labels)
 
     @property
     def family(self) -> str:
         """The same for the folds of one plan and budget, which make an ensemble."""
-        return digest(self.labels, self.preparation, self.configuration, self.length)
+        return digest(
+            self.labels, self.preparation, self.configuration, self.length, self.parent and self.parent.family
+        )
+
+
+class Region(Record):
+    """region.json: how a candidate region is drawn, as measured on the fold's training cases."""
+
+    format_version: Literal[1] = 1
+    body_level: PositiveFloat | None  # None: no threshold kept all the labels, so the body is the whole scan
+    dilation_mm: PositiveFloat | None  # None: no dilation reached the recall, so the whole body is searched
+    class_weights: tuple[NonNegativeFloat, ...] | None
+
+
+class Position(Record):
+    """How far a run has come, summed over every time that it was resumed."""
+
+    format_version: Literal[1] = 1
+    steps: int = 0
+    done: float = 0.0  # the share of the schedule
+    seconds: float = 0.0
+    step_seconds: float = 0.0
+    loading_seconds: float = 0.0
+    loss_scale: float = 2.0**16  # for fp16
+
+
+class Searched(Record):
+    """The candidate regions of the validation cases."""
+
+    recall: Share | None  # of all their labelled voxels
+    tiles: int
+    sweep_tiles: int  # what the same window lays over the whole scans
+
+
+class Iterated(Record):
+    """A saliency stage on the validation cases."""
+
+    coarse_dice: float | None
+    rounds: float  # the mean
 
 
 class Outcome(Record):
@@ -33,3 +89,6 @@ class Outcome(Record):
     seconds: float
     loading_share: float  # of the training steps' time, spent on loading and augmenting
     dice: float | None  # the mean over the validation cases, if there are any
+    searched: Searched | None = None
+    iterated: Iterated | None = None
+    trained_for: str | None = None  # a digest of the later stage's run, if this one came out of its time

@@ -28,12 +28,16 @@ class Length(Record):
             raise ValueError("give either seconds or steps")
         return self
 
+    def share(self, share: float) -> "Length":
+        """A stage's part of it. The stages of a fold divide its time, but each takes all of its steps."""
+        return Length(seconds=round(self.seconds * share, 3)) if self.seconds else self
+
     def __str__(self) -> str:
         return format_duration(self.seconds) if self.seconds else f"{self.steps:,} steps"
 
 
 class Forecast(Record):
-    """What one fold of a configuration is expected to take."""
+    """What one fold of a configuration is expected to take, without the stage before it."""
 
     median_shape: tuple[int, ...]
     steps: int
@@ -67,6 +71,13 @@ class Plan(Record):
         parents = [c.previous_stage for c in self.configurations.values() if c.previous_stage]
         if missing := [name for name in (self.default, *parents) if name not in self.configurations]:
             raise ValueError(f"there is no configuration '{missing[0]}' among {list(self.configurations)}")
+        for name, configuration in self.configurations.items():
+            if previous := configuration.previous_stage:
+                stage = self.configurations[previous]
+                if stage.handover or stage.network.ndim != 3 or stage.time_share == 1:
+                    raise ValueError(f"{name} needs a previous_stage in 3D, with no handover and a time_share under 1")
+            if (saliency := configuration.saliency) and saliency.label not in self.labels.targets:
+                raise ValueError(f"{name} serves '{saliency.label}', which is not among {list(self.labels.targets)}")
         if odd := [name for name in self.configurations if not re.fullmatch(r"[\w-]+", name)]:
             raise ValueError(f"the configuration name '{odd[0]}' must be letters, digits, - and _")
         return self

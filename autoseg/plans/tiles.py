@@ -4,7 +4,13 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from autoseg.images.volume import bounding_box, grow_box
 from autoseg.plans.configuration import Configuration
+from autoseg.plans.handover import VIEWS
+
+_STRETCH = 1.5
 
 
 def tile_starts(size: int, side: int, overlap: float) -> list[int]:
@@ -19,8 +25,37 @@ def mirrorings(axes: Sequence[int]) -> list[tuple[int, ...]]:
     return [chosen for count in range(len(axes) + 1) for chosen in itertools.combinations(axes, count)]
 
 
-def count_tiles(shape: Sequence[int], configuration: Configuration) -> int:
-    """Forward passes of one network over a resampled scan."""
+def lay_tiles(
+    shape: Sequence[int], tile: Sequence[int], overlap: float, region: np.ndarray | None = None
+) -> list[tuple[int, ...]]:
+    """The tiles' corners. With a region, they span its box, and a tile stays only if it is nearest to some of it."""
+    if region is None:
+        return list(itertools.product(*(tile_starts(*axis, overlap) for axis in zip(shape, tile, strict=True))))
+    starts, needed = [], region
+    for axis, (side, length) in enumerate(zip(grow_box(bounding_box(region), tile, shape), tile, strict=True)):
+        starts.append([side.start + start for start in tile_starts(side.stop - side.start, length, overlap)])
+        borders = [(first + second + length) // 2 for first, second in itertools.pairwise(starts[-1])]
+        needed = np.logical_or.reduceat(needed, [0, *borders], axis)
+    return list(itertools.compress(itertools.product(*starts), needed.ravel()))
+
+
+def whole_patch(plane: Sequence[int], configuration: Configuration) -> tuple[int, ...]:
+    """For a saliency stage: the plane itself, as the network can take it, unless it is far larger than the patch."""
+    sides = zip(plane, configuration.patch_size, configuration.network.total_stride, strict=True)
+    return tuple(
+        side if size > _STRETCH * side else max(2, math.ceil(size / step)) * step for size, side, step in sides
+    )
+
+
+def count_tiles(shape: Sequence[int], configuration: Configuration) -> float:
+    """The patches' worth of forward passes that one network makes over a whole resampled scan."""
     window = configuration.window
-    per_axis = (tile_starts(*axis, window.overlap) for axis in zip(shape, configuration.tile, strict=True))
-    return math.prod(map(len, per_axis)) * 2 ** len(window.mirror_axes)
+
+    def count(sizes: Sequence[int], tile: Sequence[int]) -> float:
+        tiles = math.prod(len(tile_starts(*axis, window.overlap)) for axis in zip(sizes, tile, strict=True))
+        return tiles * 2 ** len(window.mirror_axes) * math.prod(tile) / math.prod(configuration.tile)
+
+    if not configuration.saliency:
+        return count(shape, configuration.tile)
+    planes = {view: [size for axis, size in enumerate(shape) if axis != view] for view in VIEWS}
+    return sum(count((shape[view], *plane), (1, *whole_patch(plane, configuration))) for view, plane in planes.items())

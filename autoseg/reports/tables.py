@@ -1,24 +1,26 @@
-"""Plans and scores as tables, on stdout."""
+"""Plans, scores and choices as tables, on stdout."""
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from autoseg.datasets.labels import Labels
 from autoseg.evaluation.overlap import METRICS, Evaluation, Scores
 from autoseg.plans.plan import Plan
+from autoseg.plans.selection import Selection
 from autoseg.units import format_bytes, format_duration, format_shape
 
 _HEADINGS = ("Dice", "IoU", "precision", "recall")
 
 
-def _print(table: Table) -> None:
+def show(content: Table | str) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 150
-    console.print(table)
+    console.print(content, soft_wrap=isinstance(content, str))
 
 
-def _table(*headings: str) -> Table:
+def new_table(*headings: str) -> Table:
     return Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
 
 
@@ -42,17 +44,24 @@ def print_plan(plan: Plan) -> None:
         "recipe": f"{recipe.optimiser}, learning rate {recipe.learning_rate:g}",
         "mirroring": ", ".join(f"axis {axis}" for axis in recipe.augmentation.mirror_axes) or "none",
     }
-    decisions = _table("decision", "choice", "reason")
+    decisions = new_table("decision", "choice", "reason")
     for topic, value in values.items():
         if reason := plan.reasons.get(topic) or plan.reasons.get(f"{plan.default}.{topic}"):
             decisions.add_row(topic, value, reason)
-    _print(decisions)
+    show(decisions)
 
-    expected = _table("configuration", "spacing", "patch", "batch", "steps", "time a fold", "memory", "cache")
+    expected = new_table(
+        "configuration", "stage or label", "spacing", "patch", "batch", "steps", "time a fold", "memory", "cache"
+    )
     for name, forecast in plan.forecasts.items():
         configuration = plan.configurations[name]
         expected.add_row(
             name + " (default)" * (name == plan.default),
+            f"after {configuration.previous_stage}"
+            if configuration.previous_stage
+            else saliency.label
+            if (saliency := configuration.saliency)
+            else "",
             format_shape(configuration.spacing),
             format_shape(configuration.patch_size),
             str(configuration.batch_size),
@@ -61,7 +70,7 @@ def print_plan(plan: Plan) -> None:
             format_bytes(forecast.memory_bytes),
             format_bytes(forecast.cache_bytes),
         )
-    _print(expected)
+    show(expected)
 
 
 def _cells(scores: Scores) -> list[str]:
@@ -75,14 +84,32 @@ def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
         return named + [(f"{name} (region)", scores) for name, scores in regions.items()]
 
     if cases:
-        table = _table("case", "label", *_HEADINGS)
+        table = new_table("case", "label", *_HEADINGS)
         for case, labels in evaluation.labels.items():
             for title, scores in titled(labels, evaluation.regions[case]):
                 if scores["dice"] is not None:
                     table.add_row(case, title, *_cells(scores))
-        _print(table)
-    table = _table(f"over {len(evaluation.labels)} cases", *_HEADINGS)
+        show(table)
+    table = new_table(f"over {len(evaluation.labels)} cases", *_HEADINGS)
     for title, scores in titled(evaluation.label_means, evaluation.region_means):
         table.add_row(title, *_cells(scores))
     table.add_row("mean of labels", *_cells(evaluation.mean))
-    _print(table)
+    show(table)
+
+
+def print_selection(selection: Selection, labels: Labels) -> None:
+    table = new_table("candidate", f"Dice on fold{'s' * (len(selection.folds) > 1)} {', '.join(selection.folds)}")
+    for name, dice in sorted(selection.candidates.items(), key=lambda item: -item[1]):
+        table.add_row(name + " (chosen)" * (name == selection.name), f"{dice:.4f}")
+    show(table)
+    show(describe_selection(selection, labels))
+
+
+def describe_selection(selection: Selection, labels: Labels) -> str:
+    rules = "".join(
+        f"\n  '{labels.name_of(rule.value)}': pieces under {rule.below_mm3:,.4g} mm3 are removed"
+        + ", except for the largest" * rule.keep_largest
+        for rule in selection.postprocessing
+    )
+    ending = f"with this postprocessing:{rules}" if rules else "and no postprocessing helps."
+    return f"Selected: {selection.name}. Its validation Dice is {selection.dice:.4f}, {ending}"

@@ -4,18 +4,20 @@ from pathlib import Path
 
 import safetensors.torch
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from autoseg.errors import AutosegError
+from autoseg.networks.saliency import SaliencyNetwork
 from autoseg.networks.unet import UNet
 from autoseg.plans.model import Model
 from autoseg.storage.files import write_bytes
+from autoseg.storage.workspace import Run
 
-WEIGHTS = "weights.safetensors"
 
-
-def build_network(model: Model) -> UNet:
-    return UNet(model.configuration.network, len(model.preparation.channels), model.labels.outputs)
+def build_network(model: Model) -> nn.Module:
+    if model.configuration.saliency:
+        return SaliencyNetwork(model.configuration.network, model.inputs)
+    return UNet(model.configuration.network, model.inputs, model.labels.outputs)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -23,13 +25,13 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
     write_bytes(path, safetensors.torch.save(plain, metadata))
 
 
-def load_network(model: Model, folder: Path) -> UNet:
+def load_network(model: Model, run: Run) -> nn.Module:
     network = build_network(model)
     try:
-        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        network.load_state_dict(safetensors.torch.load_file(run.weights_file))
     except (OSError, SafetensorError, RuntimeError) as error:
         raise AutosegError(
-            f"{folder / WEIGHTS} is missing, damaged or not the network of model.json "
-            f"({str(error).splitlines()[0]}). Restore it, or remove {folder} and train the fold again."
+            f"{run.weights_file} is missing, damaged or not the network of model.json "
+            f"({str(error).splitlines()[0]}). Restore it, or remove {run.folder} and train the fold again."
         ) from error
     return network.eval()

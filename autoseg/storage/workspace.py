@@ -7,15 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
 
 from autoseg.errors import AutosegError, several
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.model import Model, Outcome
-from autoseg.plans.plan import Plan
+from autoseg.plans.model import Model, Outcome, Parent, Position, Region
+from autoseg.plans.plan import Length, Plan
 from autoseg.reports.progress import say
-from autoseg.storage.files import read_json, unused_path
+from autoseg.storage.files import file_digest, read_json, unused_path
+from autoseg.units import parse_duration
 
 RUNS = Path("runs")
+
+
+class BusyError(AutosegError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class Run:
     @property
     def fold(self) -> str:
         return self.folder.name.removeprefix("fold_")
+
+    @property
+    def configuration(self) -> str:
+        return self.folder.parent.name
 
     @property
     def model_file(self) -> Path:
@@ -41,6 +51,31 @@ class Run:
         return self.folder / "checkpoint.safetensors"
 
     @property
+    def weights_file(self) -> Path:
+        return self.folder / "weights.safetensors"
+
+    @property
+    def region_file(self) -> Path:
+        return self.folder / "region.json"
+
+    @property
+    def request_file(self) -> Path:
+        """The model that a cascade is to be, while its coarse stage trains."""
+        return self.folder / "request.json"
+
+    @property
+    def scores_file(self) -> Path:
+        return self.folder / "validation.json"
+
+    @property
+    def lock_name(self) -> str:
+        return f"{self.configuration}-{self.folder.name}"
+
+    @property
+    def masks(self) -> Path:
+        return self.folder / "validation"
+
+    @property
     def finished(self) -> bool:
         return self.outcome_file.exists()
 
@@ -49,6 +84,39 @@ class Run:
 
     def outcome(self) -> Outcome:
         return read_json(self.outcome_file, Outcome)
+
+    def position(self) -> Position:
+        if not self.checkpoint_file.exists():
+            return Position()
+        try:
+            with safe_open(self.checkpoint_file, "numpy") as file:
+                return Position.model_validate_json(file.metadata()["position"])
+        except (SafetensorError, ValueError, LookupError, TypeError) as error:
+            raise self.damaged(error) from error
+
+    def damaged(self, error: Exception) -> AutosegError:
+        return AutosegError(
+            f"{self.checkpoint_file} is damaged, or from a later autoseg ({str(error).splitlines()[0]}). "
+            "Move it away to train this fold from the start."
+        )
+
+    def region(self) -> Region:
+        return read_json(self.region_file, Region)
+
+    def as_parent(self) -> Parent:
+        return Parent(family=self.model().family, weights=file_digest(self.weights_file))
+
+    def previous(self) -> "Run | None":
+        """This fold of the stage before, whether it is there or not."""
+        name = self.model().configuration.previous_stage
+        return Run(self.folder.parents[1] / name / self.folder.name) if name else None
+
+    @property
+    def stale(self) -> bool:
+        """Whether the stage before is no longer the one that this was trained on."""
+        if (previous := self.previous()) is None:
+            return False
+        return not previous.finished or previous.as_parent() != self.model().parent
 
 
 @dataclass(frozen=True)
@@ -66,6 +134,14 @@ class Workspace:
     @property
     def fingerprint_file(self) -> Path:
         return self.root / "fingerprint.json"
+
+    @property
+    def selection_file(self) -> Path:
+        return self.root / "selection.json"
+
+    @property
+    def run_file(self) -> Path:
+        return self.root / "run.json"
 
     @property
     def cache(self) -> Path:
@@ -93,6 +169,25 @@ class Workspace:
         """Every fold that has been started."""
         return [Run(path.parent) for path in sorted(self.root.glob("models/*/fold_*/model.json"))]
 
+    def pending(self) -> list[Run]:
+        """The cascades that are waiting for their coarse stage."""
+        return [Run(path.parent) for path in sorted(self.root.glob("models/*/fold_*/request.json"))]
+
+    def train_command(self, configuration: str, fold: str) -> str:
+        """The command that trains, resumes or renews a fold, with the settings that it was begun with."""
+        plan, run = self.plan(), self.run(configuration, fold)
+        command = f"autoseg train{self.option} --fold {fold}"
+        command += f" --config {configuration}" * (configuration != plan.default)
+        path = next(filter(Path.exists, (run.request_file, run.model_file)), None)
+        if not path or not (planned := plan.configurations.get(configuration)):
+            return command
+        model = read_json(path, Model)
+        if model.length != plan.length.share(planned.time_share):
+            command += f" --steps {model.length.steps}" if model.length.steps else f" --time {_exactly(model.length)}"
+        if (saliency := model.configuration.saliency) and saliency != planned.saliency:
+            command += f" --label {shlex.quote(saliency.label)}"
+        return command + f" --seed {model.seed}" * bool(model.seed)
+
     def set_aside(self, path: Path, why: str) -> None:
         name = "-".join(path.relative_to(self.root).parts).removeprefix("models-")
         target = path.rename(unused_path(self.root / "set-aside", name))
@@ -104,13 +199,28 @@ class Workspace:
         (self.root / ".locks").mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / ".locks" / name)
         try:
-            lock.acquire(timeout=-1 if wait else 0)
+            lock.acquire(timeout=-1 if wait else 0.1)
         except Timeout:
-            raise AutosegError(f"Another process is training {name} in {self.root}. Wait, or stop it.") from None
+            raise BusyError(f"Another process is training {name} in {self.root}. Wait, or stop it.") from None
         try:
             yield
         finally:
             lock.release()
+
+    def is_locked(self, name: str) -> bool:
+        if not (self.root / ".locks" / name).exists():
+            return False
+        try:
+            with self.lock(name):
+                return False
+        except BusyError:
+            return True
+        except OSError:
+            return False  # a workspace that cannot be written
+
+
+def _exactly(length: Length) -> str:
+    return str(length) if parse_duration(str(length)) == length.seconds else f"{length.seconds}s"
 
 
 def _workspaces() -> list[Path]:

@@ -45,7 +45,9 @@ def test_deciding_in_slabs_equals_resampling_everything_first(monkeypatch, shape
     scores[0, :3] = scores[0, :, -4:] = 5
     expected = np.argmax([resize(plane, shape, 1, mode="edge", anti_aliasing=False) for plane in scores], axis=0)
     weights = matrices(scores.shape[1:], shape, "linear", None)
-    assert np.array_equal(label_maps.decide_resampled(torch.tensor(scores).float(), weights, regions=False), expected)
+    assert np.array_equal(
+        label_maps.decide_resampled([(torch.tensor(scores).float(), weights)], regions=False), expected
+    )
 
 
 def test_later_regions_paint_over_earlier_ones():

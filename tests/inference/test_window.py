@@ -38,3 +38,16 @@ def test_mirroring_averages_out_a_networks_bias():
     ramp = torch.arange(8.0).expand(1, 1, 8, 8)
     scores = sliding_window(lambda tiles: tiles + ramp, torch.zeros(1, 1, 8, 8), (8, 8), mirror_axes=[1])
     assert torch.allclose(scores, torch.tensor(3.5))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_region_gets_the_same_scores_from_fewer_tiles(seed):
+    rng = np.random.default_rng(seed)
+    image = torch.tensor(rng.normal(size=(1, *rng.integers(1, 50, 3)))).float()
+    patch, overlap = rng.integers(4, 13, 3).tolist(), rng.choice([0, 0.25, 0.5])
+    region = np.zeros(image.shape[1:], bool)
+    region.flat[rng.integers(region.size, size=3)] = True
+    tiles = []
+    scores = sliding_window(lambda batch: tiles.append(batch) or batch, image, patch, overlap=overlap, region=region)
+    torch.testing.assert_close(scores[0, region], image[0, region])
+    assert len(tiles) <= 3

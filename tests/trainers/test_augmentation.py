@@ -8,7 +8,7 @@ from scipy import ndimage
 from autoseg.datasets.labels import Labels
 from autoseg.trainers import intensity, spatial
 from autoseg.trainers.batches import augment
-from autoseg.trainers.cache import Arrays, CachedCase, _locations
+from autoseg.trainers.cache import Arrays, CachedCase, locations_in
 from autoseg.trainers.sampling import Sampler
 from tests.helpers import fingerprint, model_for, plan_for
 
@@ -25,7 +25,7 @@ def cached(folder, indices, labels=TWO):
     """A case whose image equals its label indices."""
     folder.mkdir(exist_ok=True)
     case, maps = CachedCase(folder / "case"), indices[None].astype(np.uint8)
-    case.save(Arrays(maps.astype(np.float32), maps, _locations(maps, labels)))
+    case.save(Arrays(maps.astype(np.float32), maps, locations_in(maps, labels)))
     return case
 
 

@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 from autoseg.networks.devices import Runtime
+from autoseg.storage.workspace import Run
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.learner import Learner
 from autoseg.trainers.loss import dice_and_cross_entropy
@@ -69,6 +70,6 @@ def test_each_recipe_and_precision_lowers_the_loss(tmp_path, preset, network, pr
     model = model_for(plan_for(fingerprint((8, 8, 8), (1, 1, 1)), 60, preset, network=network))
     images = torch.randn(2, 1, 8, 8, 8)
     batch = Batch(images, torch.cat([images < 0, images >= 0], 1).float(), None)
-    learner = Learner(model, Runtime("cpu", precision, channels_last=True), tmp_path / "none")
+    learner = Learner(model, Runtime("cpu", precision, channels_last=True), Run(tmp_path))
     losses = [learner.step(batch, 1).item() for _ in range(15)]
     assert losses[-1] < losses[0] - 0.5

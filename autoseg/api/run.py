@@ -1,0 +1,118 @@
+"""`autoseg run`."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from time import monotonic
+from typing import Literal
+
+from autoseg.api.arguments import Folds, PathLike, parse_folds, to_path
+from autoseg.api.plan import Survey, publish, survey, workspace_for
+from autoseg.api.select import select
+from autoseg.api.train import train
+from autoseg.errors import AutosegError
+from autoseg.inference.ensemble import current_selection, has_seen_all
+from autoseg.networks.machine import available_kind
+from autoseg.planners.forecast import TooShortError, too_short
+from autoseg.planners.planner import make_plan
+from autoseg.plans.plan import Plan
+from autoseg.plans.record import Record
+from autoseg.plans.selection import Selection
+from autoseg.reports.progress import say
+from autoseg.storage.files import digest, file_digest, read_json, write_json
+from autoseg.storage.workspace import Workspace
+from autoseg.units import format_duration, parse_duration
+
+_SELECT_PER_VALIDATION = 1.3  # `select` reads the masks, and runs both stages of a cascade again
+
+
+class _Begun(Record):
+    """run.json: the arguments that the workspace's plan was made for, so that the same command goes on with it."""
+
+    format_version: Literal[1] = 1
+    arguments: str
+    checksum: str  # the plan's
+
+
+def run(
+    dataset: PathLike,
+    *,
+    workspace: PathLike | None = None,
+    time: str | float | None = None,
+    fold: Folds | None = None,
+    device: str = "auto",
+    gpu_memory: str | float | None = None,
+    preset: str = "auto",
+    network: str | None = None,
+    groups: PathLike | None = None,
+    modality: str | Sequence[str] | None = None,
+    seed: int = 0,
+    started: float | None = None,
+) -> Selection | None:
+    """Plans, trains the default configuration and selects, within `time` in all, and returns the choice.
+
+    It trains fold 0, or those in `fold`, which share the time. Without a validated fold there is no choice.
+    """
+    started = monotonic() if started is None else started
+    seconds = None if time is None else parse_duration(time)
+    folds = None if fold is None else parse_folds(fold)
+    source, kind = to_path(dataset), available_kind(device)
+    space = workspace_for(source, workspace)
+    patients = groups and file_digest(to_path(groups))
+    arguments = digest(str(source.resolve()), seconds, folds, kind, gpu_memory, preset, network, patients, modality)
+    if _has_begun(space, arguments):
+        say(f"Going on with the plan in {space.root}.")
+    else:
+        found = survey(
+            source,
+            workspace=workspace,
+            device=kind,
+            gpu_memory=gpu_memory,
+            preset=preset,
+            network=network,
+            groups=groups,
+            modality=modality,
+        )
+        plan = _plan_within(found, seconds, len(folds or "0"), monotonic() - started)
+        publish(found, plan)
+        write_json(space.run_file, _Begun(arguments=arguments, checksum=plan.checksum))
+        started = monotonic()
+    folds = folds or ["0" if read_json(space.splits_file, list) else "all"]
+    outcomes = train(folds, workspace=space.root, device=kind, seed=seed, started=started, suggest=False)
+    # Training plans again on another device, and that plan is then the one to go on with.
+    write_json(space.run_file, _Begun(arguments=arguments, checksum=space.plan().checksum))
+    selection = None
+    if any(outcome.dice is not None for outcome in outcomes.values()):
+        selection = current_selection(space)
+        if not (selection and has_seen_all(space, selection)):
+            return select(workspace=space.root, device=kind)
+    say(f"Next: autoseg predict -i SCANS -o MASKS{space.option}")
+    return selection
+
+
+def _has_begun(space: Workspace, arguments: str) -> bool:
+    with contextlib.suppress(AutosegError):
+        return read_json(space.run_file, _Begun) == _Begun(arguments=arguments, checksum=space.plan().checksum)
+    return False
+
+
+def _plan_within(found: Survey, seconds: float | None, folds: int, spent: float) -> Plan:
+    """A plan whose folds leave time for what came before them, and for `select`."""
+
+    def plan_for(each: float | None) -> Plan:
+        return make_plan(found.fingerprint, replace(found.request, budget=found.request.budget.but(seconds=each)))
+
+    def selecting(plan: Plan) -> float:
+        return _SELECT_PER_VALIDATION * plan.forecasts[plan.default].validation_seconds
+
+    if seconds is None:
+        return plan_for(None)
+    try:
+        each = max((seconds - spent) / folds, 1)
+        plan = plan_for(max(math.floor(each - selecting(plan_for(each))), 1))
+    except TooShortError as error:
+        least = folds * (error.least + selecting(plan_for(2 * error.least)) + 1) + 2 * spent + 2
+        raise too_short(seconds, least) from None
+    say(f"Of {format_duration(seconds)}, a fold gets {plan.length}. The rest is for planning and selecting.")
+    return plan.but(reasons=plan.reasons | {"length": "a fold's part of the time given to `run`"}).sealed()

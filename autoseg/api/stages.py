@@ -1,0 +1,194 @@
+"""One fold of one configuration: which of its stages are due, and how they share the time."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from time import monotonic
+
+from autoseg.api.plan import validated_share
+from autoseg.api.project import Project
+from autoseg.datasets.references import data_digest
+from autoseg.datasets.splits import Split
+from autoseg.errors import AutosegError
+from autoseg.networks.devices import Runtime
+from autoseg.planners.forecast import Forecaster, divide, least_seconds, too_short
+from autoseg.plans.budget import Device
+from autoseg.plans.configuration import Configuration
+from autoseg.plans.model import Model, Outcome
+from autoseg.plans.plan import Forecast, Length
+from autoseg.reports.progress import say
+from autoseg.reports.tables import print_scores
+from autoseg.storage.files import digest, write_json
+from autoseg.storage.workspace import Run
+from autoseg.trainers.cache import cached_cases
+from autoseg.trainers.fold import Job, train_fold
+from autoseg.units import GB, format_bytes, format_duration
+
+_TRIAL = 0.25  # a coarse stage that another run gave less than this share of what it is due now was only a trial
+
+
+@dataclass(frozen=True)
+class FoldTraining:
+    project: Project
+    fold: str
+    machine: Device
+    seed: int
+
+    def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
+        """`length` is for all the stages that have to be trained."""
+        run, model = self.project.space.run(name, self.fold), self._model(configuration, length)
+        with self.project.space.lock(run.lock_name):
+            if configuration.previous_stage is None:
+                return self._train_stage(run, model, started)
+            coarse = self.project.space.run(configuration.previous_stage, self.fold)
+            key = digest(name, model)
+            with self.project.space.lock(coarse.lock_name):
+                planned = self.project.plan.configurations[coarse.configuration]
+                wanted = self._model(planned, length.share(planned.time_share))
+                if not self._can_serve(coarse, wanted):
+                    if length.seconds:
+                        forecasts = self._forecast(wanted), self._forecast(model)
+                        wanted = wanted.but(
+                            length=Length(seconds=divide(length.seconds, planned.time_share, *forecasts))
+                        )
+                    self._check_room(self._forecast(model), model)
+                    write_json(run.request_file, model)
+                    self._train_stage(coarse, wanted, started, trained_for=key)
+                    started = monotonic()
+                model, outcome = model.but(parent=coarse.as_parent()), coarse.outcome()
+            # Its seconds are this run's if this run trained it, however often the command was stopped since.
+            return self._train_stage(run, model, started, spent=outcome.seconds * (outcome.trained_for == key))
+
+    @property
+    def _split(self) -> Split:
+        return self.project.split(self.fold)
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        return self.project.keys(self._split)
+
+    @property
+    def _device(self) -> Device:
+        planned = self.project.plan.budget.device
+        return planned if self.machine.is_same_as(planned) else self.machine
+
+    def _model(self, configuration: Configuration, length: Length) -> Model:
+        plan = self.project.plan
+        return Model(
+            labels=plan.labels,
+            preparation=plan.preparation,
+            configuration=configuration,
+            length=length,
+            seed=self.seed,
+            data=data_digest(self._split, self._keys),
+        )
+
+    def _forecaster(self, model: Model) -> Forecaster:
+        project, previous = self.project, model.configuration.previous_stage
+        validated = validated_share([self._split])
+        forecaster = Forecaster(project.fingerprint, model.preparation.axis_order, self._device, validated)
+        return forecaster.after(project.plan.configurations[previous] if previous else None)
+
+    def _forecast(self, model: Model) -> Forecast:
+        return self._forecaster(model).forecast(model.configuration, model.length)
+
+    def _can_serve(self, coarse: Run, wanted: Model) -> bool:
+        """A finished coarse stage of this plan and data serves, whatever its length and seed, unless a trial."""
+        if not coarse.finished or set(_changes(coarse, wanted)) - {"length", "seed"}:
+            return False
+        outcome, length = coarse.outcome(), wanted.length
+        if outcome.trained_for is None or coarse.model().length == length:
+            return True
+        return outcome.seconds >= _TRIAL * (length.seconds or 0) and outcome.steps >= _TRIAL * (length.steps or 0)
+
+    def _train_stage(
+        self, run: Run, model: Model, started: float, *, spent: float = 0, trained_for: str | None = None
+    ) -> Outcome:
+        """`spent` is what earlier stages took of the model's length."""
+        space, split, title = self.project.space, self._split, f"Fold {self.fold} of {run.configuration}"
+        changes = _changes(run, model)
+        if run.finished and not changes:
+            run.request_file.unlink(missing_ok=True)
+            say(f"{title} is already trained with these settings.")
+            return run.outcome()
+        forecaster, forecast = self._forecaster(model), self._forecast(model)
+        resumes = run.checkpoint_file.exists() and not changes
+        budget, least = model.length.seconds, least_seconds(forecast, self._uncached(model))
+        if not resumes and budget and budget < least:
+            raise too_short(budget, least)
+        self._check_room(forecast, model)
+        if changes:
+            self._set_aside(run, changes)
+
+        left = f"{format_duration(max(budget - spent, 0))} of " if budget and spent else ""
+        say(
+            f"{title}: {left}{model.length} on {self._device.kind}, with {len(split.train)} cases to train on and "
+            f"{len(split.val)} to validate."
+        )
+        cases, facts = self.project.cases, {case.name: case for case in self.project.fingerprint.cases}
+        job = Job(
+            run=run,
+            model=model,
+            runtime=Runtime(self._device.kind, self._device.precision, self._device.channels_last),
+            cache=space.cache,
+            training={cases[name]: self._keys[name] for name in split.train},
+            validation={cases[name]: forecaster.shape_of(facts[name], model.configuration) for name in split.val},
+            effort=forecaster.effort(model.configuration),
+            started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
+            trained_for=trained_for,
+        )
+        outcome, evaluation = train_fold(job)
+        if evaluation:
+            print_scores(evaluation, cases=False)
+        _report(outcome)
+        say(f"{title} took {outcome.steps:,} steps and {format_duration(outcome.seconds)}. It is in {run.folder}.")
+        return outcome
+
+    def _set_aside(self, run: Run, changes: list[str]) -> None:
+        space = self.project.space
+        later = [other.configuration for other in space.runs() if other.previous() == run and not other.stale]
+        why = [f"differs in {' and '.join(own)}"] if (own := [name for name in changes if name != "parent"]) else []
+        why += ["is stale, as its coarse stage has changed"] * ("parent" in changes)
+        space.set_aside(run.folder, " and ".join(why))
+        if later:
+            say(f"That leaves fold {self.fold} of {' and '.join(later)} stale, until it is trained again.")
+
+    def _uncached(self, model: Model) -> float:
+        entries = cached_cases(self.project.space.cache, model, (self._keys[name] for name in self._split.train))
+        return sum(not entry.path.exists() for entry in entries) / len(entries)
+
+    def _check_room(self, forecast: Forecast, model: Model) -> None:
+        root = self.project.space.root
+        needed, free = self._uncached(model) * forecast.cache_bytes, shutil.disk_usage(root).free
+        if needed > free:
+            raise AutosegError(
+                f"The cache in {root} needs {format_bytes(needed)} more, but the disk has "
+                f"{format_bytes(free)} free. Free some, or plan into another place with -w."
+            )
+        # A GPU reports that it is full. On a CPU the system would end the process without a word.
+        if self.machine.kind == "cpu" and forecast.memory_bytes > self.machine.memory_gb * GB:
+            raise AutosegError(
+                f"Training needs about {format_bytes(forecast.memory_bytes)} of memory, but this machine "
+                f"has {self.machine.memory_gb:g} GB. Plan with --preset auto, or lower batch_size in plan.json."
+            )
+
+
+def _changes(run: Run, model: Model) -> list[str]:
+    """The settings in which the run on disk, if there is one, differs from `model`."""
+    if not run.model_file.exists():
+        return ["having no model.json"] if run.finished or run.checkpoint_file.exists() else []
+    return [name for name, value in run.model() if digest(value) != digest(getattr(model, name))]
+
+
+def _report(outcome: Outcome) -> None:
+    if searched := outcome.searched:
+        recall = "" if searched.recall is None else f"hold {searched.recall:.2%} of the labelled voxels, and "
+        say(
+            f"The validation cases' regions {recall}need {searched.tiles:,} of a full sweep's "
+            f"{searched.sweep_tiles:,} tiles: {1 - searched.tiles / searched.sweep_tiles:.0%} are saved."
+        )
+    if (iterated := outcome.iterated) and iterated.coarse_dice is not None and outcome.dice is not None:
+        say(
+            f"The coarse round has a Dice of {iterated.coarse_dice:.4f}, and {iterated.rounds:.1f} rounds "
+            f"of iteration take it to {outcome.dice:.4f}."
+        )

@@ -1,0 +1,55 @@
+"""`autoseg status`."""
+
+from typing import Any
+
+from autoseg.api.arguments import PathLike
+from autoseg.inference.ensemble import current_selection, has_seen_all
+from autoseg.plans.selection import Selection
+from autoseg.reports.status import FoldStatus, Status, print_status
+from autoseg.storage.files import read_json
+from autoseg.storage.workspace import Run, Workspace, find_workspace
+
+
+def status(*, workspace: PathLike | None = None) -> Status:
+    """Prints and returns what is trained, its scores, and the next command."""
+    space = find_workspace(workspace)
+    plan, selection = space.plan(), current_selection(space)
+    folds = [_describe(space, run) for run in space.runs()]
+    begun = {fold.configuration for fold in folds}
+    result = Status(
+        folds=folds,
+        untrained=[name for name in plan.configurations if name not in begun],
+        selection=selection,
+        next_command=_next_command(space, folds, selection),
+    )
+    print_status(result, plan)
+    return result
+
+
+def _describe(space: Workspace, run: Run) -> FoldStatus:
+    length = run.model().length
+    if not run.finished:
+        state: Any = "training" if space.is_locked(run.lock_name) else "stale" if run.stale else "stopped"
+        return FoldStatus(run.configuration, run.fold, state, length, run.position().done, None, {})
+    dice, by_label = run.outcome().dice, {}
+    if dice is not None:
+        scores = read_json(run.scores_file, dict)
+        by_label = {scores["names"][value]: label["dice"] for value, label in scores["labels"].items()}
+    return FoldStatus(run.configuration, run.fold, "stale" if run.stale else "finished", length, 1, dice, by_label)
+
+
+def _next_command(space: Workspace, folds: list[FoldStatus], selection: Selection | None) -> str:
+    plan = space.plan()
+    if plan.dataset is None:
+        return f"autoseg plan DATASET{space.option}"
+    if any(fold.state == "training" for fold in folds):
+        return f"autoseg status{space.option}"
+    # A cascade's command also resumes its coarse stage, so it comes first.
+    requests = [(run.configuration, run.fold) for run in space.pending()]
+    if due := requests + [(fold.configuration, fold.fold) for fold in folds if fold.state != "finished"]:
+        return space.train_command(*due[0])
+    if not folds:
+        return space.train_command(plan.default, "0" if read_json(space.splits_file, list) else "all")
+    if any(fold.dice is not None for fold in folds) and not (selection and has_seen_all(space, selection)):
+        return f"autoseg select{space.option}"
+    return f"autoseg predict -i SCANS -o MASKS{space.option}"

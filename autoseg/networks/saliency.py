@@ -1,0 +1,35 @@
+"""The recurrent saliency network (Yu et al., CVPR 2018): for each view, a coarse and a fine 2D U-Net."""
+
+from torch import Tensor, nn
+
+from autoseg.networks.unet import UNet
+from autoseg.plans.configuration import Network
+from autoseg.plans.handover import VIEWS
+
+_HIDDEN = 4
+_DAMPING = 25  # the last convolution's taps: undamped, the recipes' rates would swing the gain by 1 in a step
+
+
+class Refiner(nn.Module):
+    """A U-Net that sees the image times a learnt transform of the probabilities, which are the last channel."""
+
+    def __init__(self, spec: Network, inputs: int) -> None:
+        super().__init__()
+        last = nn.Conv2d(_HIDDEN, inputs, 5, padding=2)
+        for parameter in last.parameters():
+            nn.init.zeros_(parameter)  # so the image starts unchanged
+        self.transform = nn.Sequential(nn.Conv2d(1, _HIDDEN, 3, padding=1), nn.ReLU(), last)
+        self.unet = UNet(spec, inputs, 2)
+
+    def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
+        gain = 1 + self.transform(x[:, -1:]) / _DAMPING
+        return self.unet(x[:, :-1] * gain, levels)
+
+
+class SaliencyNetwork(nn.Module):
+    """Its parts are called by view. They all give two logits: background and the label."""
+
+    def __init__(self, spec: Network, inputs: int) -> None:
+        super().__init__()
+        self.coarse = nn.ModuleList(UNet(spec, inputs, 2) for _ in VIEWS)
+        self.fine = nn.ModuleList(Refiner(spec, inputs) for _ in VIEWS)

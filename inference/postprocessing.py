@@ -1,0 +1,58 @@
+"""Removing stray pieces from a mask, and choosing by validation which to remove."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+import numpy as np
+from scipy import ndimage
+
+from autoseg.images.pieces import pieces_of
+from autoseg.images.volume import bounding_box, pad_box
+from autoseg.plans.fingerprint import LabelFacts
+from autoseg.plans.selection import Pruning
+
+# Of the smallest true piece in the dataset. A piece that could be a second tumour stays, whatever Dice would gain.
+_SPECKS = (0.001, 0.01, 0.1)
+_BESIDE_LARGEST = 0.5
+
+
+def prunings_for(facts: LabelFacts) -> list[Pruning]:
+    """The rules that may be tried on a label, mildest first."""
+    shares = [(share, False) for share in _SPECKS] + [(_BESIDE_LARGEST, True)] * facts.one_piece
+    return [
+        Pruning(value=facts.value, below_mm3=share * facts.smallest_piece_mm3, keep_largest=keep)
+        for share, keep in shares
+    ]
+
+
+def removals(
+    mask: np.ndarray, spacing: Sequence[float], rules: Sequence[Pruning]
+) -> Iterator[list[tuple[tuple[np.ndarray, ...], int]]]:
+    """For each of one label's rules, the pieces that it removes: their voxels, and the value that takes their place.
+
+    That is the commonest value around the piece, so a false lesion in an organ leaves no hole.
+    """
+    box = pad_box(bounding_box(inside := mask == rules[0].value), (1, 1, 1), mask.shape)
+    numbers, counts = pieces_of(inside[box])
+    boxes = ndimage.find_objects(numbers)
+
+    def piece(index: int) -> tuple[tuple[np.ndarray, ...], int]:
+        near = pad_box(boxes[index], (1, 1, 1), numbers.shape)
+        own = numbers[near] == index + 1
+        values, times = np.unique(mask[box][near][ndimage.maximum_filter(own, 3) & ~own], return_counts=True)
+        voxels = tuple(axis + a.start + b.start for axis, a, b in zip(np.nonzero(own), box, near, strict=True))
+        return voxels, int(values[times.argmax()]) if len(values) else 0
+
+    for rule in rules:
+        small = counts * prod(spacing) < rule.below_mm3
+        if rule.keep_largest and len(counts):
+            small[counts.argmax()] = False
+        yield [piece(index) for index in np.flatnonzero(small).tolist()]
+
+
+def postprocess(mask: np.ndarray, spacing: Sequence[float], rules: Sequence[Pruning]) -> np.ndarray:
+    """Changes a canonical mask in place."""
+    for rule in rules:
+        for voxels, value in next(removals(mask, spacing, [rule])):
+            mask[voxels] = value
+    return mask

@@ -1,0 +1,47 @@
+"""A saliency stage at test time: fuse the views, feed the result back, and repeat until two rounds agree."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from autoseg.images.volume import Box, bounding_box, box_shape, grow_box, pad_box
+from autoseg.inference.stage import OnProgress, Stage
+from autoseg.plans.handover import NEIGHBOURS, VIEWS, Saliency
+from autoseg.plans.tiles import whole_patch
+
+
+def rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProgress = None) -> Iterator[Tensor]:
+    """The label's probabilities (z, y, x): those of the coarse networks, and then of each fine round."""
+    shape = image.shape[1:]
+    stride = max(stage.model.configuration.network.total_stride)
+    probabilities = _fuse(stage, image, tuple(slice(0, size) for size in shape), None, on_progress)
+    yield probabilities
+    # Where the coarse networks are sure of nothing, the fine ones still look at their best guess.
+    mask = probabilities >= min(0.5, float(probabilities.max()) / 2)
+    for _ in range(saliency.rounds):
+        box = pad_box(bounding_box(mask.numpy()), [saliency.margin] * 3, shape)
+        box = grow_box(box, [max(2, -(-size // stride)) * stride for size in box_shape(box)], shape)
+        refined = torch.zeros(shape)
+        refined[box] = _fuse(stage, image, box, probabilities, None)
+        probabilities, before, mask = refined, mask, refined > 0.5
+        yield probabilities
+        if not mask.any() or 2 * (mask & before).sum() >= saliency.agreement * (mask.sum() + before.sum()):
+            return
+
+
+def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, on_progress: OnProgress) -> Tensor:
+    """The views' mean in the box: of the fine networks if there are probabilities to refine, else of the coarse."""
+    total = torch.zeros(box_shape(box))
+    for view in VIEWS:
+        slab = image[(slice(None), *box[:view], slice(None), *box[view + 1 :])].movedim(view + 1, 1)
+        levels = torch.arange(box[view].start, box[view].stop) + torch.tensor(NEIGHBOURS)[:, None]
+        slices = slab[:, levels.clamp(0, slab.shape[1] - 1)].flatten(0, 1)
+        if probabilities is not None:
+            slices = torch.cat([slices, probabilities[box].movedim(view, 0)[None]])
+        part = f"{'coarse' if probabilities is None else 'fine'}.{view}"
+        logits = stage.sweep(slices, part=part, patch=whole_patch(slices.shape[2:], stage.model.configuration))
+        total += (logits[1] - logits[0]).sigmoid().movedim(0, view)
+        if on_progress:
+            on_progress((view + 1) / (len(VIEWS) + 1))
+    return total / len(VIEWS)

@@ -1,0 +1,68 @@
+"""Choosing among models and postprocessings by their validation masks."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from autoseg.datasets.labels import Labels
+from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts
+from autoseg.inference.postprocessing import removals
+from autoseg.plans.selection import Pruning
+
+_ENSEMBLE_GAIN = 0.001  # two models take twice the time, and must earn it
+_PRUNING_GAIN = 1e-4  # in the label's Dice
+
+
+def mean_dice(counts: Mapping[str, Confusion], labels: Labels) -> float:
+    """Over the regions, if those are what is learnt."""
+    evaluation = evaluate_counts(counts, labels)
+    means = (evaluation.region_means or evaluation.label_means).values()
+    return fmean([dice for scores in means if (dice := scores["dice"]) is not None] or [0])
+
+
+def best_of(scores: Mapping[tuple[str, ...], float]) -> tuple[str, ...]:
+    return max(scores, key=lambda members: scores[members] - _ENSEMBLE_GAIN * (len(members) - 1))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One case's counts as they are, and under each rule. A rule that removes a true piece has none."""
+
+    before: Confusion
+    after: dict[Pruning, Confusion | None]
+
+
+def try_prunings(
+    mask: np.ndarray, reference: np.ndarray, spacing: Sequence[float], rules: Sequence[Sequence[Pruning]]
+) -> Trial:
+    """`rules` are by label."""
+    before = count_pairs(reference, mask)
+    after: dict[Pruning, Confusion | None] = {}
+    for own in rules:
+        for rule, pieces in zip(own, removals(mask, spacing, own), strict=True):
+            counts, harms = Counter(before), False
+            for voxels, value in pieces:
+                truth = reference[voxels]
+                harms |= bool(np.mean(truth == rule.value) > 0.5) and len(truth) >= 8
+                counts.subtract(count_pairs(truth, mask[voxels]))
+                counts.update(count_pairs(truth, np.full(len(truth), value)))
+            after[rule] = None if harms else +counts
+    return Trial(before, after)
+
+
+def choose_prunings(trials: Mapping[str, Trial], rules: Sequence[Sequence[Pruning]], labels: Labels) -> list[Pruning]:
+    """For each label the mildest of the rules that help most, if any helps."""
+    chosen = []
+    for own in rules:
+        best, best_dice = None, mean_dice({case: trial.before for case, trial in trials.items()}, labels)
+        for rule in own:
+            counts = {case: after for case, trial in trials.items() if (after := trial.after[rule]) is not None}
+            if len(counts) < len(trials):
+                break
+            if (dice := mean_dice(counts, labels)) > best_dice + _PRUNING_GAIN / len(labels.targets):
+                best, best_dice = rule, dice
+        chosen += [best] if best else []
+    return chosen

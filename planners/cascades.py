@@ -1,0 +1,112 @@
+"""The three cascades for a time budget, and the choice between one stage and two."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from autoseg.planners.auto import Role, TimePlanner
+from autoseg.planners.choice import Choice
+from autoseg.planners.geometry import Geometry
+from autoseg.planners.handovers import (
+    CANDIDATE,
+    CASCADE,
+    LOWRES,
+    REGION,
+    with_candidate_region,
+    with_coarse_labels,
+    with_saliency,
+)
+from autoseg.plans.configuration import Configuration
+from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.handover import VIEWS
+from autoseg.plans.plan import Length
+
+_COARSE_SHARE = 0.3  # of the time
+_COARSER = 1.5  # the coarse stage's voxels, at least, relative to the fine stages'
+_FINE_ACROSS = 16
+# A cascade pays when one stage leaves the thinnest label under so many voxels across, the labels and their
+# surroundings fill less than this share of the scan, the fine stage is that much finer, and each stage gets its steps.
+_THIN, _SPARSE, _FINER, _LEAST_STEPS = 6, 0.4, 1.3, 500
+
+
+def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
+    """`planner` is that of a stage that works alone."""
+
+    def plan_coarse(finest_mm: float) -> Choice:
+        role = replace(planner.role, voxels_across=2, least_across=2, finest_mm=finest_mm)
+        choice = replace(planner, seconds=_COARSE_SHARE * planner.seconds, role=role).choose(3)
+        return Choice(choice.configuration.but(time_share=_COARSE_SHARE), choice.reasons)
+
+    def plan_fine(coarse: Configuration, name: str) -> Choice:
+        def finish(fine: Configuration) -> Configuration:
+            return with_coarse_labels(fine, coarse) if name == CASCADE else with_candidate_region(fine)
+
+        role = replace(planner.role, voxels_across=_FINE_ACROSS, searched=_searched(planner, coarse), finish=finish)
+        seconds = (1 - _COARSE_SHARE) * planner.seconds
+        return replace(planner, seconds=seconds, forecaster=planner.forecaster.after(coarse), role=role).choose(3)
+
+    coarse = plan_coarse(_COARSER * planner.geometry.spacing.min())
+    fine = {name: plan_fine(coarse.configuration, name) for name in (CASCADE, CANDIDATE)}
+    least_mm = _COARSER * max(min(choice.configuration.spacing) for choice in fine.values())
+    if min(coarse.configuration.spacing) < 0.95 * least_mm:
+        coarse = plan_coarse(least_mm)
+        fine[CASCADE] = replace(
+            fine[CASCADE], configuration=with_coarse_labels(fine[CASCADE].configuration, coarse.configuration)
+        )
+    return {LOWRES: coarse, **fine}
+
+
+def _searched(planner: TimePlanner, coarse: Configuration) -> float:
+    return planner.forecaster.region_share(REGION.least_voxels * min(coarse.spacing))
+
+
+def smallest_label(fingerprint: Fingerprint) -> str:
+    """By volume, among the labels or regions that are common enough to be learnt."""
+    facts = {name: fingerprint.facts_of(name) for name in fingerprint.labels.targets}
+    common = [name for name, parts in facts.items() if any(part in fingerprint.common_labels for part in parts)]
+    volumes = {name: sum(part.volume_mm3 for part in facts[name]) for name in common}
+    return min(volumes, key=volumes.__getitem__, default=list(fingerprint.labels.targets)[-1])
+
+
+def plan_rstn(planner: TimePlanner) -> Choice:
+    """As a 2D configuration on square slices, of which a patch should see most."""
+    label, geometry = smallest_label(planner.fingerprint), planner.geometry
+    native = float(geometry.spacing.min())
+    side = float(np.median(geometry.spacing * geometry.shape)) / native
+    role = Role(
+        label=max(planner.fingerprint.facts_of(label), key=lambda facts: facts.volume_mm3, default=None),
+        voxels_across=_FINE_ACROSS,
+        least_across=4,
+        searched=6,  # so that the least cover is half a slice
+        most_stages=5,
+        turns=len(VIEWS),
+        networks=2,
+        finish=lambda flat: with_saliency(flat, label, native),
+    )
+    cubes = Geometry(geometry.axis_order, np.full(3, native), np.full(3, side), "the scans' finest spacing")
+    return replace(planner, geometry=cubes, role=role).choose(2)
+
+
+def choose_default(planner: TimePlanner, choices: Mapping[str, Choice]) -> tuple[str, str]:
+    """The configuration that `train` runs, and why."""
+    single, coarse, fine = (choices[name].configuration for name in ("3d_fullres", LOWRES, CANDIDATE))
+    if (label := planner.fingerprint.thinnest) is None:
+        return "3d_fullres", "one stage, as nothing is known of the labels' sizes"
+    across, searched = label.thickness_mm / min(single.spacing), _searched(planner, coarse)
+    thinnest = f"'{planner.fingerprint.labels.name_of(label.value)}' {across:.1f} voxels across"
+    length = Length(seconds=planner.seconds)
+    steps = min(
+        planner.forecaster.forecast(coarse, length.share(coarse.time_share)).steps,
+        planner.forecaster.after(coarse).forecast(fine, length.share(1 - coarse.time_share)).steps,
+    )
+    objections = {
+        f"it resolves the thinnest label well enough, with {thinnest}": across >= _THIN,
+        "a second one would hardly be finer": min(single.spacing) < _FINER * min(fine.spacing),
+        f"the labels and their surroundings fill {searched:.0%} of a scan, so little can be skipped": searched
+        > _SPARSE,
+        "the time is too short to train two": steps < _LEAST_STEPS,
+    }
+    if objection := next((text for text, holds in objections.items() if holds), None):
+        return "3d_fullres", f"one stage: {objection}"
+    return CANDIDATE, f"a cascade: one stage would have {thinnest}, and only {searched:.0%} of a scan is near a label"

@@ -1,0 +1,35 @@
+"""Spoiling a coarse mask. Those of training cases are too good, and a fine stage would learn to copy them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from autoseg.images.pieces import pieces_of
+from autoseg.plans.handover import CoarseLabels
+
+_ERODE, _DILATE = ndimage.minimum_filter, ndimage.maximum_filter
+_OPERATIONS = ((_ERODE,), (_DILATE,), (_ERODE, _DILATE), (_DILATE, _ERODE))
+_LARGEST_REMOVED = 0.15  # of the block
+_LABELS_AT_ONCE = 4
+
+
+def perturb(rng: np.random.Generator, mask: np.ndarray, rule: CoarseLabels, spacing: Sequence[float]) -> np.ndarray:
+    """A copy of a block of a label map, with some labels eroded, dilated, opened or closed, or less a component."""
+    morphs, removes = rng.random(2) < (rule.morphology, rule.removal)
+    if not (morphs or removes):
+        return mask
+    mask = mask.copy()
+    present = rng.permutation(np.flatnonzero(np.bincount(mask.ravel())[1:]) + 1)
+    for number in present[: _LABELS_AT_ONCE * morphs]:
+        sizes = 1 + 2 * np.round(rng.uniform(0, rule.radius_mm, len(spacing)) / spacing).astype(int)
+        before = after = mask == number
+        for operation in _OPERATIONS[rng.integers(len(_OPERATIONS))]:
+            after = operation(after, sizes)
+        mask[before] = 0
+        mask[after] = number
+    if removes and len(present):
+        pieces, counts = pieces_of(mask == present[-1])
+        if len(small := np.flatnonzero(counts < _LARGEST_REMOVED * mask.size)):
+            mask[pieces == 1 + rng.choice(small)] = 0
+    return mask
