@@ -3,26 +3,31 @@
 from collections.abc import Sequence
 
 from autoseg.errors import AutosegError, unknown
+from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
 from autoseg.reports.progress import say
 from autoseg.storage.files import digest, file_digest, read_json
 from autoseg.storage.workspace import Run, Workspace
 
 
+def is_of_plan(plan: Plan, run: Run) -> bool:
+    model, planned = run.model(), plan.configurations.get(run.configuration)
+    if planned and planned.saliency and model.configuration.saliency:
+        planned = planned.serving(model.configuration.saliency.label)
+    own = digest(model.labels, model.preparation, model.configuration)
+    return own == digest(plan.labels, plan.preparation, planned)
+
+
 def best_family(workspace: Workspace, runs: Sequence[Run]) -> list[Run]:
-    """Among finished folds of one configuration, those of one plan and budget: the current plan's, or the most."""
+    """Among finished folds of one configuration, those of one plan and budget: the current plan's, the most trained."""
     plan = workspace.plan()
     families: dict[tuple[str, bool], list[Run]] = {}
     for run in runs:
         families.setdefault((run.model().family, run.fold == "all"), []).append(run)
 
     def rank(family: list[Run]) -> tuple[bool, bool, int, float]:
-        model, planned = family[0].model(), plan.configurations.get(family[0].configuration)
-        if planned and planned.saliency and model.configuration.saliency:
-            planned = planned.serving(model.configuration.saliency.label)
-        current = digest(model.labels, model.preparation, model.configuration)
-        is_current = current == digest(plan.labels, plan.preparation, planned)
-        return (is_current, family[0].fold != "all", len(family), max(r.outcome_file.stat().st_mtime for r in family))
+        steps, newest = sum(run.outcome().steps for run in family), max(r.outcome_file.stat().st_mtime for r in family)
+        return is_of_plan(plan, family[0]), family[0].fold != "all", steps, newest
 
     return max(families.values(), key=rank)
 
@@ -71,7 +76,7 @@ def _choose_configuration(workspace: Workspace, finished: Sequence[Run], name: s
 
 
 def current_selection(workspace: Workspace) -> Selection | None:
-    """The choice of `select`, unless one of its models has been trained again or has gone stale."""
+    """The choice of `select`, unless one of its models has been trained again, gone stale or been outdated."""
     if not workspace.selection_file.exists():
         return None
     selection = read_json(workspace.selection_file, Selection)
@@ -84,7 +89,18 @@ def current_selection(workspace: Workspace) -> Selection | None:
                     f"Run `autoseg select{workspace.option}` again."
                 )
                 return None
+    current = current_runs(workspace)
+    chosen = any(run.fold in own.weights for run in current if (own := selection.members.get(run.configuration)))
+    if not chosen and any(run.fold == "all" or file_digest(run.weights_file) not in selection.seen for run in current):
+        say(f"The choice of {selection.name} is not used, since it is of an earlier plan than the newest model.")
+        return None
     return selection
+
+
+def current_runs(workspace: Workspace) -> list[Run]:
+    """The finished folds of the plan as it stands."""
+    plan = workspace.plan()
+    return [run for run in workspace.runs() if run.finished and is_of_plan(plan, run)]
 
 
 def has_seen_all(workspace: Workspace, selection: Selection) -> bool:

@@ -13,16 +13,17 @@ from autoseg.plans.selection import Pruning
 
 # Of the smallest true piece in the dataset. A piece that could be a second tumour stays, whatever Dice would gain.
 _SPECKS = (0.001, 0.01, 0.1)
+_LARGEST_SPECK_MM3 = 100  # a ball of 6 mm, however large the dataset's tumours
 _BESIDE_LARGEST = 0.5
 
 
 def prunings_for(facts: LabelFacts) -> list[Pruning]:
     """The rules that may be tried on a label, mildest first."""
-    shares = [(share, False) for share in _SPECKS] + [(_BESIDE_LARGEST, True)] * facts.one_piece
-    return [
-        Pruning(value=facts.value, below_mm3=share * facts.smallest_piece_mm3, keep_largest=keep)
-        for share, keep in shares
-    ]
+    specks = sorted({min(share * facts.smallest_piece_mm3, _LARGEST_SPECK_MM3) for share in _SPECKS})
+    rules = [Pruning(value=facts.value, below_mm3=volume, keep_largest=False) for volume in specks]
+    if facts.one_organ:
+        rules.append(rules[0].but(below_mm3=_BESIDE_LARGEST * facts.smallest_piece_mm3, keep_largest=True))
+    return rules
 
 
 def removals(

@@ -17,6 +17,7 @@ from autoseg.plans.fingerprint import LabelFacts
 _MOSTLY = 0.85
 _LEAST_CASES = 2
 _STRAY = 0.005  # of an organ: a piece below this is a slip of the hand
+_ORGAN_SPREAD = 3  # between the volumes of nine in ten cases
 _ORGAN_RANGE = 10  # an organ's volume varies by less than this factor; a tumour's by far more
 
 
@@ -72,7 +73,7 @@ def summarise_labels(cases: Sequence[Mapping[int, Blob]]) -> tuple[LabelFacts, .
                 extent_mm=tuple(np.median([blob.extent_mm for blob in blobs], axis=0)),
                 thickness_mm=float(np.median([blob.thickness_mm for blob in blobs])),
                 side=sides.get(value),
-                one_piece=all(len(sizes) == 1 for sizes in pieces),
+                one_organ=len(blobs) == len(cases) and _is_one_organ(pieces),
                 smallest_piece_mm3=min(map(min, pieces)),
             )
         )
@@ -84,6 +85,11 @@ def _true_pieces(blobs: Sequence[Blob]) -> list[list[float]]:
     volumes = [blob.volume_mm3 for blob in blobs]
     stray = _STRAY if max(volumes) < _ORGAN_RANGE * min(volumes) else 0
     return [[size for size in blob.pieces_mm3 if size >= stray * max(blob.pieces_mm3)] for blob in blobs]
+
+
+def _is_one_organ(pieces: Sequence[Sequence[float]]) -> bool:
+    small, large = np.percentile([sizes[0] for sizes in pieces], (5, 95))
+    return all(len(sizes) == 1 for sizes in pieces) and bool(large < _ORGAN_SPREAD * small)
 
 
 def _sides(cases: Sequence[Mapping[int, Blob]]) -> dict[int, Literal["left", "right"]]:

@@ -135,7 +135,7 @@ def fingerprint(shape=(60, 256, 256), spacing=(2.5, 1.0, 1.0), cases=40, thickne
                 extent_mm=(50, 50, 50),
                 thickness_mm=thickness,
                 side=side,
-                one_piece=True,
+                one_organ=True,
                 smallest_piece_mm3=5e4,
             )
         ],

@@ -1,5 +1,6 @@
 """One stage of one fold from start to finish: preprocess, train, validate."""
 
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from autoseg.inference.loading import load_stage
 from autoseg.inference.predictor import Predictor
 from autoseg.inference.stage import Stage
 from autoseg.networks.devices import Runtime
+from autoseg.networks.unet import UNet
 from autoseg.parallel import map_cases
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
@@ -26,7 +28,7 @@ from autoseg.trainers.guides import Pair, write_coarse_labels, write_regions
 from autoseg.trainers.learner import Learner
 from autoseg.trainers.loop import fit
 from autoseg.trainers.sampling import Sampler
-from autoseg.trainers.validation import rehearse, validate
+from autoseg.trainers.validation import rehearse, try_one, validate
 from autoseg.units import format_duration
 
 _LEAST_TRAINING = 0.05  # of the budget, should the rest take far longer than was foreseen
@@ -70,7 +72,25 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     sampler = Sampler(cases, model.configuration, model.seed)
     effort = _share_of_tiles(cases, model.configuration) if region else job.effort
     deadline = _deadline(job, predictor, effort, origin, learner.start.done)
-    position = fit(learner, sampler, model, job.runtime, title=f"Training {title}", origin=origin, deadline=deadline)
+
+    def revise() -> float:
+        return origin + (model.length.seconds or 0) - try_one(predictor, job.validation) - _EXIT_SECONDS
+
+    position = fit(
+        learner,
+        sampler,
+        model,
+        job.runtime,
+        title=f"Training {title}",
+        origin=origin,
+        deadline=deadline,
+        # How many rounds a saliency stage takes, and in how large a box, shows only once it has learnt.
+        revise=revise if model.configuration.saliency and job.validation else None,
+    )
+    if region and region.class_weights and not model.labels.has_regions:
+        # The weights are to balance the labels. They also favour every label over the background, which this undoes.
+        assert isinstance(learner.network, UNet)
+        learner.network.raise_background(math.log(min(region.class_weights[1:]) / region.class_weights[0]))
     save_tensors(run.weights_file, learner.network.state_dict(), {"format_version": "1"})
 
     result = None

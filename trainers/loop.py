@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from autoseg.errors import AutosegError
@@ -17,22 +17,31 @@ from autoseg.trainers.optimisers import rate_factor
 from autoseg.trainers.sampling import Sampler
 
 _CHECKPOINT_SECONDS = (5, 50)  # within these, saving takes a hundredth of the time
+_REVISE_AT = 0.6
 _STEPS_PER_LOOK = {"cpu": 1, "mps": 10, "cuda": 10}  # reading the loss makes a GPU wait
 
 
 def fit(
-    learner: Learner, sampler: Sampler, model: Model, runtime: Runtime, *, title: str, origin: float, deadline: float
+    learner: Learner,
+    sampler: Sampler,
+    model: Model,
+    runtime: Runtime,
+    *,
+    title: str,
+    origin: float,
+    deadline: float,
+    revise: Callable[[], float] | None = None,
 ) -> Position:
     """Trains for the model's steps or, if it has none, until `deadline`, where the schedule ends.
 
     Both times are on `time.monotonic`'s clock. `origin` is when the fold would have begun, had it never been
-    interrupted.
+    interrupted. `revise` gives a new deadline, once the network has learnt enough to be tried.
     """
     first, total_steps = learner.start, model.length.steps
     step, done, loading = first.steps, first.done, first.loading_seconds
     begun = now = time.monotonic()
     next_save = now + _CHECKPOINT_SECONDS[0]
-    smooth_loss = None
+    smooth_loss, since, base = None, now, done
     threads = 1 if runtime.kind == "cpu" else min(cores(), 8)
 
     def save() -> Position:
@@ -70,7 +79,11 @@ def fit(
             if total_steps:
                 done = step / total_steps
             else:
-                done = min(1.0, first.done + (1 - first.done) * (now - begun) / max(deadline - begun, 1e-9))
+                done = min(1.0, base + (1 - base) * (now - since) / max(deadline - since, 1e-9))
+                if revise and _REVISE_AT <= done < 1:
+                    deadline, revise = revise(), None
+                    now = time.monotonic()
+                    since, base = now, done
             if now >= next_save:
                 save()
                 cost, now = time.monotonic() - now, time.monotonic()

@@ -1,8 +1,9 @@
 """Scoring a fold's left-out cases on their own grids, exactly as `predict` and `evaluate` would."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from statistics import fmean
 
@@ -86,6 +87,14 @@ def rehearse(predictor: Predictor, cases: Sequence[Case], shapes: Sequence[tuple
         spacings = stage.model.configuration.spacing, coarse.model.configuration.spacing
         seconds += _sweep_seconds(coarse, [resampled_shape(shape, *spacings) for shape in shapes])
     return seconds + effort * _sweep_seconds(stage, shapes)
+
+
+def try_one(predictor: Predictor, shapes: Mapping[Case, tuple[int, ...]]) -> float:
+    """The seconds that `validate` will take, from predicting its median case."""
+    case = sorted(shapes, key=lambda case: prod(shapes[case]))[(len(shapes) - 1) // 2]
+    started = time.monotonic()
+    mask_of([predictor(load_case(case, predictor.stage.model)[0])])
+    return (time.monotonic() - started) * sum(map(prod, shapes.values())) / prod(shapes[case])
 
 
 def _sweep_seconds(stage: Stage, shapes: Sequence[tuple[int, ...]]) -> float:

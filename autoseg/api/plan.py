@@ -166,6 +166,8 @@ def _earlier_groups(space: Workspace, names: Sequence[str]) -> dict[str, str]:
     try:
         patients = [patient for patient in space.fingerprint().patients if len(patient) > 1]
     except AutosegError:
+        if space.fingerprint_file.exists():
+            say(f"{space.fingerprint_file} cannot be read. If it had patient groups, give --groups again.")
         return {}
     if groups := {name: patient[0] for patient in patients for name in patient if name in names}:
         say(f"Keeping together the patients that {space.root} already knows. --groups replaces them.")

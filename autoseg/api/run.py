@@ -60,7 +60,8 @@ def run(
     source, kind = to_path(dataset), available_kind(device)
     space = workspace_for(source, workspace)
     patients = groups and file_digest(to_path(groups))
-    arguments = digest(str(source.resolve()), seconds, folds, kind, gpu_memory, preset, network, patients, modality)
+    options = len(folds or "0"), kind, gpu_memory, preset, network, patients, modality
+    arguments = digest(str(source.resolve()), seconds, options)
     if _has_begun(space, arguments):
         say(f"Going on with the plan in {space.root}.")
     else:
@@ -86,7 +87,9 @@ def run(
     if any(outcome.dice is not None for outcome in outcomes.values()):
         selection = current_selection(space)
         if not (selection and has_seen_all(space, selection)):
-            return select(workspace=space.root, device=kind)
+            plan = space.plan()  # the time has room for no other configurations than the run's own
+            own = list(filter(None, (plan.default, plan.configurations[plan.default].previous_stage)))
+            return select(workspace=space.root, device=kind, among=own)
     say(f"Next: autoseg predict -i SCANS -o MASKS{space.option}")
     return selection
 

@@ -30,13 +30,17 @@ Folds = dict[str, Run]
 Members = tuple[str, ...]
 
 
-def select(*, workspace: PathLike | None = None, device: str = "auto") -> Selection:
-    """Chooses a configuration, or a pair of them, and a postprocessing by the validation folds, for `predict`."""
+def select(*, workspace: PathLike | None = None, device: str = "auto", among: Sequence[str] = ()) -> Selection:
+    """Chooses a configuration, or a pair of them, and a postprocessing by the validation folds, for `predict`.
+
+    It weighs the configurations named in `among`, or else all.
+    """
     kind = available_kind(device)
     project = open_project(find_workspace(workspace))
     space = project.space
-    seen = tuple(file_digest(run.weights_file) for run in space.runs() if run.finished)
-    trained = _comparable(project, _trained(project))
+    finished = [run for run in space.runs() if run.finished and (not among or run.configuration in among)]
+    seen = tuple(file_digest(run.weights_file) for run in finished)
+    trained = _comparable(project, _trained(project, finished))
     shared = sorted(set.intersection(*map(set, trained.values())), key=int)
     model = next(iter(trained.values()))[shared[0]].model()
     space.cache.mkdir(exist_ok=True)
@@ -68,15 +72,14 @@ def select(*, workspace: PathLike | None = None, device: str = "auto") -> Select
     return selection
 
 
-def _trained(project: Project) -> dict[str, Folds]:
+def _trained(project: Project, finished: Sequence[Run]) -> dict[str, Folds]:
     """By configuration, the folds that are validated on today's cases, not stale, and of one family."""
     space, usable = project.space, dict[str, list[Run]]()
-    finished = [run for run in space.runs() if run.finished]
     for run in finished:
         title = f"Fold {run.fold} of {run.configuration} is left out"
         if run.fold == "all":
-            continue
-        if run.stale:
+            say(f"{title}: it has no validation cases.")
+        elif run.stale:
             say(f"{title}: it is stale, since its coarse stage has changed.")
         elif int(run.fold) >= len(project.splits) or not _is_of_today(project, run):
             say(f"{title}: the fold's cases have changed since it was trained.")
@@ -88,7 +91,11 @@ def _trained(project: Project) -> dict[str, Folds]:
             if project.splits
             else f"{space.root} has too few cases for folds, so there is nothing to choose by."
         )
-    return {name: {run.fold: run for run in best_family(space, runs)} for name, runs in usable.items()}
+    trained = {name: {run.fold: run for run in best_family(space, runs)} for name, runs in usable.items()}
+    for run in itertools.chain(*usable.values()):
+        if run.fold not in trained[run.configuration]:
+            say(f"Fold {run.fold} of {run.configuration} is left out: its plan or budget differs from the others'.")
+    return trained
 
 
 def _is_of_today(project: Project, run: Run) -> bool:

@@ -24,7 +24,7 @@ from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.fold import Job, train_fold
 from autoseg.units import GB, format_bytes, format_duration
 
-_TRIAL = 0.25  # a coarse stage that another run gave less than this share of what it is due now was only a trial
+_TRIAL = 0.25  # a coarse stage that another run gave under this share of the steps that are due now was only a trial
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class FoldTraining:
             with self.project.space.lock(coarse.lock_name):
                 planned = self.project.plan.configurations[coarse.configuration]
                 wanted = self._model(planned, length.share(planned.time_share))
-                if not self._can_serve(coarse, wanted):
+                if self._can_serve(coarse, wanted, key):
+                    steps = coarse.outcome().steps
+                    say(f"Fold {self.fold} of {coarse.configuration} serves as it is, after {steps:,} steps.")
+                else:
                     if length.seconds:
                         forecasts = self._forecast(wanted), self._forecast(model)
                         wanted = wanted.but(
@@ -92,14 +95,14 @@ class FoldTraining:
     def _forecast(self, model: Model) -> Forecast:
         return self._forecaster(model).forecast(model.configuration, model.length)
 
-    def _can_serve(self, coarse: Run, wanted: Model) -> bool:
+    def _can_serve(self, coarse: Run, wanted: Model, key: str) -> bool:
         """A finished coarse stage of this plan and data serves, whatever its length and seed, unless a trial."""
         if not coarse.finished or set(_changes(coarse, wanted)) - {"length", "seed"}:
             return False
-        outcome, length = coarse.outcome(), wanted.length
-        if outcome.trained_for is None or coarse.model().length == length:
+        outcome = coarse.outcome()
+        if outcome.trained_for in (None, key) or coarse.model().length == wanted.length:
             return True
-        return outcome.seconds >= _TRIAL * (length.seconds or 0) and outcome.steps >= _TRIAL * (length.steps or 0)
+        return outcome.steps >= _TRIAL * self._forecast(wanted).steps
 
     def _train_stage(
         self, run: Run, model: Model, started: float, *, spent: float = 0, trained_for: str | None = None

@@ -3,7 +3,7 @@
 from typing import Any
 
 from autoseg.api.arguments import PathLike
-from autoseg.inference.ensemble import current_selection, has_seen_all
+from autoseg.inference.ensemble import current_runs, current_selection, has_seen_all
 from autoseg.plans.selection import Selection
 from autoseg.reports.status import FoldStatus, Status, print_status
 from autoseg.storage.files import read_json
@@ -42,14 +42,18 @@ def _next_command(space: Workspace, folds: list[FoldStatus], selection: Selectio
     plan = space.plan()
     if plan.dataset is None:
         return f"autoseg plan DATASET{space.option}"
-    if any(fold.state == "training" for fold in folds):
+    waiting = (space.is_locked(run.lock_name) for run in space.pending())
+    if any(fold.state == "training" for fold in folds) or any(waiting):
         return f"autoseg status{space.option}"
     # A cascade's command also resumes its coarse stage, so it comes first.
     requests = [(run.configuration, run.fold) for run in space.pending()]
-    if due := requests + [(fold.configuration, fold.fold) for fold in folds if fold.state != "finished"]:
+    due = requests + [(fold.configuration, fold.fold) for fold in folds if fold.state != "finished"]
+    if due := [(name, fold) for name, fold in due if name in plan.configurations]:
         return space.train_command(*due[0])
-    if not folds:
+    if not any(fold.state == "finished" for fold in folds):
         return space.train_command(plan.default, "0" if read_json(space.splits_file, list) else "all")
-    if any(fold.dice is not None for fold in folds) and not (selection and has_seen_all(space, selection)):
+    validated = any(fold.dice is not None and fold.state == "finished" for fold in folds)
+    outdated = {run.fold for run in current_runs(space)} == {"all"}  # whatever was validated is of an earlier plan
+    if validated and not outdated and not (selection and has_seen_all(space, selection)):
         return f"autoseg select{space.option}"
     return f"autoseg predict -i SCANS -o MASKS{space.option}"

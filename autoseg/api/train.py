@@ -1,5 +1,6 @@
 """`autoseg train`."""
 
+import contextlib
 from dataclasses import replace
 from time import monotonic
 
@@ -62,14 +63,19 @@ def train(
         project = replace(project, plan=_plan_again_if_due(project, machine, seconds))
         chosen, configuration = _choose(project.plan, config, label)
         # From here the plan is in use, and a fold that starts on another machine must not replace it.
-        space.run(chosen, folds[0]).folder.mkdir(parents=True, exist_ok=True)
+        (claim := space.run(chosen, folds[0]).folder).mkdir(parents=True, exist_ok=True)
     stated = Length(seconds=seconds, steps=steps) if seconds or steps else None
     length = stated or project.plan.length.share(configuration.time_share)
     outcomes = {}
-    for name in folds:
-        with memory_guard(_SMALLER):
-            outcomes[name] = FoldTraining(project, name, machine, seed).train(chosen, configuration, length, started)
-        started = monotonic()
+    try:
+        for name in folds:
+            with memory_guard(_SMALLER):
+                training = FoldTraining(project, name, machine, seed)
+                outcomes[name] = training.train(chosen, configuration, length, started)
+            started = monotonic()
+    finally:
+        with contextlib.suppress(OSError):
+            claim.rmdir()  # it is empty if the fold was refused
     if suggest:
         say(f"Next: autoseg predict -i SCANS -o MASKS{space.option}" + (f" --config {config}" if config else ""))
     return outcomes

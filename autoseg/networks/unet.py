@@ -77,3 +77,8 @@ class UNet(nn.Module):
         for name, parameter in self.decoder.seg_layers.named_parameters():
             if name.endswith("bias"):
                 parameter.detach()[int(background_first) :] = foreground_logit
+
+    def raise_background(self, logit: float) -> None:
+        for name, parameter in self.decoder.seg_layers.named_parameters():
+            if name.endswith("bias"):
+                parameter.detach()[0] += logit

@@ -43,7 +43,7 @@ class LabelFacts(Record):
     thickness_mm: float  # the mean length of a straight line through it
     side: Literal["left", "right"] | None
     # These two are over all cases, and leave out stray voxels.
-    one_piece: bool
+    one_organ: bool  # one piece in every case, of much the same size
     smallest_piece_mm3: float
 
 

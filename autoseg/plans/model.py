@@ -15,8 +15,8 @@ from autoseg.storage.files import digest
 class Parent(Record):
     """The earlier stage that a stage was trained on, and is valid with."""
 
-    family: str
-    weights: str  # their digest
+    configuration: str  # these are digests
+    weights: str
 
 
 class Model(Record):
@@ -40,9 +40,8 @@ class Model(Record):
     @property
     def family(self) -> str:
         """The same for the folds of one plan and budget, which make an ensemble."""
-        return digest(
-            self.labels, self.preparation, self.configuration, self.length, self.parent and self.parent.family
-        )
+        coarse = self.parent and self.parent.configuration
+        return digest(self.labels, self.preparation, self.configuration, self.length, coarse)
 
 
 class Region(Record):

@@ -83,7 +83,7 @@ class Plan(Record):
         return self
 
     def _decisions(self) -> str:
-        return digest(self.model_dump(exclude={"checksum", "dataset"}))
+        return digest(self.model_copy(update={"checksum": "", "dataset": None}))
 
     def sealed(self) -> Self:
         return self.but(checksum=self._decisions())

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
 from autoseg.errors import AutosegError, several, unreadable
@@ -87,8 +87,18 @@ def validate(content: Any, kind: type[T], source: Path) -> T:
 
 def digest(*values: Any) -> str:
     """A short key that changes with the values, and with their order, which for regions decides what is painted."""
-    text = json.dumps(to_jsonable_python(values))
+    text = json.dumps(to_jsonable_python(_essence(values)))
     return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def _essence(value: Any) -> Any:
+    """Records without the fields that have their default, so that stored digests outlive the adding of a field."""
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        value = {name: item for name, item in sorted(dict(value).items()) if item != fields[name].default}
+    if isinstance(value, dict):
+        return {key: _essence(item) for key, item in value.items()}
+    return list(map(_essence, value)) if isinstance(value, list | tuple) else value
 
 
 def file_digest(path: Path) -> str:

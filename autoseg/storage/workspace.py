@@ -14,7 +14,7 @@ from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import Model, Outcome, Parent, Position, Region
 from autoseg.plans.plan import Length, Plan
 from autoseg.reports.progress import say
-from autoseg.storage.files import file_digest, read_json, unused_path
+from autoseg.storage.files import digest, file_digest, read_json, unused_path
 from autoseg.units import parse_duration
 
 RUNS = Path("runs")
@@ -104,7 +104,7 @@ class Run:
         return read_json(self.region_file, Region)
 
     def as_parent(self) -> Parent:
-        return Parent(family=self.model().family, weights=file_digest(self.weights_file))
+        return Parent(configuration=digest(self.model().configuration), weights=file_digest(self.weights_file))
 
     def previous(self) -> "Run | None":
         """This fold of the stage before, whether it is there or not."""

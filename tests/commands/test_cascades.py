@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 
+from autoseg.inference.predictor import Predictor
 from autoseg.trainers import learner
 from tests.helpers import balls, dice, load, ok, read, refused, save, write
 
@@ -179,3 +180,31 @@ def test_a_time_too_short_for_both_stages_is_refused_before_either_starts(datase
     ok("plan", dataset, "-w", "runs/balls", "--time", "9s")
     assert "The least that would do" in refused("train", "--fold", 0, "--config", CASCADE)
     assert not fold("3d_lowres").exists()
+    assert "Planning again" in refused("train", "--fold", 0, "--config", CASCADE, "--time", "8s")
+
+
+def test_folds_make_an_ensemble_however_long_their_coarse_stages_trained(dataset):
+    ok("plan", dataset, "-w", "runs/balls", "--time", "20s")
+    ok("train", "--fold", 0, "--config", "3d_lowres", "--steps", 5)
+    ok("train", "--fold", "0,1", "--config", CASCADE, "--steps", 2)
+    assert "folds 0, 1" in predicted(balls(99)[0], "--config", CASCADE)[1]
+
+
+def test_rstn_times_a_real_case_and_leaves_validation_that_long(dataset, monkeypatch):
+    """On a clock that a step moves by one second and a prediction by five."""
+    ok("plan", dataset, "-w", "runs/balls", "--time", "60s")
+    clock = [0.0]
+
+    def taking(seconds, function):
+        def slow(*arguments):
+            clock[0] += seconds
+            return function(*arguments)
+
+        return slow
+
+    monkeypatch.setattr(learner.Learner, "step", taking(1, learner.Learner.step))
+    monkeypatch.setattr(Predictor, "__call__", taking(5, Predictor.__call__))
+    for name in ("time.monotonic", "autoseg.cli.monotonic"):
+        monkeypatch.setattr(name, lambda: clock[0])
+    ok("train", "--fold", 0, "--config", "rstn")
+    assert clock[0] == pytest.approx(60, abs=2)

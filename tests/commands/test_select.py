@@ -39,8 +39,8 @@ def test_select_scores_every_configuration_and_pair_and_predict_follows_it(casca
 
 
 def member(workspace, name):
-    parent = Workspace(workspace).run(name, "0").as_parent()
-    return {"family": parent.family, "weights": {"0": parent.weights}}
+    run = Workspace(workspace).run(name, "0")
+    return {"family": run.model().family, "weights": {"0": run.as_parent().weights}}
 
 
 def spoil_validation(workspace, change):
@@ -110,7 +110,7 @@ def test_run_plans_trains_and_selects_within_its_time_and_resumes(dataset, monke
     assert "The least that would do" in refused("run", dataset, "--time", "2s")
     assert "Stopped and saved" in refused("run", dataset, "--time", "1m")
     assert "stopped at 3" in ok("status")
-    assert "Resuming" in ok("run", dataset, "--time", "1m")
+    assert "Resuming" in ok("run", dataset, "--time", "60s", "--fold", 0)
     assert 54 <= clock[0] <= 60
     selection = Path("runs/data/selection.json").read_bytes()
     assert "already trained" in ok("run", dataset, "--time", "1m")
@@ -131,3 +131,28 @@ def test_status_names_the_first_command_and_needs_no_torch(dataset):
     )
     assert result.stdout.endswith("Next: autoseg train --fold 0\n")
     assert "| torch\n" not in result.stderr
+
+
+def test_a_choice_gives_way_to_a_later_plans_model_of_all_cases(workspace):
+    ok("select")
+    ok("plan", read(workspace / "plan.json")["dataset"], "--time", "20s", "--network", "resenc")
+    image = save(Path("new.nii.gz"), balls(99)[0])
+    assert "as selected" in ok("predict", "-i", image, "-o", "masks")
+    ok("train", "--fold", "all", "--steps", 1)
+    for command in ("status", "select"):
+        assert "Next: autoseg predict" in ok(command)
+        assert "with 3d_fullres, fold all." in ok("predict", "-i", image, "-o", "masks")
+
+
+def test_one_real_fold_outweighs_several_trials(workspace):
+    ok("train", "--fold", "1,2", "--steps", 1)
+    assert "Fold 1 of 3d_fullres is left out" in ok("select")
+    assert read(workspace / "selection.json")["folds"] == ["0"]
+
+
+def test_run_selects_among_its_own_models(dataset, monkeypatch):
+    ok("plan", dataset, "--time", "20s")
+    ok("train", "--fold", 1, "--config", "2d", "--steps", 1)
+    monkeypatch.setattr("autoseg.trainers.fold._deadline", lambda *_: 0)
+    ok("run", dataset, "--time", "1m")
+    assert list(read("runs/data/selection.json")["candidates"]) == ["3d_fullres"]

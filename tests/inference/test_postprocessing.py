@@ -50,3 +50,11 @@ def test_a_false_tumour_in_an_organ_leaves_no_hole():
 def test_a_pair_must_earn_its_time():
     assert best_of({("a",): 0.9, ("b",): 0.8, ("a", "b"): 0.9005}) == ("a",)
     assert best_of({("a",): 0.9, ("b",): 0.8, ("a", "b"): 0.905}) == ("a", "b")
+
+
+def test_a_dataset_of_large_single_tumours_leaves_a_small_second_one_alone():
+    truth = cubes((2, 5, 20))
+    rules = choose([truth, cubes((2, 5, 35))], cubes((2, 5, 20), (2, 40, 9), (2, 55, 2)), truth)
+    two = cubes((2, 5, 20), (2, 40, 4))
+    assert rules
+    assert np.array_equal(postprocess(two.copy(), SPACING, rules), two)
