@@ -9,7 +9,8 @@ _MARGIN_PIXELS = 20  # Yu et al.'s, in the scans' own pixels
 
 
 def with_coarse_labels(fine: Configuration, coarse: Configuration) -> Configuration:
-    handover = CoarseLabels(morphology=0.4, radius_mm=round(2.5 * min(coarse.spacing), 6), removal=0.2)
+    radius_mm = round(2.5 * min(coarse.spacing), 6)
+    handover = CoarseLabels(morphology=0.4, radius_mm=radius_mm, removal=0.2, shift=0.8, blank=0.25)
     return fine.but(previous_stage=LOWRES, handover=handover)
 
 

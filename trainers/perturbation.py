@@ -15,8 +15,17 @@ _LABELS_AT_ONCE = 4
 
 
 def perturb(rng: np.random.Generator, mask: np.ndarray, rule: CoarseLabels, spacing: Sequence[float]) -> np.ndarray:
-    """A copy of a block of a label map, with some labels eroded, dilated, opened or closed, or less a component."""
-    morphs, removes = rng.random(2) < (rule.morphology, rule.removal)
+    """A copy of a block of a label map, with some labels eroded, dilated, opened or closed, or less a component.
+
+    Those leave most boundaries in place, and copying them would still pay. So it may also be shifted, or blank.
+    """
+    morphs, removes, shifts, blanks = rng.random(4) < (rule.morphology, rule.removal, rule.shift, rule.blank)
+    if blanks:
+        return np.zeros_like(mask)
+    if shifts:
+        offsets = np.round(rng.uniform(-0.5, 0.5, len(spacing)) * rule.radius_mm / spacing).astype(int)
+        for axis, offset in enumerate(offsets):
+            mask = mask.take(np.arange(mask.shape[axis]) + offset, axis, mode="clip")
     if not (morphs or removes):
         return mask
     mask = mask.copy()

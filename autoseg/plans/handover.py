@@ -14,6 +14,8 @@ class CoarseLabels(Record):
     morphology: Share  # erosion, dilation, opening or closing
     radius_mm: PositiveFloat
     removal: Share  # of one of a label's components
+    shift: Share = 0.0  # of the whole mask, by up to half the radius along each axis
+    blank: Share = 0.0
 
 
 class CandidateRegion(Record):

@@ -67,7 +67,7 @@ def test_a_candidate_stage_samples_and_takes_its_loss_in_the_region(tmp_path):
 def test_the_coarse_labels_lie_on_the_image_and_are_sometimes_spoilt(tmp_path):
     samples = [batch.images[0].numpy() > 0.5 for batch in batches(tmp_path, "3d_cascade_fullres", BALL, count=40)]
     overlaps = np.array([dice(image, guide) for image, guide in samples])
-    assert 0.3 < np.mean(overlaps > 0.95) < 0.9
+    assert 0 < np.mean(overlaps > 0.95) < 0.5 < np.mean(overlaps > 0.6) < 0.9
 
 
 def test_perturbation_shrinks_grows_and_removes():
@@ -78,6 +78,13 @@ def test_perturbation_shrinks_grows_and_removes():
     volumes = [perturb(rng, BALL, morph, spacing).sum() for _ in range(20)]
     assert min(volumes) < 0.7 * BALL.sum() < 1.3 * BALL.sum() < max(volumes)
     assert {perturb(rng, mask, remove, spacing).sum() for _ in range(20)} == {BALL.sum(), 4**3}
+
+
+def test_perturbation_shifts_and_blanks():
+    rng, still = np.random.default_rng(0), CoarseLabels(morphology=0, radius_mm=6, removal=0)
+    moved = [ndimage.center_of_mass(perturb(rng, BALL, still.but(shift=1), (3, 1, 1))) for _ in range(40)]
+    assert np.abs(np.subtract(moved, (20, 24, 30))).max(axis=0).tolist() == [1, 3, 3]
+    assert not perturb(rng, BALL, still.but(blank=1), (1, 1, 1)).any()
 
 
 def test_the_dilation_is_the_least_that_holds_every_label_and_one_more():
