@@ -15,7 +15,7 @@ def rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProgr
     """The label's probabilities (z, y, x): those of the coarse networks, and then of each fine round."""
     shape = image.shape[1:]
     stride = max(stage.model.configuration.network.total_stride)
-    probabilities = _fuse(stage, image, tuple(slice(0, size) for size in shape), None, on_progress)
+    probabilities = coarse = _fuse(stage, image, tuple(slice(0, size) for size in shape), None, on_progress)
     yield probabilities
     # Where the coarse networks are sure of nothing, the fine ones still look at their best guess.
     mask = probabilities >= min(0.5, float(probabilities.max()) / 2)
@@ -23,7 +23,7 @@ def rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProgr
         box = pad_box(bounding_box(mask.numpy()), [saliency.margin] * 3, shape)
         box = grow_box(box, [max(2, -(-size // stride)) * stride for size in box_shape(box)], shape)
         refined = torch.zeros(shape)
-        refined[box] = _fuse(stage, image, box, probabilities, None)
+        refined[box] = _fuse(stage, image, box, probabilities, None).lerp(coarse[box], saliency.anchor)
         probabilities, before, mask = refined, mask, refined > 0.5
         yield probabilities
         if not mask.any() or 2 * (mask & before).sum() >= saliency.agreement * (mask.sum() + before.sum()):

@@ -39,6 +39,7 @@ class Saliency(Record):
     coarse_weight: Share
     rounds: PositiveInt
     agreement: Share  # the Dice between two rounds that ends the iteration
+    anchor: Share = 0.5  # the coarse round's part in every later one, without which an error can feed on itself
 
 
 Handover = Annotated[CoarseLabels | CandidateRegion | Saliency, Field(discriminator="kind")]
