@@ -15,7 +15,7 @@ test: $(VENV)/.installed-dev
 	rm -rf build
 	$(INSTALL) --no-deps --target build/installed .
 	cd build/installed && "$(BIN)/mypy" --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p autoseg
-	"$(BIN)/pytest" -q
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" -q --numprocesses 2
 
 $(VENV)/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -28,7 +28,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) --no-deps dynamic-network-architectures
 	@touch $@
 
-# nnU-Net itself, for the benchmarks. Its own requirements would pull in torchvision and another torch.
+# nnU-Net itself, for the benchmarks and the tests that compare with it. Its own requirements would pull in torchvision and another torch.
 peer:
 	$(PYTHON) -m venv .peer
 	.peer/bin/pip install --quiet -c constraints.txt torch acvl-utils batchgenerators batchgeneratorsv2 blosc2 einops \

@@ -168,6 +168,9 @@ def predict(
     scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, or a folder of scans.")],
     masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
     workspace: Workspace = None,
+    model: Annotated[
+        Path | None, Option("-m", "--model", metavar="FOLDER", help="Or a model folder that nnU-Net v2 trained.")
+    ] = None,
     config: Annotated[
         str | None, Option(metavar="NAME", help="A trained configuration. Default: what `select` chose.")
     ] = None,
@@ -176,7 +179,12 @@ def predict(
     ] = None,
     device: Device = "auto",
     no_tta: Annotated[bool, Option("--no-tta", help="Do not average over mirrorings.")] = False,
+    fast: Annotated[
+        bool | None,
+        Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
+    ] = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16 or fp16.")] = "auto",
+    shard: Annotated[str | None, Option(metavar="I/N", help="Take only the Ith of N parts of the scans.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Predict every scan again. Files of yours move into OUT/replaced/.")
     ] = False,
@@ -189,11 +197,14 @@ def predict(
         scans,
         masks,
         workspace=workspace,
+        model=model,
         config=config,
         folds=folds,
         device=device,
         tta=not no_tta,
+        fast=fast,
         precision=precision,
+        shard=shard,
         overwrite=overwrite,
         skip_intensity_check=skip_intensity_check,
     )

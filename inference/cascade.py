@@ -14,10 +14,12 @@ def coarse_labels(coarse: Stage, image: Tensor, shape: Sequence[int]) -> np.ndar
     """The coarse stage's mask of its own image, on a fine grid of that shape, numbered as `decide` does."""
     weights = resampling.matrices(image.shape[1:], shape, "linear", None)
     scores = coarse.to_resample(coarse.sweep(image))
-    return label_maps.decide_resampled([(scores, weights)], regions=coarse.model.labels.has_regions)
+    return label_maps.decide_resampled((scores, weights), regions=coarse.model.labels.has_regions)
 
 
 def find_in_body(coarse: Stage, image: Tensor, body_level: float | None) -> tuple[np.ndarray, np.ndarray]:
     """The foreground that the coarse stage finds inside the body, and that body, on the coarse grid."""
     body = body_mask(image.numpy(), body_level)
-    return label_maps.decide(coarse.sweep(image, region=body), regions=coarse.model.labels.has_regions) > 0, body
+    logits, regions = coarse.sweep(image, region=body), coarse.model.labels.has_regions
+    found = [label_maps.decide(slab, regions=regions) > 0 for slab in logits.slabs(logits.axis)]
+    return np.concatenate(found, logits.axis), body

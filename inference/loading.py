@@ -2,32 +2,43 @@
 
 from collections.abc import Sequence
 
+from torch import nn
+
 from autoseg.inference.predictor import Predictor
 from autoseg.inference.stage import Stage
 from autoseg.networks.devices import Runtime
+from autoseg.nnunet.folder import ModelFolder
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Region
+from autoseg.plans.model import Region, Segmenter
 from autoseg.storage.model import load_network
 from autoseg.storage.workspace import Run
 
 
-def load_stage(runs: Sequence[Run], runtime: Runtime, *, mirror: bool = True) -> Stage:
+def load_stage(runs: Sequence[Run], runtime: Runtime) -> Stage:
     model = runs[0].model()
-    networks = [load_network(model, run) for run in runs]
+    return _stage(model, [load_network(model, run) for run in runs], runtime)
+
+
+def _stage(model: Segmenter, networks: Sequence[nn.Module], runtime: Runtime) -> Stage:
     for network in networks:
         runtime.place(network)
-    return Stage(model, networks, runtime, mirror)
+    return Stage(model, networks, runtime)
 
 
-def load_predictor(runs: Sequence[Run], runtime: Runtime, *, mirror: bool = True) -> Predictor:
+def nnunet_predictor(stages: Sequence[ModelFolder], runtime: Runtime) -> Predictor:
+    fine, *coarse = (_stage(folder.model, folder.networks, runtime) for folder in stages)
+    return Predictor(fine, coarse[0] if coarse else None)
+
+
+def load_predictor(runs: Sequence[Run], runtime: Runtime) -> Predictor:
     """For finished folds of one family, none of them stale. Each stage averages its folds."""
-    stage = load_stage(runs, runtime, mirror=mirror)
+    stage = load_stage(runs, runtime)
     if not (previous := [parent for run in runs if (parent := run.previous())]):
         return Predictor(stage)
     region = None
     if isinstance(stage.model.configuration.handover, CandidateRegion):
         region = _widest([run.region() for run in runs])
-    return Predictor(stage, load_stage(previous, runtime, mirror=mirror), region)
+    return Predictor(stage, load_stage(previous, runtime), region)
 
 
 def _widest(regions: Sequence[Region]) -> Region:

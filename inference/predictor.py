@@ -1,23 +1,34 @@
 """A configuration's chain of stages, as a function from a scan to its scores and mask."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from autoseg.errors import AutosegError
-from autoseg.images.preprocessing import Frame, mask_out, preprocess
-from autoseg.images.regions import candidate_region
+from autoseg.images.frame import Frame, mask_out
+from autoseg.images.label_maps import WHOLE
+from autoseg.images.preprocessing import preprocess
+from autoseg.images.regions import body_mask, candidate_region, spanned
 from autoseg.images.resampling import nearest
+from autoseg.images.scores import Scores
 from autoseg.images.volume import Volume
 from autoseg.inference.cascade import coarse_labels, find_in_body
 from autoseg.inference.recurrence import rounds
 from autoseg.inference.stage import NotFiniteError, OnProgress, Stage
+from autoseg.plans.handover import CoarseMask
 from autoseg.plans.model import Region
 from autoseg.plans.preparation import FAT_HU
 from autoseg.plans.tiles import lay_tiles
+
+_HELD_VALUES = 2**27
+_AIR_HU = -1024  # scanners pad with less outside their field of view
+_BODY_LEVEL, _BODY_VOXELS = 0.25, 96  # the threshold for a quick look at the body, and that look's side
 
 
 @dataclass(frozen=True)
@@ -32,14 +43,22 @@ class Search:
 
 @dataclass(frozen=True)
 class Prediction:
-    """`logits` lie on the frame's grid. A saliency stage also keeps those of its coarse round."""
+    """`logits` lie on the frame's grid, and may be made only when read. A saliency stage has its coarse round's too."""
 
+    path: Path
     stage: Stage
     frame: Frame
-    logits: Tensor
+    logits: Scores
     search: Search | None = None
-    coarse_logits: Tensor | None = None
+    coarse_logits: Scores | None = None
     rounds: int = 0
+
+    def held(self) -> "Prediction":
+        """For reading several times: with its logits in memory, unless they are too many."""
+        if math.prod(self.logits.shape) > _HELD_VALUES:
+            return self
+        with _naming(self.path):
+            return replace(self, logits=Scores.of(self.logits.whole()))
 
 
 def mask_of(predictions: Sequence[Prediction]) -> np.ndarray:
@@ -47,7 +66,16 @@ def mask_of(predictions: Sequence[Prediction]) -> np.ndarray:
     labels = predictions[0].stage.model.learnt
     scores = Stage.to_resample if len(predictions) == 1 else Stage.shares
     parts = [(scores(prediction.stage, prediction.logits), prediction.frame) for prediction in predictions]
-    return mask_out(parts, labels.mask_values, regions=labels.has_regions)
+    with _naming(predictions[0].path):
+        return mask_out(parts, labels.mask_values, regions=labels.has_regions)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except NotFiniteError as error:
+        raise AutosegError(f"{path}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -58,17 +86,18 @@ class Predictor:
     coarse: Stage | None = None
     region: Region | None = None
 
-    @torch.inference_mode()
+    def but(self, *, mirror: bool = True, fast: bool = False) -> "Predictor":
+        coarse = self.coarse and replace(self.coarse, mirror=mirror, fast=fast)
+        return replace(self, stage=replace(self.stage, mirror=mirror, fast=fast), coarse=coarse)
+
     def __call__(self, scan: Volume, on_progress: OnProgress = None) -> Prediction:
-        try:
+        with _naming(scan.path):
             return self._predict(scan, on_progress)
-        except NotFiniteError as error:
-            raise AutosegError(f"{scan.path}: {error}") from error
 
     def _predict(self, scan: Volume, on_progress: OnProgress) -> Prediction:
         stage, configuration = self.stage, self.stage.model.configuration
         image, frame = prepare(scan, stage)
-        empty = Prediction(stage, frame, stage.background().expand(-1, *frame.shape))
+        empty = Prediction(scan.path, stage, frame, Scores.of(stage.background().expand(-1, *frame.shape)))
         if _is_blank(scan):
             return empty
         if configuration.saliency:
@@ -77,19 +106,36 @@ class Predictor:
             for last in results:  # noqa: B007
                 count += 1
             return replace(empty, logits=_logits(last), coarse_logits=_logits(first), rounds=count)
-        if self.coarse is None:
-            return replace(empty, logits=stage.sweep(image, on_progress=on_progress))
-        coarse_image = prepare(scan, self.coarse)[0]
-        if self.region is None:
-            labels = torch.from_numpy(coarse_labels(self.coarse, coarse_image, frame.shape).astype(np.float32))
-            return replace(empty, logits=stage.sweep(torch.cat([image, labels[None]]), on_progress=on_progress))
-        found, body = find_in_body(self.coarse, coarse_image, self.region.body_level)
-        region = candidate_region(found, body, self.coarse.model.configuration.spacing, self.region.dilation_mm)
-        region = nearest(region, frame.shape)
-        region |= not region.any()
-        window = (frame.shape, configuration.tile, configuration.window.overlap)
-        search = Search(region, bool(found.any()), len(lay_tiles(*window, region)), len(lay_tiles(*window)))
+        search = region = None
+        if self.coarse and self.region:
+            search = self._search(scan, frame, self.coarse, self.region)
+            region = search.region
+        else:
+            if self.coarse:
+                image = torch.cat([image, torch.from_numpy(self._guide(scan, frame, self.coarse))[None]])
+            if stage.fast and not scan.is_picture:
+                region = _body(scan, frame)
         return replace(empty, logits=stage.sweep(image, region=region, on_progress=on_progress), search=search)
+
+    def _guide(self, scan: Volume, frame: Frame, coarse: Stage) -> np.ndarray:
+        """The coarse stage's label numbers on the frame's grid."""
+        if isinstance(self.stage.model.configuration.handover, CoarseMask):
+            indices = self.stage.model.labels.to_indices(mask_of([Predictor(coarse)(scan)]), scan.path)
+            first, second, share = frame.labels_in(indices)
+            # nnU-Net settles a tie by the nearest voxel.
+            yields = (share >= WHOLE // 2) & (second == nearest(frame.view(indices), frame.shape))
+            first[yields] = second[yields]
+            return first.astype(np.float32)
+        return coarse_labels(coarse, prepare(scan, coarse)[0], frame.shape).astype(np.float32)
+
+    def _search(self, scan: Volume, frame: Frame, coarse: Stage, rule: Region) -> Search:
+        found, body = find_in_body(coarse, prepare(scan, coarse)[0], rule.body_level)
+        region = nearest(
+            candidate_region(found, body, coarse.model.configuration.spacing, rule.dilation_mm), frame.shape
+        )
+        region |= not region.any()
+        window = (frame.shape, self.stage.model.configuration.tile, self.stage.window.overlap)
+        return Search(region, bool(found.any()), len(lay_tiles(*window, region)), len(lay_tiles(*window)))
 
     def check_intensities(self, scan: Volume) -> None:
         """Refuses what a CT model would turn into a plausible but wrong mask."""
@@ -103,11 +149,19 @@ class Predictor:
 
 
 def prepare(scan: Volume, stage: Stage) -> tuple[Tensor, Frame]:
-    return preprocess(scan, stage.model.preparation, stage.model.configuration, stage.model.learnt.outputs)
+    return preprocess(scan, stage.model.preparation, stage.model.configuration)
 
 
-def _logits(probabilities: Tensor) -> Tensor:
-    return torch.stack([1 - probabilities, probabilities]).clamp_(min=1e-6).log_()
+def _body(scan: Volume, frame: Frame) -> np.ndarray | None:
+    """From the scan's own values, since a CT model's window may clip fat to the level of air."""
+    sparse = tuple(slice((step := math.ceil(size / _BODY_VOXELS)) // 2, None, step) for size in frame.cropped_shape)
+    values = np.stack([frame.view(data)[sparse] for data in scan.data], dtype=np.float32)
+    body = nearest(spanned(body_mask(np.maximum(values, _AIR_HU), _BODY_LEVEL)), frame.shape)
+    return body if body.any() else None
+
+
+def _logits(probabilities: Tensor) -> Scores:
+    return Scores.of(torch.stack([1 - probabilities, probabilities]).clamp_(min=1e-6).log_())
 
 
 def _is_blank(scan: Volume) -> bool:

@@ -40,7 +40,7 @@ def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, o
         if probabilities is not None:
             slices = torch.cat([slices, probabilities[box].movedim(view, 0)[None]])
         part = f"{'coarse' if probabilities is None else 'fine'}.{view}"
-        logits = stage.sweep(slices, part=part, patch=whole_patch(slices.shape[2:], stage.model.configuration))
+        logits = stage.sweep(slices, part=part, patch=whole_patch(slices.shape[2:], stage.model.configuration)).whole()
         total += (logits[1] - logits[0]).sigmoid().movedim(0, view)
         if on_progress:
             on_progress((view + 1) / (len(VIEWS) + 1))

@@ -13,14 +13,25 @@ from autoseg.inference.postprocessing import removals
 from autoseg.plans.selection import Pruning
 
 _ENSEMBLE_GAIN = 0.001  # two models take twice the time, and must earn it
+_NO_LOSS = 0.001
 _PRUNING_GAIN = 1e-4  # in the label's Dice
 
 
-def mean_dice(counts: Mapping[str, Confusion], labels: Labels) -> float:
-    """Over the regions, if those are what is learnt."""
+def _dice(counts: Mapping[str, Confusion], labels: Labels) -> dict[object, float]:
+    """By label, or by region if those are what is learnt."""
     evaluation = evaluate_counts(counts, labels)
-    means = (evaluation.region_means or evaluation.label_means).values()
-    return fmean([dice for scores in means if (dice := scores["dice"]) is not None] or [0])
+    means = (evaluation.region_means or evaluation.label_means).items()
+    return {key: dice for key, scores in means if (dice := scores["dice"]) is not None}
+
+
+def mean_dice(counts: Mapping[str, Confusion], labels: Labels) -> float:
+    return fmean(_dice(counts, labels).values() or [0])
+
+
+def loses_nothing(before: Mapping[str, Confusion], after: Mapping[str, Confusion], labels: Labels) -> bool:
+    """Whether every label keeps its Dice. A label that no mask holds has a perfect one."""
+    old, new = _dice(before, labels), _dice(after, labels)
+    return all(new.get(key, 1) >= old.get(key, 1) - _NO_LOSS for key in old | new)
 
 
 def best_of(scores: Mapping[tuple[str, ...], float]) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """The networks of one stage, as a function from a preprocessed image to scores."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -9,15 +10,19 @@ from torch import Tensor, nn
 
 from autoseg.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
-from autoseg.inference.window import sliding_window
+from autoseg.images.scores import Scores
+from autoseg.inference.window import Forward, SlidingWindow
 from autoseg.networks.cost import cost_of
 from autoseg.networks.devices import Runtime
-from autoseg.plans.handover import CoarseLabels
-from autoseg.plans.model import Model
+from autoseg.networks.slabs import Recycler, SlabUNet, suits_slabs
+from autoseg.networks.unet import UNet
+from autoseg.plans.configuration import Window
+from autoseg.plans.model import Segmenter
 
 OnProgress = Callable[[float], None] | None
 # Feature-map values in a batch of tiles: what stays near a CPU's caches, and what fills a GPU.
 _BATCH_VALUES = {"cpu": 2e7, "mps": 1e8, "cuda": 5e8}
+_SLAB_VALUES = 2e7  # a tile's, from which a CPU is quicker slab by slab
 _SURE = 10.0  # a logit
 
 
@@ -27,28 +32,48 @@ class NotFiniteError(AutosegError):
 
 @dataclass(frozen=True)
 class Stage:
-    """The networks, already placed on the runtime's device, are averaged as an ensemble."""
+    """The networks, already placed on the runtime's device, are averaged. They must not learn while it is in use."""
 
-    model: Model
+    model: Segmenter
     networks: Sequence[nn.Module]
     runtime: Runtime
     mirror: bool = True
+    fast: bool = False
+
+    @property
+    def window(self) -> Window:
+        blueprint = self.model.configuration
+        if self.fast:
+            return blueprint.window.hurried(blueprint.patch_size)
+        return blueprint.window if self.mirror else blueprint.window.but(mirror_axes=())
+
+    def _values(self, patch: Sequence[int]) -> int:
+        return cost_of(self.model.configuration.network, patch, 1, self.model.learnt.outputs).values
 
     def batch_size(self, patch: Sequence[int]) -> int:
-        cost = cost_of(self.model.configuration.network, patch, 1, self.model.learnt.outputs)
-        fitting = int(_BATCH_VALUES[self.runtime.kind] / cost.values)
+        values = self._values(patch)
         # torch leaves oneDNN for a much slower convolution when a batch holds one small input.
-        return max(fitting, 2 if cost.values < 1e8 else 1)
+        return max(int(_BATCH_VALUES[self.runtime.kind] / values), 2 if values < 1e8 else 1)
 
-    @torch.inference_mode()
-    def logits(self, tiles: Tensor, part: str = "") -> Tensor:
+    @cached_property
+    def _in_slabs(self) -> list[Forward]:
+        """Nothing, where the networks are as quick as they stand."""
+        if self._values(self.model.configuration.patch_size) < _SLAB_VALUES or not suits_slabs(self.runtime):
+            return []
+        recycler = Recycler()
+        return [SlabUNet(each, self.runtime.dtype, recycler) for each in self.networks if isinstance(each, UNet)]
+
+    def forwards(self, part: str = "") -> list[Forward]:
         """Of the networks, or of their modules named `part`. A coarse mask comes as the tiles' last channel."""
-        if isinstance(self.model.configuration.handover, CoarseLabels):
-            tiles = one_hot_last(tiles.to(self.runtime.kind), len(self.model.labels.mask_values) - 1)
-        first, *others = (self.runtime.run(network.get_submodule(part), tiles)[0] for network in self.networks)
-        return sum(others, first) / len(self.networks)
+        forwards = self._in_slabs or [partial(self.runtime.infer, each.get_submodule(part)) for each in self.networks]
+        if not (count := self.model.configuration.guides(self.model.labels)):
+            return forwards
 
-    @torch.inference_mode()
+        def guided(forward: Forward, tiles: Tensor) -> Tensor:
+            return forward(one_hot_last(tiles.to(self.runtime.kind), count))
+
+        return [partial(guided, forward) for forward in forwards]
+
     def sweep(
         self,
         image: Tensor,
@@ -57,25 +82,26 @@ class Stage:
         part: str = "",
         patch: Sequence[int] | None = None,
         on_progress: OnProgress = None,
-    ) -> Tensor:
+    ) -> Scores:
         """Logits of the whole image. Outside a `region` they say background."""
-        configuration = self.model.configuration
-        patch = patch or configuration.patch_size
-        logits = sliding_window(
-            lambda tiles: self.logits(tiles, part),
-            image,
-            patch,
-            overlap=configuration.window.overlap,
-            mirror_axes=configuration.window.mirror_axes if self.mirror else (),
-            batch_size=self.batch_size(patch),
-            region=region,
-            on_progress=on_progress,
+        patch, outputs = patch or self.model.configuration.patch_size, self.model.learnt.outputs
+        window = SlidingWindow(
+            self.forwards(part), outputs, patch, self.window, self.batch_size(patch), self.runtime.kind
         )
-        if not logits.sum().isfinite():
-            raise NotFiniteError("The network's output is not finite. Try --precision fp32.")
-        if region is not None:
-            torch.where(torch.from_numpy(region), logits, self.background(), out=logits)
-        return logits
+        logits = window(image, region, on_progress)
+
+        def slabs(axis: int) -> Iterator[Tensor]:
+            start = 0
+            for slab in logits.slabs(axis):
+                if not slab.sum().isfinite():
+                    raise NotFiniteError("The network's output is not finite. Try --precision fp32.")
+                if region is not None:
+                    inside = torch.from_numpy(region).narrow(axis, start, slab.shape[axis + 1])
+                    slab = torch.where(inside, slab, self.background())
+                start += slab.shape[axis + 1]
+                yield slab
+
+        return replace(logits, slabs=slabs)
 
     def background(self) -> Tensor:
         """The logits of one voxel that is sure to be background."""
@@ -83,10 +109,10 @@ class Stage:
         logits[0] = -_SURE if self.model.learnt.has_regions else _SURE
         return logits
 
-    def shares(self, logits: Tensor) -> Tensor:
+    def shares(self, logits: Scores) -> Scores:
         """Probabilities. Those of regions are less a half, so that they too can be summed and then decided."""
-        return logits.sigmoid().sub_(0.5) if self.model.learnt.has_regions else logits.softmax(0)
+        return logits.map(lambda slab: slab.sigmoid() - 0.5 if self.model.learnt.has_regions else slab.softmax(0))
 
-    def to_resample(self, logits: Tensor) -> Tensor:
+    def to_resample(self, logits: Scores) -> Scores:
         """Trained on the share of a voxel that each label fills, a network has its boundary where shares are equal."""
-        return self.shares(logits) if self.model.configuration.recipe.soft_labels else logits
+        return self.shares(logits) if self.model.configuration.soft_labels else logits

@@ -2,16 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from autoseg.images.scores import Scores
+from autoseg.inference.band import Band
+from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import lay_tiles, mirrorings
 
 Forward = Callable[[Tensor], Tensor]
+_Job = tuple[tuple[int, ...], list[int]]  # a tile's corner, and its flipped axes, counted from the end
 
 
 def gaussian(size: int) -> Tensor:
@@ -19,62 +26,113 @@ def gaussian(size: int) -> Tensor:
     return torch.exp(-0.5 * ((torch.arange(size) - size // 2) / (size / 8)) ** 2)
 
 
-def sliding_window(
-    forward: Forward,
-    image: Tensor,
-    patch: Sequence[int],
-    *,
-    overlap: float = 0.5,
-    mirror_axes: Sequence[int] = (),
-    batch_size: int = 1,
-    region: np.ndarray | None = None,
-    on_progress: Callable[[float], None] | None = None,
-) -> Tensor:
-    """Scores (output, z, y, x) of an image (channel, z, y, x). A patch of two axes runs slice by slice.
+@dataclass(frozen=True)
+class SlidingWindow:
+    """The mean of `forwards`, each of which maps (batch, channel, *patch) to (batch, `outputs`, *patch).
 
-    `forward` maps (batch, channel, *patch) to (batch, output, *patch), on whichever device it likes. With a
-    `region`, which is not empty, only the tiles that it needs are run, and scores outside it mean nothing.
+    A patch of two axes runs slice by slice. Scores are summed on `device` while its memory lasts.
     """
-    tile = (1, *patch)[-3:]
-    shape = image.shape[1:]
-    corners = lay_tiles(shape, tile, overlap, region)
-    missing = [max(0, side - size) for side, size in zip(tile, shape, strict=True)]
-    if any(missing):
-        image = functional.pad(image, [n for gap in reversed(missing) for n in (gap // 2, gap - gap // 2)])
-    starts = [sorted(set(axis)) for axis in zip(*corners, strict=True)]
-    shares = [_shares(*axis) for axis in zip(image.shape[1:], tile, starts, strict=True)]
-    flips = [[axis - len(patch) for axis in axes] for axes in mirrorings(mirror_axes)]
-    jobs = list(itertools.product(corners, flips))
 
-    def box(corner: Sequence[int]) -> tuple[slice, ...]:
-        return (slice(None), *(slice(start, start + side) for start, side in zip(corner, tile, strict=True)))
+    forwards: Sequence[Forward]
+    outputs: int
+    patch: Sequence[int]
+    window: Window
+    batch_size: int = 1
+    device: str = "cpu"
 
-    scores = torch.empty(0)
-    total = None if region is None else torch.zeros(1, *image.shape[1:])
-    count = math.ceil(len(jobs) / batch_size)
-    for number in range(count):
-        batch = jobs[number * len(jobs) // count : (number + 1) * len(jobs) // count]
-        tiles = torch.stack([image[box(corner)].flip(flip) for corner, flip in batch])
-        outputs = forward(tiles.view(*tiles.shape[:2], *patch)).cpu()
-        if number == 0:
-            scores = torch.zeros(outputs.shape[1], *image.shape[1:])
-        for (corner, flip), output in zip(batch, outputs, strict=True):
-            z, y, x = (share[start] for share, start in zip(shares, corner, strict=True))
-            weight = (z / len(flips))[:, None, None] * y[:, None] * x
-            scores[box(corner)].addcmul_(output.flip(flip).reshape(-1, *tile), weight)
-            if total is not None:
-                total[box(corner)] += weight
-        if on_progress:
-            on_progress((number + 1) / count)
-    if total is not None:
-        scores /= total.clamp_(min=1e-20)
-    return scores[(slice(None), *(slice(gap // 2, gap // 2 + n) for gap, n in zip(missing, shape, strict=True)))]
+    @property
+    def _tile(self) -> tuple[int, ...]:
+        return (1, *self.patch)[-3:]
+
+    def __call__(
+        self, image: Tensor, region: np.ndarray | None = None, on_progress: Callable[[float], None] | None = None
+    ) -> Scores:
+        """Of an image (channel, z, y, x). The tiles run when the scores are read.
+
+        With a `region`, which is not empty, only the tiles that it needs are run, and scores outside it mean nothing.
+        """
+        shape = tuple(image.shape[1:])
+        longest = max(range(3), key=lambda axis: shape[axis] / self._tile[axis])
+        return Scores((self.outputs, *shape), lambda axis: self._slabs(image, region, axis, on_progress), longest)
+
+    @torch.inference_mode()
+    def _slabs(
+        self, image: Tensor, region: np.ndarray | None, axis: int, on_progress: Callable[[float], None] | None
+    ) -> Iterator[Tensor]:
+        tile, shape = self._tile, image.shape[1:]
+        corners = sorted(lay_tiles(shape, tile, self.window.overlap, region), key=lambda corner: corner[axis])
+        missing = [max(0, side - size) for side, size in zip(tile, shape, strict=True)]
+        if any(missing):
+            image = functional.pad(image, [n for gap in reversed(missing) for n in (gap // 2, gap - gap // 2)])
+        inner = tuple(slice(gap // 2, gap // 2 + size) for gap, size in zip(missing, shape, strict=True))
+        starts = [sorted(set(along)) for along in zip(*corners, strict=True)]
+        shares = [_shares(*along, self.device) for along in zip(image.shape[1:], tile, starts, strict=True)]
+        flips = [[each - len(self.patch) for each in axes] for axes in mirrorings(self.window.mirror_axes)]
+        band = Band(self.outputs, image.shape[1:], inner, axis, tile[axis], self.device, sparse=region is not None)
+        with suppress(torch.OutOfMemoryError):
+            image = image.to(self.device)
+        passes, done, limit = len(flips) * len(self.forwards), 0, self.batch_size
+
+        for group in _groups(corners, axis, band.length - tile[axis]):
+            yield from band.drain(group[0][axis])
+            pending = deque(itertools.product(_evenly(list(itertools.product(group, flips)), limit), self.forwards))
+            while pending:
+                batch, forward = pending.popleft()
+                if len(batch) > limit:
+                    pending.extendleft((part, forward) for part in _evenly(batch, limit))
+                    continue
+                try:
+                    outputs = forward(self._cut(image, batch))
+                except torch.OutOfMemoryError:
+                    moved, image = band.move_to_host() or not image.is_cpu, image.cpu()
+                    if not moved:
+                        if len(batch) == 1:
+                            raise
+                        limit = len(batch) // 2
+                    pending.appendleft((batch, forward))
+                    continue
+                for number, (corner, flip) in enumerate(batch):
+                    z, y, x = (share[start] for share, start in zip(shares, corner, strict=True))
+                    band.add(
+                        outputs[number].unsqueeze(1) if len(self.patch) == 2 else outputs[number],
+                        corner,
+                        flip,
+                        (z / passes, y, x),
+                    )
+                del outputs  # before the next are made
+                done += len(batch)
+                if on_progress:
+                    on_progress(done / (len(corners) * passes))
+        yield from band.drain(image.shape[axis + 1])
+
+    def _cut(self, image: Tensor, batch: Sequence[_Job]) -> Tensor:
+        tiles = []
+        for corner, flip in batch:
+            box = (slice(start, start + side) for start, side in zip(corner, self._tile, strict=True))
+            tile = image[(slice(None), *box)]
+            tiles.append(tile.flip(flip) if flip else tile)
+        return torch.stack(tiles).view(len(tiles), len(image), *self.patch)
 
 
-def _shares(size: int, side: int, starts: Sequence[int]) -> dict[int, Tensor]:
+def _groups(corners: Sequence[tuple[int, ...]], axis: int, reach: int) -> list[list[tuple[int, ...]]]:
+    """Runs of the sorted corners that lie no further apart than that."""
+    groups = [[corners[0]]]
+    for corner in corners[1:]:
+        if corner[axis] - groups[-1][0][axis] > reach:
+            groups.append([])
+        groups[-1].append(corner)
+    return groups
+
+
+def _evenly(jobs: Sequence[_Job], most: int) -> list[Sequence[_Job]]:
+    count = math.ceil(len(jobs) / most)
+    return [jobs[number * len(jobs) // count : (number + 1) * len(jobs) // count] for number in range(count)]
+
+
+def _shares(size: int, side: int, starts: Sequence[int], device: str) -> dict[int, Tensor]:
     """Each tile's part of the total weight along an axis. A full grid of tiles then needs no 3D total."""
     weight = gaussian(side)
     total = torch.zeros(size)
     for start in starts:
         total[start : start + side] += weight
-    return {start: weight / total[start : start + side] for start in starts}
+    return {start: (weight / total[start : start + side]).to(device) for start in starts}

@@ -4,7 +4,8 @@ import itertools
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,19 +29,31 @@ class Batch:
     seed: int = 0  # for what a loss draws
 
 
-def load_ahead(sampler: Sampler, first_step: int, threads: int) -> Generator[Crops]:
+def load_ahead(sampler: Sampler, first_step: int, threads: int, device: str) -> Generator[Crops]:
+    gpu = torch.cuda.current_device() if device == "cuda" else None
+
+    def load(step: int) -> Crops:
+        crops = sampler.crops(step)
+        if gpu is None:
+            return crops
+        with torch.cuda.device(gpu):  # pinned memory is copied while the GPU works
+            pinned: Any = {name: part.pin_memory() for name, part in vars(crops).items() if isinstance(part, Tensor)}
+        return replace(crops, **pinned)
+
     steps = itertools.count(first_step)
     with ThreadPoolExecutor(threads) as pool:
-        pending = deque(pool.submit(sampler.crops, next(steps)) for _ in range(threads))
+        pending = deque(pool.submit(load, next(steps)) for _ in range(threads))
         for step in steps:
             crops = pending.popleft().result()
-            pending.append(pool.submit(sampler.crops, step))
+            pending.append(pool.submit(load, step))
             yield crops
 
 
 def augment(crops: Crops, model: Model, device: str) -> Batch:
     labels, configuration = model.learnt, model.configuration
-    images, maps, affines = (torch.from_numpy(a).to(device) for a in (crops.images, crops.labels, crops.affines))
+    images, maps, affines = (
+        a.to(device, non_blocking=device == "cuda") for a in (crops.images, crops.labels, crops.affines)
+    )
     grid = spatial.sampling_grid(affines, configuration.patch_size, images.shape[2:])
     for sample, knots in crops.knots.items():
         spatial.deform(grid[sample], knots, images.shape[2:])
@@ -56,12 +69,12 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
         targets = shares[:, : labels.outputs]
     counted = 1 - shares[:, -1:] if ignores else None
     if crops.guides is not None:
-        guides = spatial.warp(torch.from_numpy(crops.guides).to(device), grid, "nearest")
+        guides = spatial.warp(crops.guides.to(device, non_blocking=device == "cuda"), grid, "nearest")
         if isinstance(configuration.handover, CoarseLabels):
             images = one_hot_last(torch.cat([images, guides], 1), len(labels.mask_values) - 1)
         else:
             targets, counted = targets * guides, guides if counted is None else counted * guides
-    return Batch(images, targets, counted, crops.view, crops.noise_seed)
+    return Batch(images, targets, counted, crops.view, crops.seed)
 
 
 def _change_intensities(images: Tensor, crops: Crops, model: Model) -> Tensor:
@@ -71,7 +84,7 @@ def _change_intensities(images: Tensor, crops: Crops, model: Model) -> Tensor:
         images, in_plane = images.unflatten(1, (len(channels), -1)), True
     masked = [channel.normalisation == "masked_zscore" for channel in channels]
     body = images[:, masked] != 0 if any(masked) else None
-    images = apply_changes(images, crops.changes, crops.noise_seed, in_plane=in_plane)
+    images = apply_changes(images, crops.changes, in_plane=in_plane)
     if body is not None:
         images[:, masked] *= body
     return images.reshape(shape)

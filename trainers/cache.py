@@ -76,7 +76,7 @@ def cached_cases(cache: Path, model: Model, keys: Iterable[str]) -> list[CachedC
 def fill(entry: CachedCase, case: Case, model: Model) -> None:
     scan, mask = load_case(case, model)
     indices = model.learnt.to_indices(mask, case.label)
-    image, frame = preprocess(scan, model.preparation, model.configuration, model.learnt.outputs)
+    image, frame = preprocess(scan, model.preparation, model.configuration)
     labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
     entry.save(Arrays(image.numpy(), labels, locations_in(labels, model.learnt)))
 

@@ -23,11 +23,11 @@ from autoseg.reports.progress import say
 from autoseg.storage.files import write_json
 from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
+from autoseg.trainers.assignment import Assignment
 from autoseg.trainers.cache import CachedCase, cached_cases, fill
 from autoseg.trainers.guides import Pair, write_coarse_labels, write_regions
-from autoseg.trainers.learner import Learner
 from autoseg.trainers.loop import fit
-from autoseg.trainers.sampling import Sampler
+from autoseg.trainers.team import Team
 from autoseg.trainers.validation import rehearse, try_one, validate
 from autoseg.units import format_duration
 
@@ -46,7 +46,8 @@ class Job:
     validation: dict[Case, tuple[int, ...]]  # with the shape that each is resampled to
     effort: float  # the expected work of predicting, relative to one sweep
     started: float  # on `time.monotonic`'s clock
-    trained_for: str | None = None
+    trained_for: str | None
+    team: Team
 
 
 def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
@@ -61,26 +62,29 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     if previous := run.previous():
         coarse = load_stage([previous], job.runtime)
         cases = [CachedCase(case.path, run.folder / _GUIDES / case.path.name) for case in cases]
-        region = _guide(job, coarse, cases)
+        region = _guide(job, coarse, previous.model(), cases)
 
-    learner = Learner(model, job.runtime, run, region.class_weights if region else None)
-    predictor = Predictor(Stage(model, [learner.network], job.runtime), coarse, region)
+    weights = region.class_weights if region else None
+    assignment = Assignment(folder=run.folder, model=model, runtime=job.runtime, cases=cases, class_weights=weights)
+    learner, sampler = assignment.hand_out(job.team)
+
+    def predictor() -> Predictor:
+        """With the weights as they are now."""
+        return Predictor(Stage(model, [learner.network], job.runtime), coarse, region)
+
     origin = job.started - learner.start.seconds
     title = f"{run.configuration}, fold {run.fold}"
     if learner.start.steps:
         say(f"Resuming {title} at step {learner.start.steps}, {learner.start.done:.0%} done.")
-    sampler = Sampler(cases, model.configuration, model.seed)
     effort = _share_of_tiles(cases, model.configuration) if region else job.effort
-    deadline = _deadline(job, predictor, effort, origin, learner.start.done)
+    deadline = _deadline(job, predictor(), effort, origin, learner.start.done)
 
     def revise() -> float:
-        return origin + (model.length.seconds or 0) - try_one(predictor, job.validation) - _EXIT_SECONDS
+        return origin + (model.length.seconds or 0) - try_one(predictor(), job.validation) - _EXIT_SECONDS
 
     position = fit(
         learner,
         sampler,
-        model,
-        job.runtime,
         title=f"Training {title}",
         origin=origin,
         deadline=deadline,
@@ -96,7 +100,7 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     result = None
     if job.validation:
         learner.network.eval()
-        result = validate(predictor, list(job.validation), run.masks)
+        result = validate(predictor(), list(job.validation), run.masks)
         write_json(run.scores_file, result.evaluation.to_json())
     outcome = Outcome(
         steps=position.steps,
@@ -120,14 +124,14 @@ def _preprocess(job: Job, model: Model) -> list[CachedCase]:
     return list(entries.values())
 
 
-def _guide(job: Job, coarse: Stage, cases: Sequence[CachedCase]) -> Region | None:
+def _guide(job: Job, coarse: Stage, coarse_model: Model, cases: Sequence[CachedCase]) -> Region | None:
     """Writes the guides that the cases lack."""
     handover = job.model.configuration.handover
     if not isinstance(handover, CandidateRegion):
-        write_coarse_labels(coarse, list(map(Pair, _preprocess(job, coarse.model), cases)))
+        write_coarse_labels(coarse, list(map(Pair, _preprocess(job, coarse_model), cases)))
         return None
     if not (job.run.region_file.exists() and all(case.is_whole for case in cases)):
-        pairs = list(map(Pair, _preprocess(job, coarse.model), cases))
+        pairs = list(map(Pair, _preprocess(job, coarse_model), cases))
         write_json(job.run.region_file, write_regions(coarse, pairs, job.model, handover))
     return job.run.region()
 

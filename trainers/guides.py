@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from autoseg.inference.stage import Stage
 from autoseg.plans.handover import CandidateRegion
 from autoseg.plans.model import Model, Region
 from autoseg.reports.progress import Progress, say
+from autoseg.storage.files import write_bytes
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in
 
 _BODY_LEVELS = (1.0, 0.5, 0.25, 0.125, 0.0625)
@@ -45,10 +47,9 @@ def write_regions(coarse: Stage, pairs: Sequence[Pair], model: Model, rule: Cand
     body_level = _body_level(pairs, count)
     radii = min(spacing) * np.arange(rule.most_voxels + 1, dtype=np.float32)
     voxels = np.zeros((count, len(radii) + 1), np.int64)  # by label index, and by the least radius that holds them
-    findings = []
-    for _, image, fine in _each("Running the coarse stage", pairs):
+    for pair, image, fine in _each("Running the coarse stage", pairs):
         found, body = find_in_body(coarse, image, body_level)
-        findings.append(np.packbits([found, body]))
+        write_bytes(_finding(pair), np.packbits([found, body]).tobytes())
         if found.any():  # else the whole body is searched, which holds every label
             steps = np.searchsorted(radii, distance_from(found, spacing, radii[-1])).astype(np.uint8)
             labelled = _labelled(fine, count)
@@ -57,7 +58,8 @@ def write_regions(coarse: Stage, pairs: Sequence[Pair], model: Model, rule: Cand
     dilation_mm = None if dilation is None else round(dilation * min(spacing) * 1.001, 6)
 
     inside = np.zeros(count + 1, np.int64)
-    for (pair, image, fine), packed in zip(_each("Drawing the regions", pairs), findings, strict=True):
+    for pair, image, fine in _each("Drawing the regions", pairs):
+        packed = np.fromfile(_finding(pair), np.uint8)
         found, body = np.unpackbits(packed, count=2 * image[0].numel()).view(bool).reshape(2, *image.shape[1:])
         region = nearest(candidate_region(found, body, spacing, dilation_mm), fine.image.shape[1:])
         inside += np.bincount(fine.labels[0][region], minlength=count + 1)
@@ -69,6 +71,12 @@ def write_regions(coarse: Stage, pairs: Sequence[Pair], model: Model, rule: Cand
     else:
         say(f"The region is the coarse foreground and {dilation_mm:.3g} mm around it.")
     return Region(body_level=body_level, dilation_mm=dilation_mm, class_weights=weights)
+
+
+def _finding(pair: Pair) -> Path:
+    """Where the coarse stage's foreground and the body wait until the dilation is known."""
+    assert pair.fine.guide_path
+    return pair.fine.guide_path.with_suffix(".bits")
 
 
 def _labelled(case: Arrays, count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Changes of intensity. Each takes images (n, *axes) of one channel, and a parameter for each image."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,8 +19,14 @@ class Change:
     name: str
     rows: np.ndarray
     parameters: np.ndarray
+    seeds: np.ndarray  # a row's random fields are its own, whichever process has it
+
+    def among(self, rows: range) -> "Change":
+        own = (self.rows >= rows.start) & (self.rows < rows.stop)
+        return Change(self.name, self.rows[own] - rows.start, self.parameters[own], self.seeds[own])
 
 
+_Draw = Callable[[Callable[..., Tensor], Sequence[int]], Tensor]
 _LINEAR = {2: "bilinear", 3: "trilinear"}
 # In the order of application: the parameter's range, and the chance for each channel of a chosen sample.
 _RANGES = {
@@ -46,24 +52,30 @@ def draw_changes(rng: np.random.Generator, augmentation: Augmentation, batch: in
             sides = rng.choice((low, high), len(rows))
             parameters = 1 + rng.random(len(rows)) * (sides - 1)
         if len(rows):
-            changes.append(Change(name, rows, parameters))
+            changes.append(Change(name, rows, parameters, rng.integers(2**62, size=len(rows))))
     return changes
 
 
-def apply_changes(images: Tensor, changes: list[Change], seed: int, *, in_plane: bool) -> Tensor:
+def apply_changes(images: Tensor, changes: list[Change], *, in_plane: bool) -> Tensor:
     """Changes (batch, channel, *axes) in place."""
     flat = images.flatten(0, 1)
-    generator = torch.Generator(images.device).manual_seed(seed)
+    generator = torch.Generator(images.device)
+
+    def draw(distribution: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:
+        """For each row of the change at hand."""
+        generators = (generator.manual_seed(seed) for seed in change.seeds.tolist())
+        return torch.stack([distribution(shape, generator=own, device=images.device) for own in generators])
+
     functions: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-        "noise": lambda x, sigma: x + sigma * torch.randn(x.shape, generator=generator, device=x.device),
+        "noise": lambda x, sigma: x + sigma * draw(torch.randn, x.shape[1:]),
         "blur": lambda x, sigma: blur(x, sigma, in_plane=in_plane),
         "brightness": torch.mul,
         "contrast": contrast,
         "low_resolution": lambda x, scale: low_resolution(x, scale, in_plane=in_plane),
         "inverted_gamma": lambda x, power: -gamma(-x, power),
         "gamma": gamma,
-        "tone": lambda x, strength: tone(x, strength, generator),
-        "shading": lambda x, strength: shading(x, strength, generator),
+        "tone": lambda x, strength: tone(x, strength, draw),
+        "shading": lambda x, strength: shading(x, strength, draw),
     }
     for change in changes:
         rows = torch.from_numpy(change.rows).to(images.device)
@@ -117,22 +129,22 @@ def gamma(images: Tensor, power: Tensor) -> Tensor:
     return (bent - bent_mean) * (std / bent_std.clamp(min=1e-7)) + mean
 
 
-def tone(images: Tensor, strength: Tensor, generator: torch.Generator) -> Tensor:
+def tone(images: Tensor, strength: Tensor, draw: _Draw) -> Tensor:
     """Brightens some intensities and darkens others, as sequences and diseases do to tissues in MR.
 
     A sine is added to the identity. Up to a strength of 1 the curve keeps the intensities' order.
     """
     std, mean = _moments(images)
-    pace, phase = torch.rand((2, *strength.shape), generator=generator, device=images.device)
+    pace, phase = draw(torch.rand, (2, *strength.shape[1:])).unbind(1)
     frequency = (1 + 3 * pace) / std.clamp(min=1e-7)
     return images + strength / frequency * torch.sin(frequency * (images - mean) + 2 * math.pi * phase)
 
 
-def shading(images: Tensor, strength: Tensor, generator: torch.Generator) -> Tensor:
+def shading(images: Tensor, strength: Tensor, draw: _Draw) -> Tensor:
     """Multiplies by a smooth field, as a coil or a lamp does. `strength` is the deviation of its logarithm."""
     shape, low = images.shape[1:], images.amin(_axes(images), True)
     counts = [3 if size > 3 else 1 for size in shape]
-    knots = torch.randn((len(images), 1, *counts), generator=generator, device=images.device)
+    knots = draw(torch.randn, (1, *counts))
     field = functional.interpolate(knots, shape, mode=_LINEAR[len(shape)], align_corners=True)[:, 0]
     return low + (images - low) * (strength * field).exp()
 

@@ -1,11 +1,12 @@
 """A network with its optimiser: one training step, and the checkpoint that holds it all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
 from autoseg.networks.devices import Runtime
 from autoseg.networks.unet import UNet
@@ -16,12 +17,36 @@ from autoseg.trainers.batches import Batch
 from autoseg.trainers.loss import supervised_loss
 from autoseg.trainers.optimisers import Optimiser
 from autoseg.trainers.saliency import saliency_loss
+from autoseg.trainers.team import ALONE, Team
+
+_COMPILE_SECONDS, _COMPILE_STEPS = 1800, 10_000  # compiling takes minutes, which only a long run wins back
+
+
+class _Objective(nn.Module):
+    """From a batch to the whole team's loss. It is a module so that DDP can wrap it, whichever networks it calls."""
+
+    def __init__(self, network: nn.Module, loss: Callable[[Batch, float], Tensor]) -> None:
+        super().__init__()
+        self.network, self.forward = network, loss
+
+
+def compiles(model: Model, runtime: Runtime) -> bool:
+    """A saliency stage's crops change their shape at every step."""
+    long = (model.length.seconds or 0) >= _COMPILE_SECONDS or (model.length.steps or 0) >= _COMPILE_STEPS
+    return long and runtime.kind == "cuda" and not model.configuration.saliency and find_spec("triton") is not None
 
 
 class Learner:
-    def __init__(self, model: Model, runtime: Runtime, run: Run, class_weights: Sequence[float] | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        runtime: Runtime,
+        run: Run | None,
+        class_weights: Sequence[float] | None = None,
+        team: Team = ALONE,
+    ) -> None:
         """Takes up the run's checkpoint if there is one."""
-        self._model, self._runtime, self._run = model, runtime, run
+        self.model, self.runtime, self.team, self._run = model, runtime, team, run
         self._class_weights = torch.tensor(class_weights, device=runtime.kind) if class_weights else None
         recipe = model.configuration.recipe
         with torch.random.fork_rng(devices=[]):
@@ -32,18 +57,29 @@ class Learner:
                     module.initialise(recipe.foreground_logit, background_first=not model.learnt.has_regions)
         runtime.place(self.network)
         self._optimiser: Any = Optimiser(self.network, recipe)
-        self.start = self._restore() if run.checkpoint_file.exists() else Position()
+        self.start = self._restore(run) if run and run.checkpoint_file.exists() else Position()
         self._scaler = torch.GradScaler(runtime.kind, self.start.loss_scale, enabled=runtime.precision == "fp16")
+        self._forward: Callable[..., list[Tensor]] = self.network
+        if compiles(model, runtime):
+            self._forward = torch.compile(self.network, dynamic=False)
+            torch._dynamo.config.suppress_errors = True  # on a card that is too old, or without a C compiler
+        self._objective: Callable[[Batch, float], Tensor] = self._loss
+        if team.size > 1:
+            objective = _Objective(self.network, self._loss)
+            self._objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+
+    def _loss(self, batch: Batch, done: float) -> Tensor:
+        model = self.model
+        if model.configuration.saliency:
+            return saliency_loss(self.network, batch, done, model, self.runtime, self.team)
+        logits = self.runtime.run(self._forward, batch.images, model.configuration.recipe.supervised_levels)
+        return supervised_loss(logits, batch.targets, batch.counted, model, self._class_weights, self.team)
 
     def step(self, batch: Batch, rate_factor: float, done: float = 0.0) -> Tensor:
-        """Learns from the batch, with that share of the run done, and returns its loss."""
-        recipe = self._model.configuration.recipe
-        if saliency := self._model.configuration.saliency:
-            loss = saliency_loss(self.network, batch, done, self._model, saliency, self._runtime)
-        else:
-            logits = self._runtime.run(self.network, batch.images, recipe.supervised_levels)
-            loss = supervised_loss(logits, batch.targets, batch.counted, self._model, self._class_weights)
+        """Learns from this process's part of the batch, with that share of the run done, and returns the loss."""
+        recipe = self.model.configuration.recipe
         self.network.zero_grad()
+        loss = self._objective(batch, done)
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimiser)
         if recipe.gradient_clip:
@@ -59,15 +95,16 @@ class Learner:
         return self.network.state_dict() | self._optimiser.state
 
     def save(self, position: Position) -> None:
+        assert self._run
         if self._scaler.is_enabled():
             position = position.but(loss_scale=self._scaler.get_scale())
         save_tensors(self._run.checkpoint_file, self._tensors(), {"position": position.model_dump_json()})
 
-    def _restore(self) -> Position:
+    def _restore(self, run: Run) -> Position:
         try:
-            with safe_open(self._run.checkpoint_file, "pt") as file:
+            with safe_open(run.checkpoint_file, "pt") as file:
                 for name, tensor in self._tensors().items():
                     tensor.copy_(file.get_tensor(name))
         except (SafetensorError, RuntimeError) as error:
-            raise self._run.damaged(error) from error
-        return self._run.position()
+            raise run.damaged(error) from error
+        return run.position()

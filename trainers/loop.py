@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from autoseg.errors import AutosegError
-from autoseg.networks.devices import Runtime
 from autoseg.parallel import cores
-from autoseg.plans.model import Model, Position
+from autoseg.plans.model import Position
 from autoseg.reports.progress import Progress, say
 from autoseg.trainers.batches import augment, load_ahead
 from autoseg.trainers.learner import Learner
@@ -24,8 +23,6 @@ _STEPS_PER_LOOK = {"cpu": 1, "mps": 10, "cuda": 10}  # reading the loss makes a 
 def fit(
     learner: Learner,
     sampler: Sampler,
-    model: Model,
-    runtime: Runtime,
     *,
     title: str,
     origin: float,
@@ -35,9 +32,11 @@ def fit(
     """Trains for the model's steps or, if it has none, until `deadline`, where the schedule ends.
 
     Both times are on `time.monotonic`'s clock. `origin` is when the fold would have begun, had it never been
-    interrupted. `revise` gives a new deadline, once the network has learnt enough to be tried.
+    interrupted. `revise` gives a new deadline, once the network has learnt enough to be tried. A team follows
+    its leader's clock, and stops at one step.
     """
-    first, total_steps = learner.start, model.length.steps
+    model, runtime, team = learner.model, learner.runtime, learner.team
+    first, total_steps, stopped = learner.start, model.length.steps, False
     step, done, loading = first.steps, first.done, first.loading_seconds
     begun = now = time.monotonic()
     next_save = now + _CHECKPOINT_SECONDS[0]
@@ -57,22 +56,23 @@ def fit(
             step_seconds=first.step_seconds + now - begun,
             loading_seconds=loading,
         )
-        learner.save(position)
+        if team.leads:
+            learner.save(position)
         return position
 
     with (
-        closing(load_ahead(sampler, step, threads)) as stream,
-        Progress(title, done) as progress,
+        closing(load_ahead(sampler, step, threads, runtime.kind)) as stream,
+        Progress(title, done, silent=not team.leads) as progress,
         _deferred_stop() as stop,
     ):
-        while done < 1 and not stop.is_set():
+        while done < 1 and not stopped:
             crops = next(stream)
             batch = augment(crops, model, runtime.kind)
             # On a CPU the loader's thread takes its time from the step that it runs beside.
             loading += time.monotonic() - now + crops.processor_seconds * (runtime.kind == "cpu")
             loss = learner.step(batch, rate_factor(model.configuration.recipe, step, done), done)
             step += 1
-            if step % _STEPS_PER_LOOK[runtime.kind] == 0:
+            if team.leads and step % _STEPS_PER_LOOK[runtime.kind] == 0:
                 smooth_loss = float(loss) if smooth_loss is None else 0.95 * smooth_loss + 0.05 * float(loss)
                 progress.update(done, f"step {step}, loss {smooth_loss:.3f}")
             now = time.monotonic()
@@ -84,13 +84,16 @@ def fit(
                     deadline, revise = revise(), None
                     now = time.monotonic()
                     since, base = now, done
-            if now >= next_save:
+            done, stopped = (agreed := team.most([done, stop.is_set()]))[0], bool(agreed[1])
+            if team.leads and now >= next_save:
                 save()
                 cost, now = time.monotonic() - now, time.monotonic()
                 next_save = now + min(max(100 * cost, _CHECKPOINT_SECONDS[0]), _CHECKPOINT_SECONDS[1])
         position = save()
-    if stop.is_set():
-        say(f"Stopped and saved at step {step}. The same command resumes.")
+        stopped = bool(team.most([stopped or stop.is_set()])[0])  # so no one leaves before it is saved
+    if stopped:
+        if team.leads:
+            say(f"Stopped and saved at step {step}. The same command resumes.")
         raise KeyboardInterrupt
     return position
 

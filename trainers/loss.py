@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from autoseg.networks.blocks import average_pool
 from autoseg.plans.model import Model
+from autoseg.trainers.team import ALONE, Team
 
 _SMOOTH = 1e-5
 
@@ -19,10 +21,11 @@ def dice_and_cross_entropy(
     regions: bool,
     batch_dice: bool,
     weights: Tensor | None = None,
+    team: Team = ALONE,
 ) -> Tensor:
     """Cross-entropy minus Dice, so -1 is perfect. `targets` already leave out the ignored share of a voxel.
 
-    With `weights` for the outputs, the cross-entropy is a weighted mean.
+    With `weights` for the outputs, the cross-entropy is a weighted mean. All sums are over the whole team's batch.
     """
     over_voxels = [0, *range(2, logits.ndim)]
     weights = logits.new_ones(logits.shape[1]) if weights is None else weights
@@ -30,22 +33,30 @@ def dice_and_cross_entropy(
         probabilities = logits.sigmoid()
         softplus = functional.softplus(logits)
         entropies = (softplus if counted is None else softplus * counted) - logits * targets
-        total = weights.sum() * (1 if counted is None else counted.mean())
+        total = weights.sum() * (logits[:, 0].numel() if counted is None else counted.sum())
     else:
         logarithms = logits.log_softmax(1)
-        entropies, total = -logarithms * targets, targets.mean(over_voxels) @ weights
+        entropies, total = -logarithms * targets, targets.sum(over_voxels) @ weights
         probabilities, targets = logarithms[:, 1:].exp(), targets[:, 1:]
-    entropy = entropies.mean(over_voxels) @ weights / total.clamp(min=1e-8)
     axes = over_voxels[not batch_dice :]
     shared = (probabilities * targets).sum(axes)
     if counted is not None:
         probabilities = probabilities * counted
-    dice = (2 * shared + _SMOOTH) / (probabilities.sum(axes) + targets.sum(axes) + _SMOOTH)
-    return entropy - dice.mean()
+    overlaps = torch.stack([2 * shared, probabilities.sum(axes) + targets.sum(axes)])
+    above, below = (team.total(overlaps) if batch_dice else overlaps) + _SMOOTH
+    dice = above / below
+    sums = torch.stack([entropies.sum(over_voxels) @ weights, total, dice.sum(), torch.ones_like(dice).sum()])
+    entropy, weight, dice_sum, count = team.total(sums)
+    return entropy / weight.clamp(min=1e-8) - (dice.mean() if batch_dice else dice_sum / count)
 
 
 def supervised_loss(
-    logits: Sequence[Tensor], targets: Tensor, counted: Tensor | None, model: Model, weights: Tensor | None = None
+    logits: Sequence[Tensor],
+    targets: Tensor,
+    counted: Tensor | None,
+    model: Model,
+    weights: Tensor | None = None,
+    team: Team = ALONE,
 ) -> Tensor:
     """The weighted mean over the levels, finest first, each counting half as much as the one before."""
     recipe, strides = model.configuration.recipe, model.configuration.network.strides
@@ -61,6 +72,12 @@ def supervised_loss(
             targets = shrink(targets, strides[level])
             counted = None if counted is None else shrink(counted, strides[level])
         total = total + 0.5**level * dice_and_cross_entropy(
-            output, targets, counted, regions=model.learnt.has_regions, batch_dice=recipe.batch_dice, weights=weights
+            output,
+            targets,
+            counted,
+            regions=model.learnt.has_regions,
+            batch_dice=recipe.batch_dice,
+            weights=weights,
+            team=team,
         )
     return total / (2 - 0.5 ** (len(logits) - 1))

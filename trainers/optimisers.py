@@ -59,7 +59,8 @@ class Optimiser:
         for name, parameter in self._parameters.items():
             self.state[f"{name}/momentum"] = torch.zeros_like(parameter)
             if recipe.optimiser == "muon" and name not in self._hidden:
-                self.state |= {f"{name}/variance": torch.zeros_like(parameter), f"{name}/steps": torch.zeros(())}
+                steps = torch.zeros((), device=parameter.device if parameter.is_cuda else "cpu")
+                self.state |= {f"{name}/variance": torch.zeros_like(parameter), f"{name}/steps": steps}
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -75,7 +76,11 @@ class Optimiser:
 
         parameters: list[Tensor] = [self._parameters[name] for name in grads]
         tensors = parameters, list(grads.values()), state("momentum")
-        shared: dict[str, Any] = {"foreach": True, "maximize": False}
+        shared: dict[str, Any] = {
+            "fused": parameters[0].is_cuda,
+            "foreach": not parameters[0].is_cuda,
+            "maximize": False,
+        }
         if recipe.optimiser == "sgd":
             shared |= {"momentum": recipe.momentum, "dampening": 0, "nesterov": True}
             sgd(*tensors, lr=rate, weight_decay=recipe.weight_decay, **shared)

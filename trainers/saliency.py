@@ -13,6 +13,7 @@ from autoseg.plans.handover import Saliency
 from autoseg.plans.model import Model
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.loss import supervised_loss
+from autoseg.trainers.team import ALONE, Team
 
 
 def phase_at(done: float, saliency: Saliency) -> int:
@@ -21,8 +22,10 @@ def phase_at(done: float, saliency: Saliency) -> int:
 
 
 def saliency_loss(
-    network: nn.Module, batch: Batch, done: float, model: Model, saliency: Saliency, runtime: Runtime
+    network: nn.Module, batch: Batch, done: float, model: Model, runtime: Runtime, team: Team = ALONE
 ) -> Tensor:
+    saliency, size = model.configuration.saliency, model.configuration.batch_size
+    assert saliency
     levels, phase = model.configuration.recipe.supervised_levels, phase_at(done, saliency)
     coarse = runtime.run(network.get_submodule(f"coarse.{batch.view}"), batch.images, levels)
     predicted, true = coarse[0].softmax(1)[:, 1:], batch.targets[:, 1:]
@@ -33,26 +36,29 @@ def saliency_loss(
         truth > 0.5 if phase < 2 and truth.max() > 0.5 else guess >= min(0.5, guess.max())
         for guess, truth in zip(guesses, truths, strict=True)
     ]
-    boxes = draw_boxes(rng, masks, saliency.margin, stride)
+    margins = rng.integers(2 * saliency.margin + 1, size=(size, 2, 2))[team.share(size)]
+    boxes = draw_boxes(masks, margins, stride, team)
 
     def crop(maps: Tensor) -> Tensor:
         return torch.stack([sample[(slice(None), *box)] for sample, box in zip(maps, boxes, strict=True)])
 
     inputs = crop(torch.cat([batch.images, predicted if phase else true], 1))
     fine = runtime.run(network.get_submodule(f"fine.{batch.view}"), inputs, levels)
-    coarse_loss = supervised_loss(coarse, batch.targets, batch.counted, model)
+    coarse_loss = supervised_loss(coarse, batch.targets, batch.counted, model, team=team)
     fine_loss = supervised_loss(
-        fine, crop(batch.targets), None if batch.counted is None else crop(batch.counted), model
+        fine, crop(batch.targets), None if batch.counted is None else crop(batch.counted), model, team=team
     )
     return saliency.coarse_weight * coarse_loss + (1 - saliency.coarse_weight) * fine_loss
 
 
-def draw_boxes(rng: np.random.Generator, masks: Sequence[np.ndarray], margin: int, stride: Sequence[int]) -> list[Box]:
-    """Each mask's box with random margins, grown to one shape that the network can take."""
+def draw_boxes(
+    masks: Sequence[np.ndarray], margins: np.ndarray, stride: Sequence[int], team: Team = ALONE
+) -> list[Box]:
+    """Each mask's box with its margins (sample, axis, end), grown to one shape that the network can take."""
     boxes = [
-        tuple(slice(s.start - rng.integers(2 * margin + 1), s.stop + rng.integers(2 * margin + 1)) for s in box)
-        for box in map(bounding_box, masks)
+        tuple(slice(side.start - before, side.stop + after) for side, (before, after) in zip(box, own, strict=True))
+        for box, own in zip(map(bounding_box, masks), margins, strict=False)
     ]
-    largest = np.max([box_shape(box) for box in boxes], axis=0)
+    largest = team.most(np.max([box_shape(box) for box in boxes], axis=0).tolist())
     sizes = [max(2, math.ceil(size / step)) * step for size, step in zip(largest, stride, strict=True)]
     return [grow_box(box, sizes, masks[0].shape) for box in boxes]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import NEIGHBOURS, VIEWS, CoarseLabels
@@ -22,15 +24,15 @@ _OVERHANG = 0.08  # of the patch: how far it may hang over the case's edge, beyo
 class Crops:
     """The blocks that a batch's patches are resampled from, padded to one shape, and all that was drawn."""
 
-    images: np.ndarray
-    labels: np.ndarray
-    guides: np.ndarray | None
-    affines: np.ndarray
+    images: Tensor
+    labels: Tensor
+    guides: Tensor | None
+    affines: Tensor
     knots: dict[int, np.ndarray]  # of the elastic deformations, by sample
     view: int  # the axis that 2D patches are slices of
     present: list[int]  # the label indices, but for 0, that the blocks may hold
     changes: list[Change]
-    noise_seed: int
+    seed: int  # for what a loss draws
     processor_seconds: float
 
 
@@ -43,7 +45,11 @@ class _Crop(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, cases: Sequence[CachedCase], configuration: Configuration, seed: int) -> None:
+    def __init__(
+        self, cases: Sequence[CachedCase], configuration: Configuration, seed: int, share: slice = slice(None)
+    ) -> None:
+        """It draws whole batches, and loads the samples in `share`."""
+        self._share = range(configuration.batch_size)[share]
         self._cases, self._configuration, self._seed = cases, configuration, seed
         self._holders: dict[int, list[int]] = {}
         for number, case in enumerate(cases):
@@ -72,19 +78,22 @@ class Sampler:
         aimed = max(round(size * recipe.foreground_share), recipe.foreground_share > 0)
         view = VIEWS[step % len(VIEWS)] if configuration.saliency else 0
         crops = [self._crop(rng, view, foreground=number < aimed) for number in range(size)]
+        crops = crops[self._share.start : self._share.stop]
         labels = _stack([crop.labels for crop in crops])
         guides = [crop.guide for crop in crops if crop.guide is not None]
         channels = len(crops[0].image) // (len(NEIGHBOURS) if configuration.saliency else 1)
+        rows = range(self._share.start * channels, self._share.stop * channels)
+        changes = (change.among(rows) for change in draw_changes(rng, recipe.augmentation, size, channels))
         return Crops(
-            images=_stack([crop.image for crop in crops]),
-            labels=labels if labels.dtype == np.uint8 else labels.astype(np.int16),
-            guides=_stack(guides).astype(np.float32) if guides else None,
-            affines=np.array([crop.affine for crop in crops], np.float32),
+            images=torch.from_numpy(_stack([crop.image for crop in crops])),
+            labels=torch.from_numpy(labels if labels.dtype == np.uint8 else labels.astype(np.int16)),
+            guides=torch.from_numpy(_stack(guides).astype(np.float32)) if guides else None,
+            affines=torch.from_numpy(np.array([crop.affine for crop in crops], np.float32)),
             knots={number: crop.knots for number, crop in enumerate(crops) if crop.knots is not None},
             view=view,
             present=np.flatnonzero(np.bincount(labels[:, :2][labels[:, :2] > 0])).tolist(),
-            changes=draw_changes(rng, recipe.augmentation, size, channels),
-            noise_seed=int(rng.integers(2**62)),
+            changes=[change for change in changes if len(change.rows)],
+            seed=int(rng.integers(2**62)),
             processor_seconds=time.thread_time() - started,
         )
 

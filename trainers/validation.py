@@ -105,9 +105,11 @@ def _sweep_seconds(stage: Stage, shapes: Sequence[tuple[int, ...]]) -> float:
     tiles = torch.zeros(
         batch, len(model.preparation.channels) + 1 if guided else model.inputs, *configuration.patch_size
     )
+    forward = stage.forwards("coarse.0" if configuration.saliency else "")[0]
     timings: list[float] = []
     while len(timings) < 3 and (sum(timings) < 3 or stage.runtime.kind != "cpu"):
         started = time.monotonic()
-        stage.logits(tiles, "coarse.0" if configuration.saliency else "").cpu()
+        forward(tiles)
+        stage.runtime.synchronise()
         timings.append(time.monotonic() - started)
     return 1.2 * min(timings) * sum(counts) / batch

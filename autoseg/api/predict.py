@@ -1,27 +1,38 @@
 """`autoseg predict`."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from autoseg.api.arguments import Folds, PathLike, one_of, parse_folds, to_path
 from autoseg.datasets.layouts import open_dataset
-from autoseg.datasets.scans import Scan, find_scans, load_scan
+from autoseg.datasets.scans import Scan, find_scans
 from autoseg.errors import AutosegError, several
-from autoseg.images.formats import encode_mask, is_nifti, mask_suffix, suffix_of
+from autoseg.images.formats import is_nifti, mask_suffix, suffix_of
+from autoseg.inference.cohort import Cohort
 from autoseg.inference.ensemble import choose_runs, current_selection, selected_runs
-from autoseg.inference.loading import load_predictor
-from autoseg.inference.outputs import Output
-from autoseg.inference.postprocessing import postprocess
-from autoseg.inference.predictor import Prediction, mask_of
+from autoseg.inference.loading import load_predictor, nnunet_predictor
+from autoseg.inference.predictor import Predictor
 from autoseg.networks.devices import Runtime, memory_guard
 from autoseg.networks.machine import available_kind, describe
+from autoseg.nnunet.folder import open_stages
 from autoseg.plans.configuration import Precision
 from autoseg.plans.selection import Pruning
-from autoseg.reports.progress import Progress, say
+from autoseg.reports.progress import say
 from autoseg.storage.files import digest, file_digest
-from autoseg.storage.workspace import Run, Workspace, find_workspace
+from autoseg.storage.workspace import Workspace, find_workspace
+
+
+@dataclass(frozen=True)
+class _Choice:
+    predictors: list[Predictor]
+    files: list[Path]  # of the weights
+    postprocessing: Sequence[Pruning] = ()
+    fast: bool = False
+    dataset: str | None = None
 
 
 def predict(
@@ -29,101 +40,88 @@ def predict(
     masks: PathLike,
     *,
     workspace: PathLike | None = None,
+    model: PathLike | None = None,
     config: str | None = None,
     folds: Folds | None = None,
     device: str = "auto",
     tta: bool = True,
+    fast: bool | None = None,
     precision: str = "auto",
+    shard: str | None = None,
     overwrite: bool = False,
     skip_intensity_check: bool = False,
 ) -> dict[str, Path]:
     """Writes a mask for each scan in a file or folder into the folder `masks`, and returns their paths by case.
 
+    `model` is a model folder of nnU-Net v2, in place of a workspace. `shard`, as "I/N", takes every Nth scan.
+    `fast` runs fewer tiles; by default, if `select` found that to lose nothing.
     A scan that fails does not stop the others: the error, which names every such scan, is raised at the end.
     """
-    source, target = to_path(scans), to_path(masks)
+    source, target, part = to_path(scans), to_path(masks), _parse_shard(shard or "0/1")
     wanted = one_of("precision", precision, Literal["auto", Precision])
-    kind = available_kind(device)
-    space = find_workspace(workspace)
-    members, postprocessing = _choose(space, config, None if folds is None else parse_folds(folds))
-    model = members[0][0].model()
-    found = find_scans(source, len(model.preparation.channels))
-    paths = _mask_paths(source, found, target, int(model.learnt.mask_values.max()))
-    _check_not_in_dataset(paths[0].parent, space.plan().dataset)
+    names = None if folds is None else parse_folds(folds)
+    if model is not None and (workspace is not None or config is not None):
+        raise AutosegError("-m names the model by itself. Leave out -w and --config.")
+    origin = find_workspace(workspace) if model is None else to_path(model)
+    machine = describe(available_kind(device))
+    runtime = Runtime(machine.kind, machine.precision if wanted == "auto" else wanted, machine.channels_last)
+    with memory_guard("Use fewer --folds, or another --device."):
+        choice = _nnunets(origin, names, runtime) if isinstance(origin, Path) else _own(origin, config, names, runtime)
+    first = choice.predictors[0].stage.model
+    found = find_scans(source, len(first.preparation.channels))
+    paths = _mask_paths(source, found, target, int(first.learnt.mask_values.max()))
+    _check_not_in_dataset(paths[0].parent, choice.dataset)
 
-    machine = describe(kind)
-    runtime = Runtime(kind, machine.precision if wanted == "auto" else wanted, machine.channels_last)
-    predictors = [load_predictor(runs, runtime, mirror=tta) for runs in members]
+    fast = choice.fast if fast is None else fast
+    if fast and choice.fast:
+        say("It runs fewer tiles, which lost no Dice in validation. --no-fast runs them all.")
+    predictors = [predictor.but(mirror=tta, fast=fast) for predictor in choice.predictors]
     stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
-    mirrors = tta and any(stage.model.configuration.window.mirror_axes for stage in stages)
-    weights = [(run.model().family, file_digest(run.weights_file)) for runs in members for run in runs]
-    maker = digest(weights, [predictor.region for predictor in predictors], postprocessing, mirrors, wanted)
+    settings = [(stage.model, stage.window) for stage in stages], [predictor.region for predictor in predictors]
+    maker = digest(list(map(file_digest, choice.files)), settings, choice.postprocessing, fast, wanted)
+    cohort = Cohort(predictors, choice.postprocessing, maker, overwrite, not skip_intensity_check)
+    sharing, own = Counter(scan.name for scan in found), dict(zip(found[part], paths[part], strict=True))
+    results = cohort.predict({scan: path for scan, path in own.items() if sharing[scan.name] == 1})
+    for scan in own.keys() - results.keys():
+        results[scan] = f"{scan.files[0]} would share the mask {scan.name} with another scan. Rename one."
 
-    sharing = Counter(scan.name for scan in found)
-    written: dict[str, Path] = {}
-    problems = []
-    made = 0
-    with Progress("Predicting") as progress:
-        for number, (scan, path) in enumerate(zip(found, paths, strict=True)):
-            try:
-                if sharing[scan.name] > 1:
-                    raise AutosegError(
-                        f"{scan.files[0]} would share the mask {scan.name} with another scan. Rename one."
-                    )
-                output = Output(path, digest(maker, [file_digest(file) for file in scan.files]))
-                if overwrite or _is_due(output):
-                    with memory_guard(f"Crop {scan.files[0]}, or predict it on a larger machine."):
-                        volume = load_scan(scan, model.preparation.channel_names)
-                        if not skip_intensity_check:
-                            predictors[0].check_intensities(volume)
-                        steps = enumerate(predictors, number * len(predictors))
-                        count = len(found) * len(predictors)
-                        predictions = [each(volume, progress.part(n, count, scan.name)) for n, each in steps]
-                        mask = postprocess(mask_of(predictions), volume.grid.spacing, postprocessing)
-                    _report_searches(scan.name, predictions)
-                    if moved := output.write(encode_mask(mask, volume, suffix_of(path))):
-                        say(f"{path} was yours: it is kept as {moved}.")
-                    made += 1
-                written[scan.name] = path
-            except AutosegError as error:
-                problems.append(str(error))
-    kept = f", and kept {len(written) - made} that were finished" * (len(written) > made)
-    say(f"Wrote {made} mask{'s' * (made != 1)} to {paths[0].parent}{kept}.")
-    if problems:
-        raise several(f"{len(problems)} of {len(found)} scans have no mask:", problems, most=len(problems))
-    return written
+    made, kept = (sum(result is value for result in results.values()) for value in (True, False))
+    also = f", and kept {kept} that were finished" * (kept > 0)
+    say(f"Wrote {made} mask{'s' * (made != 1)} to {paths[0].parent}{also}.")
+    if problems := [str(results[scan]) for scan in own if isinstance(results[scan], str)]:
+        raise several(f"{len(problems)} of {len(own)} scans have no mask:", problems, most=len(problems))
+    return {scan.name: path for scan, path in own.items()}
 
 
-def _choose(space: Workspace, config: str | None, folds: list[str] | None) -> tuple[list[list[Run]], Sequence[Pruning]]:
-    """The folds of each configuration that predicts, and the postprocessing."""
+def _parse_shard(text: str) -> slice:
+    """N/N is 0/N, so that counting from 0 and counting from 1 both cover every scan once."""
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not match or not max(int(match[1]), 1) <= int(match[2]):
+        raise AutosegError(f"'{text}' is no shard. Give I/N, such as 0/4, with I from 0 to N - 1 or from 1 to N.")
+    return slice(int(match[1]) % int(match[2]), None, int(match[2]))
+
+
+def _nnunets(folder: Path, folds: list[str] | None, runtime: Runtime) -> _Choice:
+    stages = open_stages(folder, folds)
+    say(f"Predicting with {', after '.join(map(str, stages))}.")
+    return _Choice([nnunet_predictor(stages, runtime)], [file for stage in stages for file in stage.files])
+
+
+def _own(space: Workspace, config: str | None, folds: list[str] | None, runtime: Runtime) -> _Choice:
     selection = None if config else current_selection(space)
     members = selected_runs(space, selection, folds) if selection else [choose_runs(space, config, folds)]
     names = (
         f"{runs[0].configuration}, fold{'s' * (len(runs) > 1)} {', '.join(r.fold for r in runs)}" for runs in members
     )
-    chosen = ", as selected" + ", with postprocessing" * bool(selection.postprocessing) if selection else ""
+    postprocessing, fast = (selection.postprocessing, selection.fast) if selection else ((), False)
+    chosen = ", as selected" * bool(selection) + ", with postprocessing" * bool(postprocessing)
     say(f"Predicting with {', and '.join(names)}{chosen}.")
     if saliency := members[0][0].model().configuration.saliency:
         say(f"Its masks hold '{saliency.label}' alone.")
-    return members, selection.postprocessing if selection else ()
-
-
-def _report_searches(name: str, predictions: Sequence[Prediction]) -> None:
-    for search in filter(None, (prediction.search for prediction in predictions)):
-        where = "the candidate region" if search.found else "the coarse stage found nothing, so the whole body"
-        say(f"{name}: {where} took {search.tiles:,} of a full sweep's {search.sweep_tiles:,} tiles.")
-
-
-def _is_due(output: Output) -> bool:
-    state = output.state()
-    if state == "foreign":
-        raise AutosegError(
-            f"{output.path} exists and autoseg did not make it. Choose another -o, or use --overwrite, "
-            "which moves it into replaced/."
-        )
-    if state == "corrected":
-        say(f"{output.path} has been changed since autoseg made it, so it is left as it is.")
-    return state in ("absent", "outdated")
+    files = [run.weights_file for runs in members for run in runs]
+    return _Choice(
+        [load_predictor(runs, runtime) for runs in members], files, postprocessing, fast, space.plan().dataset
+    )
 
 
 def _mask_paths(source: Path, scans: list[Scan], target: Path, highest_label: int) -> list[Path]:

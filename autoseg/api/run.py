@@ -22,9 +22,10 @@ from autoseg.plans.selection import Selection
 from autoseg.reports.progress import say
 from autoseg.storage.files import digest, file_digest, read_json, write_json
 from autoseg.storage.workspace import Workspace
+from autoseg.trainers.team import launched
 from autoseg.units import format_duration, parse_duration
 
-_SELECT_PER_VALIDATION = 1.3  # `select` reads the masks, and runs both stages of a cascade again
+_SELECT_PER_VALIDATION = 1.8  # `select` reads the masks, runs both stages of a cascade again, and tries fewer tiles
 
 
 class _Begun(Record):
@@ -55,6 +56,9 @@ def run(
     It trains fold 0, or those in `fold`, which share the time. Without a validated fold there is no choice.
     """
     started = monotonic() if started is None else started
+    if not launched().leads:
+        train(0, device=device)  # it takes its steps where the leader says
+        return None
     seconds = None if time is None else parse_duration(time)
     folds = None if fold is None else parse_folds(fold)
     source, kind = to_path(dataset), available_kind(device)

@@ -15,7 +15,7 @@ from autoseg.inference.ensemble import best_family
 from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import postprocess, prunings_for
 from autoseg.inference.predictor import mask_of
-from autoseg.inference.selection import Trial, best_of, choose_prunings, mean_dice, try_prunings
+from autoseg.inference.selection import Trial, best_of, choose_prunings, loses_nothing, mean_dice, try_prunings
 from autoseg.networks.devices import Runtime, memory_guard
 from autoseg.networks.machine import available_kind, describe
 from autoseg.parallel import map_cases
@@ -51,7 +51,9 @@ def select(*, workspace: PathLike | None = None, device: str = "auto", among: Se
         scores = {members: mean_dice(counts[members], model.learnt) for members in sorted(counts, key=len)}
         members = best_of(scores)
         folds = shared if len(members) > 1 else list(trained[members[0]])
-        postprocessing, dice = masks.choose_postprocessing(masks.paths(members, folds))
+        postprocessing, final = masks.choose_postprocessing(masks.paths(members, folds))
+        hurried = masks.count_fast(members, folds, postprocessing)
+        fast = loses_nothing(final, hurried, model.learnt)
     selection = Selection(
         members={
             name: Member(
@@ -61,9 +63,10 @@ def select(*, workspace: PathLike | None = None, device: str = "auto", among: Se
             for name in members
         },
         postprocessing=tuple(postprocessing),
+        fast=fast,
         folds=tuple(shared),
         candidates={" + ".join(names): round(score, 6) for names, score in scores.items()},
-        dice=round(dice, 6),
+        dice=round(mean_dice(hurried if fast else final, model.learnt), 6),
         seen=seen,
     )
     write_json(space.selection_file, selection)
@@ -157,11 +160,24 @@ class _Masks:
                 for number, name in enumerate(names):
                     progress.update(number / len(names), name)
                     scan, reference = load_case(self._project.cases[name], self._model)
-                    predictions = {member: predictor(scan) for member, predictor in predictors.items()}
+                    predictions = {member: predictor(scan).held() for member, predictor in predictors.items()}
                     for pair in counts:
                         mask, path = mask_of([predictions[member] for member in pair]), paths[pair][fold, name]
                         write_bytes(path, encode_mask(mask, scan, path.name.removeprefix(name)))
                         counts[pair][f"{fold}/{name}"] = count_pairs(reference, mask)
+        return counts
+
+    def count_fast(self, members: Members, folds: Sequence[str], rules: Sequence[Pruning]) -> dict[str, Confusion]:
+        counts = {}
+        for fold in folds:
+            predictors = [load_predictor([self._trained[name][fold]], self._runtime).but(fast=True) for name in members]
+            names = self._project.split(fold).val
+            with Progress(f"Fewer tiles on fold {fold}") as progress:
+                for number, name in enumerate(names):
+                    progress.update(number / len(names), name)
+                    scan, reference = load_case(self._project.cases[name], self._model)
+                    mask = mask_of([predictor(scan) for predictor in predictors])
+                    counts[f"{fold}/{name}"] = count_pairs(reference, postprocess(mask, scan.grid.spacing, rules))
         return counts
 
     def count(self, paths: Mapping[tuple[str, str], Path], rules: Sequence[Pruning] = ()) -> dict[str, Confusion]:
@@ -172,8 +188,10 @@ class _Masks:
 
         return dict(zip(map("/".join, paths), map_cases("Scoring", one, list(paths)), strict=True))
 
-    def choose_postprocessing(self, paths: Mapping[tuple[str, str], Path]) -> tuple[list[Pruning], float]:
-        """The rules that help, and the mean Dice with them."""
+    def choose_postprocessing(
+        self, paths: Mapping[tuple[str, str], Path]
+    ) -> tuple[list[Pruning], dict[str, Confusion]]:
+        """The rules that help, and the cases' counts with them."""
         labels, declared = self._model.learnt, self._model.labels
         # What a region paints is not the label that the fingerprint measured, unless it is that label alone.
         rules = [
@@ -191,8 +209,8 @@ class _Masks:
             return try_prunings(mask.data[0], reference, mask.grid.spacing, rules)
 
         trials = dict(zip(map("/".join, paths), map_cases("Trying postprocessing", one, list(paths)), strict=True))
-        before = mean_dice({case: trial.before for case, trial in trials.items()}, labels)
+        before = {case: trial.before for case, trial in trials.items()}
         chosen = choose_prunings(trials, rules, labels)
         # Each rule helped alone. Together they are measured again.
-        after = mean_dice(self.count(paths, chosen), labels) if chosen else before
-        return (chosen, after) if after > before else ([], before)
+        after = self.count(paths, chosen) if chosen else before
+        return (chosen, after) if mean_dice(after, labels) > mean_dice(before, labels) else ([], before)

@@ -22,6 +22,7 @@ from autoseg.storage.files import digest, write_json
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.fold import Job, train_fold
+from autoseg.trainers.team import Team
 from autoseg.units import GB, format_bytes, format_duration
 
 _TRIAL = 0.25  # a coarse stage that another run gave under this share of the steps that are due now was only a trial
@@ -33,6 +34,7 @@ class FoldTraining:
     fold: str
     machine: Device
     seed: int
+    team: Team
 
     def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
         """`length` is for all the stages that have to be trained."""
@@ -72,8 +74,7 @@ class FoldTraining:
 
     @property
     def _device(self) -> Device:
-        planned = self.project.plan.budget.device
-        return planned if self.machine.is_same_as(planned) else self.machine
+        return self.machine.or_as_planned(self.project.plan.budget.device)
 
     def _model(self, configuration: Configuration, length: Length) -> Model:
         plan = self.project.plan
@@ -124,8 +125,9 @@ class FoldTraining:
             self._set_aside(run, changes)
 
         left = f"{format_duration(max(budget - spent, 0))} of " if budget and spent else ""
+        where = self._device.kind + f" in {self.team.size} processes" * (self.team.size > 1)
         say(
-            f"{title}: {left}{model.length} on {self._device.kind}, with {len(split.train)} cases to train on and "
+            f"{title}: {left}{model.length} on {where}, with {len(split.train)} cases to train on and "
             f"{len(split.val)} to validate."
         )
         cases, facts = self.project.cases, {case.name: case for case in self.project.fingerprint.cases}
@@ -139,6 +141,7 @@ class FoldTraining:
             effort=forecaster.effort(model.configuration),
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
             trained_for=trained_for,
+            team=self.team,
         )
         outcome, evaluation = train_fold(job)
         if evaluation:

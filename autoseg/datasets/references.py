@@ -15,18 +15,18 @@ from autoseg.errors import AutosegError, unreadable
 from autoseg.images.formats import read_mask
 from autoseg.images.placement import place
 from autoseg.images.volume import Volume
-from autoseg.plans.model import Model
+from autoseg.plans.model import Segmenter
 from autoseg.plans.record import Record
 from autoseg.storage.files import digest, file_digest, read_json, write_json
 
 
-def load_case(case: Case, model: Model) -> tuple[Volume, np.ndarray]:
+def load_case(case: Case, model: Segmenter) -> tuple[Volume, np.ndarray]:
     """The scan, and its reference."""
     scan = load_scan(case.scan, model.preparation.channel_names)
     return scan, load_reference(case, scan, model)
 
 
-def load_reference(case: Case, on: Volume, model: Model) -> np.ndarray:
+def load_reference(case: Case, on: Volume, model: Segmenter) -> np.ndarray:
     """The labels that the model learns, on the grid of the case's scan or of a mask of it."""
     labels, mask = model.labels, place(read_mask(case.label), on)[0]
     if labels.alias is not None:

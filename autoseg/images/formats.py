@@ -41,7 +41,7 @@ def _read(path: Path, *, mask: bool) -> Volume:
     if not suffix_of(path):
         raise AutosegError(f"{path} is not in a known format: {KNOWN_FORMATS}.")
     try:
-        return nifti.read(path) if is_nifti(path) else pictures.read(path, mask=mask)
+        return (nifti.read if is_nifti(path) else pictures.read)(path, mask=mask)
     except (FileNotFoundError, PermissionError) as error:
         raise unreadable(path, error) from error
     except DecompressionBombError as error:
@@ -62,8 +62,7 @@ def read_scan(paths: Sequence[Path]) -> Volume:
             )
     data = np.concatenate([volume.data for volume in volumes]) if others else first.data
     if data.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            data = data.astype(np.float32)
+        data = np.require(data, np.float32, "W")
         for channel in data:
             if not (finite := np.isfinite(channel)).all():
                 # Missing data is most like what lies outside the body: the lowest value.

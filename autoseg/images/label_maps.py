@@ -1,5 +1,6 @@
 """Label maps to another grid, and scores back to labels."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -9,10 +10,12 @@ from scipy import ndimage
 from torch import Tensor
 
 from autoseg.images import resampling
-from autoseg.images.volume import bounding_box, box_shape
+from autoseg.images.scores import Reader, Scores
+from autoseg.images.volume import Box, bounding_box, box_shape
 
 WHOLE = 255  # a share of one voxel, in a byte
-_SLAB_VALUES = 2**22
+_BLOCK_VALUES = 2**22
+_LEAST_ROWS = 8  # of a block, on the finer of two grids: blocks share the rows between them
 
 
 def resample_labels(indices: np.ndarray, shape: Sequence[int], weights: Sequence[Tensor]) -> np.ndarray:
@@ -68,28 +71,59 @@ def decide(scores: Tensor, *, regions: bool) -> np.ndarray:
     return chosen
 
 
-def decide_resampled(sources: Sequence[tuple[Tensor, Sequence[Tensor]]], *, regions: bool) -> np.ndarray:
-    """`decide` on the sum of some scores, each taken to one new grid by its weights.
+Source = tuple[Scores, Sequence[Tensor]]  # with the weights that take them to a new grid
 
-    It works slab by slab, so that classes x voxels is never held at that resolution.
+
+def paint_resampled(sources: Sequence[Source], values: np.ndarray, mask: np.ndarray, *, regions: bool) -> None:
+    """Gives a mask of zeros the `values` that `decide` chooses from the sum of some scores, resampled to its grid.
+
+    It works block by block, so that classes x voxels is never held.
     """
-    outputs = len(sources[0][0])
-    chosen = np.zeros([len(matrix) for matrix in sources[0][1]], np.min_scalar_type(outputs))
-    # The weights are not negative, so a voxel drawn from background alone is background.
-    found = ((decide(scores, regions=regions) > 0, weights) for scores, weights in sources)
-    boxes = [resampling.reach(weights, bounding_box(mask)) for mask, weights in found if mask.any()]
-    if not (boxes := [box for box in boxes if math.prod(box_shape(box))]):
-        return chosen
-    depth, *plane = (slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*boxes, strict=True))
+    first = sources[0][0]
+    order = [first.axis, *(axis for axis in range(3) if axis != first.axis)]
+    readers = [Reader(scores.permute(order)) for scores, _ in sources]
+    weights = [[matrices[axis] for axis in order] for _, matrices in sources]
+    mask = mask.transpose(order)
+    depth, height, width = finest = np.max([mask.shape, *(scores.permute(order).shape[1:] for scores, _ in sources)], 0)
+    rows = max(_LEAST_ROWS, _BLOCK_VALUES // (first.shape[0] * height * width))
+    sizes = min(rows, depth), _BLOCK_VALUES // (first.shape[0] * min(rows, depth) * width), width
+    steps = [max(1, size * new // old) for size, new, old in zip(sizes, mask.shape, finest, strict=True)]
+    for corner in itertools.product(*map(range, (0, 0, 0), mask.shape, steps)):
+        block = tuple(slice(start, start + step) for start, step in zip(corner, steps, strict=True))
+        parts = []
+        for reader, matrices in zip(readers, weights, strict=True):
+            source = resampling.reach([matrix.T for matrix in matrices], block)
+            scores = reader[source]
+            parts.append((scores if regions else scores[1:] - scores[0], _cut(matrices, block, source)))
+        _paint_block(parts, values, mask[block], regions=regions)
 
-    def slab(scores: Tensor, weights: Sequence[Tensor], box: tuple[slice, ...]) -> Tensor:
+
+def _cut(weights: Sequence[Tensor], new: Box, old: Box) -> list[Tensor]:
+    return [matrix[rows, columns] for matrix, rows, columns in zip(weights, new, old, strict=True)]
+
+
+def _paint_block(
+    parts: Sequence[tuple[Tensor, Sequence[Tensor]]], values: np.ndarray, mask: np.ndarray, *, regions: bool
+) -> None:
+    """From each label's lead over the background. The weights are not negative, so it wins only near where it leads."""
+    leading = np.flatnonzero(np.any([leads.flatten(1).amax(1).numpy() > 0 for leads, _ in parts], axis=0))
+    if not len(leading):
+        return
+    parts = [(leads[torch.from_numpy(leading)], weights) for leads, weights in parts]
+    boxes = [resampling.reach(weights, bounding_box((leads.amax(0) > 0).numpy())) for leads, weights in parts]
+    box = tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*boxes, strict=True))
+    if not math.prod(box_shape(box)):
+        return  # it lies wholly in slices that nearest-neighbour resampling drops
+    total = torch.zeros(len(leading) + 1, *box_shape(box))
+    for leads, weights in parts:
         source = resampling.reach([matrix.T for matrix in weights], box)
-        parts = [matrix[new, old] for matrix, new, old in zip(weights, box, source, strict=True)]
-        return resampling.apply(scores[(slice(None), *source)], parts)
+        total[1:] += resampling.apply(leads[(slice(None), *source)], _cut(weights, box, source))
+    mask[box] = np.append(values[:1], values[leading + 1]).take(decide(total[int(regions) :], regions=regions))
 
-    thickness = max(1, _SLAB_VALUES // (math.prod(box_shape(tuple(plane))) * outputs))
-    for start in range(depth.start, depth.stop, thickness):
-        box = (slice(start, min(start + thickness, depth.stop)), *plane)
-        first, *others = (slab(*source, box) for source in sources)
-        chosen[box] = decide(sum(others, first), regions=regions)
+
+def decide_resampled(source: Source, *, regions: bool) -> np.ndarray:
+    """What `decide` makes of the scores on the new grid."""
+    count = source[0].shape[0] + 1
+    chosen = np.zeros([len(matrix) for matrix in source[1]], np.min_scalar_type(count))
+    paint_resampled([source], np.arange(count, dtype=chosen.dtype), chosen, regions=regions)
     return chosen

@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from autoseg.images.volume import Grid, Volume, check_size
 from autoseg.units import format_shape
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
+_PIECE = 2**21
 MAX_SPACING_MM = 999.0  # what converters give the dummy axis of a single slice
 
 
-def read(path: Path) -> Volume:
+def read(path: Path, *, mask: bool) -> Volume:
     with gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb") as file:
         header = _read_header(file)
         shape = tuple(int(n) for n in header.get_data_shape())
@@ -29,11 +31,28 @@ def read(path: Path) -> Volume:
             )
         grid_shape = (*shape, 1, 1)[:3]
         grid = Grid(grid_shape, _affine(header, grid_shape, path))
-        data = np.asarray(nibabel.arrayproxy.ArrayProxy(file, header, mmap=False))
+        data = _read_values(file, header, math.prod(shape), np.float64 if mask else np.float32)
         file.read(1)  # gzip compares its checksum only on reaching the end
-    data = data.astype(data.dtype.newbyteorder("="), copy=False)
     channels = np.moveaxis(data.reshape(*grid_shape, math.prod(shape[3:]), order="F"), -1, 0)
     return Volume(grid.to_canonical(channels), grid, path, header)
+
+
+def _read_values(file: Any, header: Any, count: int, real: type) -> np.ndarray:
+    """Piece by piece, since nibabel would hold the whole twice, and scale it in double precision."""
+    proxy = nibabel.arrayproxy.ArrayProxy(file, header, mmap=False).reshape((count,))
+    whole = proxy.dtype.kind != "f" and (proxy.slope, proxy.inter) == (1, 0)
+    values = np.empty(count, proxy.dtype.newbyteorder("=") if whole else real if proxy.dtype != "f4" else np.float32)
+    with np.errstate(over="ignore"):
+        for start in range(0, count, _PIECE):
+            values[start : start + _PIECE] = proxy[start : start + _PIECE]
+    return values
+
+
+def stated_spacing(scan: Volume, *, in_millimetres: bool) -> tuple[float, ...]:
+    """The header's pixdim to its last digit, on the canonical axes, as other tools read it."""
+    unit = _MILLIMETRES.get(int(scan.header["xyzt_units"]) & 7, 1.0) if in_millimetres else 1
+    stated = (abs(float(scan.header["pixdim"][axis + 1])) * unit for axis in scan.grid.axes)
+    return tuple(size if 0 < size < math.inf else own for size, own in zip(stated, scan.grid.spacing, strict=True))
 
 
 def _read_header(file: Any) -> Any:
@@ -83,9 +102,11 @@ def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
     header.set_intent("none")
     for field in ("cal_min", "cal_max", "vox_offset"):
         header[field] = 0
-    file = io.BytesIO()
-    header.write_to(file)
-    file.write(data.astype(header.get_data_dtype(), copy=False).tobytes(order="F"))
-    if suffix.lower().endswith(".gz"):
-        return gzip.compress(file.getbuffer(), compresslevel=2, mtime=0)
-    return file.getvalue()
+    head, content = io.BytesIO(), io.BytesIO()
+    header.write_to(head)
+    packed = suffix.lower().endswith(".gz")
+    with gzip.GzipFile("", "wb", 2, content, mtime=0) if packed else nullcontext(content) as file:
+        file.write(head.getvalue())
+        for start in range(0, data.shape[2], 8):
+            file.write(data[:, :, start : start + 8].astype(header.get_data_dtype(), copy=False).tobytes(order="F"))
+    return content.getvalue()

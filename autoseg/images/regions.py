@@ -27,6 +27,12 @@ def body_mask(image: np.ndarray, level: float | None) -> np.ndarray:
     return body if body.any() else ~body
 
 
+def spanned(mask: np.ndarray) -> np.ndarray:
+    """What lies between two voxels of the mask along some axis, as a lung does where the scan's edge cuts it open."""
+    spans = (np.cumsum(mask, axis) for axis in range(mask.ndim))
+    return mask | np.any([(span > 0) & (span < span.max(axis, keepdims=True)) for axis, span in enumerate(spans)], 0)
+
+
 def distance_from(mask: np.ndarray, spacing: Sequence[float], most_mm: float) -> np.ndarray:
     """Millimetres to the mask's nearest voxel. Beyond `most_mm` they may be infinite."""
     distance = np.full(mask.shape, np.inf, np.float32)

@@ -3,17 +3,18 @@
 Grids share their outer edges, not their outer voxels' centres, and repeat their edge values beyond them.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from autoseg.images.volume import ANISOTROPY
+from autoseg.plans.interpolation import Kernel, Method
 
-Kernel = Literal["nearest", "linear", "cubic", "area"]
+_SLAB_VALUES = 2**22
+_BLOCK = 48  # rows of a matrix that are multiplied at once, by only the columns that they reach
 
 
 @lru_cache(maxsize=32)
@@ -31,7 +32,7 @@ def axis_matrix(old: int, new: int, kernel: Kernel) -> Tensor:
     else:
         weights = np.clip(1 - offsets, 0, None)
     # A spline's far weights would be denormal in single precision, and those are very slow to multiply.
-    return torch.from_numpy(np.where(np.abs(weights) > 1e-9, weights, 0).astype(np.float32))
+    return torch.from_numpy(np.where(np.abs(weights) > 1e-8, weights, 0).astype(np.float32))
 
 
 def _spline_weights(positions: np.ndarray, size: int) -> np.ndarray:
@@ -47,48 +48,86 @@ def _spline_weights(positions: np.ndarray, size: int) -> np.ndarray:
     return basis @ fit[:, margin:-margin]
 
 
-def thick_axis(*spacings: Sequence[float]) -> int | None:
-    """The one axis that is too coarse to interpolate along, in the first spacing that is anisotropic."""
-    for spacing in spacings:
-        if max(spacing) > ANISOTROPY * min(spacing):
-            return spacing.index(max(spacing)) if spacing.count(max(spacing)) == 1 else None
-    return None
-
-
-def matrices(old: Sequence[int], new: Sequence[int], kernel: Kernel, thick: int | None) -> list[Tensor]:
+def matrices(
+    old: Sequence[int], new: Sequence[int], kernel: Kernel, thick: int | None, thick_kernel: Kernel = "nearest"
+) -> list[Tensor]:
     sizes = enumerate(zip(old, new, strict=True))
-    return [axis_matrix(a, b, "nearest" if axis == thick or a == b else kernel) for axis, (a, b) in sizes]
+    return [axis_matrix(a, b, "nearest" if a == b else thick_kernel if n == thick else kernel) for n, (a, b) in sizes]
 
 
 def apply(volume: Tensor, weights: Sequence[Tensor | None]) -> Tensor:
     """Multiplies the last axes of `volume` by their matrices, shrinking first and growing last."""
     pending = [(m, axis - len(weights)) for axis, m in enumerate(weights) if m is not None]
     for matrix, axis in sorted(pending, key=lambda item: item[0].shape[0] / item[0].shape[1]):
-        shape = list(volume.shape)
-        shape[axis] = len(matrix)
-        if matrix.shape[0] == matrix.shape[1] and bool((matrix.diagonal() == 1).all()):
-            continue
-        volume = volume @ matrix.T if axis == -1 else (matrix @ volume.flatten(axis + 1)).view(shape)
+        if matrix.shape[0] != matrix.shape[1] or not bool((matrix.diagonal() == 1).all()):
+            volume = _multiply(volume, matrix, axis)
     return volume
 
 
-def resample_image(channel: Tensor, shape: Sequence[int], kernel: Kernel, thick: int | None) -> Tensor:
-    """A (z, y, x) image. A spline's overshoot is clipped to the image's range, or a thick slice's own."""
-    if tuple(channel.shape) == tuple(shape):
-        return channel
-    weights = matrices(channel.shape, shape, kernel, thick)
-    if kernel != "cubic":
-        return apply(channel, weights)
+def _multiply(volume: Tensor, matrix: Tensor, axis: int) -> Tensor:
+    shape, (new, old) = list(volume.shape), matrix.shape
+    shape[axis] = new
+    source = volume.reshape(math.prod(shape[:axis]), old, -1)
+    result = (
+        empty((len(source), new, source.shape[2]))
+        if volume.is_cpu
+        else source.new_empty(len(source), new, source.shape[2])
+    )
+    step = _BLOCK if old > 2 * _BLOCK else new
+    for rows in (slice(start, start + step) for start in range(0, new, step)):
+        columns = columns_of(matrix, rows) if step < new else slice(None)
+        block = matrix[rows, columns]
+        if axis == -1:
+            torch.mm(source[:, columns, 0], block.T, out=result[:, rows, 0])
+        else:
+            torch.bmm(block.expand(len(source), -1, -1), source[:, columns], out=result[:, rows])
+    return result.view(shape)
+
+
+def empty(shape: Sequence[int]) -> Tensor:
+    """numpy asks for huge pages, which makes the first writing of a large array several times quicker."""
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
+def columns_of(matrix: Tensor, rows: slice) -> slice:
+    """The part of the old axis that those voxels of the new one draw on."""
+    used = np.flatnonzero(matrix.numpy(force=True)[rows].any(0))
+    return slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, 0)
+
+
+def slabs(shape: Sequence[int]) -> list[slice]:
+    """Runs of slices that are small enough to stay in a cache."""
+    step = max(1, _SLAB_VALUES // math.prod(shape[1:]))
+    return [slice(start, start + step) for start in range(0, shape[0], step)]
+
+
+def resample_image(
+    read: Callable[[slice], Tensor], old: Sequence[int], new: Sequence[int], method: Method, thick: int | None
+) -> Tensor:
+    """A (z, y, x) image, of which `read` gives some slices at a time.
+
+    A spline's overshoot is clipped to the image's range, or a thick slice's own.
+    """
+    weights = matrices(old, new, method.kernel, thick, method.thick_kernel)
     axes = [axis for axis in range(3) if axis != thick]
-    result = apply(channel, [weights[axis] if axis in axes else None for axis in range(3)])
-    result = result.clamp_(channel.amin(axes, keepdim=True), channel.amax(axes, keepdim=True))
-    return apply(result, [None if axis in axes else weights[axis] for axis in range(3)])
+    thin = [matrix if axis in axes else None for axis, matrix in enumerate(weights)]
+    clips = method.kernel == "cubic" and tuple(old) != tuple(new)
+    result = empty([old[axis] if axis in (0, thick) else new[axis] for axis in range(3)])
+    ranges = []
+    for rows in slabs(np.maximum(old, result.shape).tolist()):
+        slab = read(rows)
+        result[rows] = apply(slab, thin[1:])
+        ranges += [slab.amin(axes, keepdim=True), slab.amax(axes, keepdim=True)] if clips else []
+    result = apply(result, [thin[0], None, None])
+    if clips:
+        low, high = torch.cat(ranges[::2]), torch.cat(ranges[1::2])
+        result.clamp_(low.amin(axes, keepdim=True), high.amax(axes, keepdim=True))
+    return apply(result, [None if axis in axes else matrix for axis, matrix in enumerate(weights)])
 
 
 def reach(weights: Sequence[Tensor], box: Sequence[slice]) -> tuple[slice, ...]:
     """The box of the new grid whose voxels draw on anything in `box` of the old one."""
-    rows = [torch.nonzero(matrix[:, side].any(1))[:, 0] for matrix, side in zip(weights, box, strict=True)]
-    return tuple(slice(int(r[0]), int(r[-1]) + 1) if len(r) else slice(0, 0) for r in rows)
+    return tuple(columns_of(matrix.T, side) for matrix, side in zip(weights, box, strict=True))
 
 
 def nearest(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:

@@ -30,25 +30,25 @@ class Grid:
     file_affine: np.ndarray
 
     @cached_property
-    def _axes(self) -> tuple[int, ...]:
+    def axes(self) -> tuple[int, ...]:
         """The file's axis nearest to each of z, y and x."""
         directions = self.file_affine[:3, :3]
         nearness = np.abs(directions / np.linalg.norm(directions, axis=0))
         return max(itertools.permutations(range(3)), key=lambda axes: nearness[(2, 1, 0), axes].sum())
 
     @cached_property
-    def _flipped(self) -> tuple[int, ...]:
-        return tuple(axis for axis in range(3) if self.file_affine[2 - axis, self._axes[axis]] < 0)
+    def flipped(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(3) if self.file_affine[2 - axis, self.axes[axis]] < 0)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.file_shape[axis] for axis in self._axes)
+        return tuple(self.file_shape[axis] for axis in self.axes)
 
     @cached_property
     def affine(self) -> np.ndarray:
         """Canonical index to RAS millimetres."""
-        affine = self.file_affine[:, [*self._axes, 3]]
-        for axis in self._flipped:
+        affine = self.file_affine[:, [*self.axes, 3]]
+        for axis in self.flipped:
             affine[:, 3] += affine[:, axis] * (self.shape[axis] - 1)
             affine[:, axis] *= -1
         return affine
@@ -60,12 +60,12 @@ class Grid:
 
     def to_canonical(self, array: np.ndarray) -> np.ndarray:
         """A view of (channel, *file axes) as (channel, z, y, x)."""
-        array = array.transpose(0, *(axis + 1 for axis in self._axes))
-        return np.flip(array, tuple(axis + 1 for axis in self._flipped))
+        array = array.transpose(0, *(axis + 1 for axis in self.axes))
+        return np.flip(array, tuple(axis + 1 for axis in self.flipped))
 
     def to_file(self, mask: np.ndarray) -> np.ndarray:
         """A view of (z, y, x) in the file's axes."""
-        return np.flip(mask, self._flipped).transpose(np.argsort(self._axes))
+        return np.flip(mask, self.flipped).transpose(np.argsort(self.axes))
 
     def matches(self, other: "Grid") -> bool:
         """Whether the voxels of both lie in the same places, to a twentieth of a voxel."""

@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -18,13 +18,23 @@ from autoseg.plans.configuration import Precision
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def has_native_bf16() -> bool:
+    """Of the CPU."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an exception class for this. Those of the CPU and MPS, and cuDNN, say it in words."""
+    words = "out of memory", "can't allocate memory", "ALLOC_FAILED", "unable to find an engine"
+    return isinstance(error, MemoryError) or any(word in str(error) for word in words)
+
+
 @contextmanager
 def memory_guard(remedy: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # Only CUDA has an exception class for this. The CPU's and MPS's allocators say it in words.
-        if isinstance(error, MemoryError) or any(w in str(error) for w in ("out of memory", "can't allocate memory")):
+        if is_out_of_memory(error):
             raise AutosegError(f"The device ran out of memory. {remedy}") from error
         raise
 
@@ -36,6 +46,10 @@ class Runtime:
     kind: DeviceKind
     precision: Precision
     channels_last: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _TYPES[self.precision]
 
     def _layout(self, ndim: int) -> torch.memory_format:
         if not self.channels_last:
@@ -54,13 +68,20 @@ class Runtime:
             if parameter.ndim > 3:
                 parameter.data = parameter.data.to(memory_format=self._layout(parameter.ndim))
 
-    def run(self, network: nn.Module, batch: Tensor, levels: int = 1) -> list[Tensor]:
-        """Logits in single precision, finest first."""
+    def _call(self, network: Callable[..., list[Tensor]], batch: Tensor, levels: int) -> list[Tensor]:
         batch = batch.to(self.kind, memory_format=self._layout(batch.ndim))
-        with torch.autocast(self.kind, _TYPES[self.precision], enabled=self.precision != "fp32"):
-            logits = network(batch, levels)
+        with torch.autocast(self.kind, self.dtype, enabled=self.precision != "fp32"):
+            return network(batch, levels)
+
+    def run(self, network: Callable[..., list[Tensor]], batch: Tensor, levels: int = 1) -> list[Tensor]:
+        """Logits in single precision, finest first."""
         # Softmax and sums over a handful of classes are quicker with the classes on the slow axis.
-        return [level.contiguous().float() for level in logits]
+        return [level.contiguous().float() for level in self._call(network, batch, levels)]
+
+    @torch.inference_mode()
+    def infer(self, network: nn.Module, batch: Tensor) -> Tensor:
+        """The finest logits, in the precision and layout that they come in."""
+        return self._call(network, batch, 1)[0]
 
     def synchronise(self) -> None:
         if self.kind != "cpu":

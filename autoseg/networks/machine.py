@@ -82,8 +82,12 @@ def _name(kind: DeviceKind) -> str:
         import torch
 
         return torch.cuda.get_device_name()
-    name = _processor("model name") or platform.processor() or platform.machine()
+    name = processor_name()
     return f"{name}, {os.environ.get('OMP_NUM_THREADS') or cores()} cores" if kind == "cpu" else name
+
+
+def processor_name() -> str:
+    return _processor("model name") or platform.processor() or platform.machine()
 
 
 def _processor(field: str) -> str:

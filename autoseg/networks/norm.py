@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_EPS = 1e-5
+EPS = 1e-5
 
 
 class InstanceNorm(nn.Module):
@@ -19,9 +19,11 @@ class InstanceNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.device.type == "cpu" and x.movedim(1, -1).is_contiguous():
+        if x.is_cpu and len(x) == 1:  # torch's own misreads the channels-last gradient of a single sample
+            x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+        if x.is_cpu and x.movedim(1, -1).is_contiguous():
             return _ChannelsLast.apply(x, self.weight, self.bias)
-        return functional.instance_norm(x, weight=self.weight, bias=self.bias, eps=_EPS)
+        return functional.instance_norm(x, weight=self.weight, bias=self.bias, eps=EPS)
 
 
 class _ChannelsLast(torch.autograd.Function):
@@ -30,7 +32,7 @@ class _ChannelsLast(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         batch, channels, *shape = x.shape
-        y, mean, scale = torch.native_group_norm(x, weight, bias, batch, channels, math.prod(shape), channels, _EPS)
+        y, mean, scale = torch.native_group_norm(x, weight, bias, batch, channels, math.prod(shape), channels, EPS)
         ctx.save_for_backward(x, weight, mean, scale)
         return y
 

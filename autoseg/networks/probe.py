@@ -7,7 +7,7 @@ import time
 import torch
 
 from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime, memory_guard
+from autoseg.networks.devices import Runtime, has_native_bf16, memory_guard
 from autoseg.networks.unet import UNet
 from autoseg.parallel import memory_bytes, workers
 from autoseg.plans.budget import Device, DeviceKind
@@ -30,8 +30,7 @@ def _precisions(kind: DeviceKind) -> list[Precision]:
     if kind == "mps":
         return ["fp32", "fp16"]
     # Without oneDNN's support, one bf16 step would take longer than the whole measurement should.
-    native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return ["fp32", "bf16"] if native else ["fp32"]
+    return ["fp32", "bf16"] if has_native_bf16() else ["fp32"]
 
 
 def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:

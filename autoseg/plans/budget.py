@@ -26,6 +26,10 @@ class Device(Record):
     def is_same_as(self, other: "Device") -> bool:
         return (self.kind, self.name) == (other.kind, other.name)
 
+    def or_as_planned(self, planned: "Device") -> "Device":
+        """The plan's entry if it is this device, since the user may have edited its precision."""
+        return planned if self.is_same_as(planned) else self
+
 
 class Budget(Record):
     """`seconds` and `memory_gb` are what the user stated, if anything."""

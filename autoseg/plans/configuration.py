@@ -1,12 +1,14 @@
 """One way to segment a dataset: its spacing, patch, network and recipe. Axes run slowest first."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from autoseg.datasets.labels import Labels
-from autoseg.plans.handover import NEIGHBOURS, CoarseLabels, Handover, Saliency
+from autoseg.plans.handover import NEIGHBOURS, CoarseLabels, CoarseMask, Handover, Saliency
+from autoseg.plans.interpolation import NAMED, Interpolation
 from autoseg.plans.record import Record, Share
 
 NetworkName = Literal["unet", "resenc"]
@@ -90,17 +92,20 @@ class Window(Record):
     overlap: float = Field(ge=0, lt=1)
     mirror_axes: tuple[int, ...]
 
+    def hurried(self, patch: Sequence[int]) -> "Window":
+        """Without mirroring, and overlapping by 16 voxels: no more than a quarter, and no less than an eighth."""
+        return Window(overlap=min(self.overlap, 0.25, max(0.125, 16 / max(patch))), mirror_axes=())
 
-class Configuration(Record):
+
+class Blueprint(Record):
+    """What prediction needs of a configuration, whoever trained it."""
+
     spacing: tuple[PositiveFloat, ...]
     patch_size: Sizes
-    batch_size: PositiveInt
-    interpolation: Literal["cubic", "area"]
+    interpolation: Literal["cubic", "area"] | Interpolation
     previous_stage: str | None = None
-    handover: Handover | None = None
-    time_share: float = Field(default=1.0, gt=0, le=1)  # of a fold's time, for a stage that comes before another
+    handover: Handover | CoarseMask | None = None
     network: Network
-    recipe: Recipe
     window: Window
 
     @model_validator(mode="after")
@@ -117,13 +122,21 @@ class Configuration(Record):
             raise ValueError(f"patch_size must be a multiple of the network's total stride, {list(stride)}")
         if self.patch_size == stride:
             raise ValueError(f"patch_size must be larger than the network's total stride, {list(stride)}")
-        if not {*self.window.mirror_axes, *self.recipe.augmentation.mirror_axes} <= set(range(ndim)):
+        if not set(self.window.mirror_axes) <= set(range(ndim)):
             raise ValueError(f"mirror_axes must lie between 0 and {ndim - 1}")
         return self
 
     @property
     def saliency(self) -> Saliency | None:
         return self.handover if isinstance(self.handover, Saliency) else None
+
+    @property
+    def methods(self) -> Interpolation:
+        return NAMED[self.interpolation] if isinstance(self.interpolation, str) else self.interpolation
+
+    @property
+    def soft_labels(self) -> bool:
+        return False
 
     def serving(self, label: str) -> Self:
         """A saliency stage for another label."""
@@ -134,11 +147,15 @@ class Configuration(Record):
         """Those of a dataset's labels that this configuration's masks hold."""
         return labels.only(self.saliency.label) if self.saliency else labels
 
+    def guides(self, labels: Labels) -> int:
+        """The input channels that hold a coarse stage's labels."""
+        if isinstance(self.handover, CoarseMask):
+            return len(labels.values)
+        return len(labels.mask_values) - 1 if isinstance(self.handover, CoarseLabels) else 0
+
     def inputs(self, channels: int, labels: Labels) -> int:
         """The network's input channels, for scans of that many."""
-        if isinstance(self.handover, CoarseLabels):
-            return channels + len(labels.mask_values) - 1
-        return channels * len(NEIGHBOURS) if self.saliency else channels
+        return channels * len(NEIGHBOURS) if self.saliency else channels + self.guides(labels)
 
     @property
     def tile(self) -> tuple[int, ...]:
@@ -151,6 +168,24 @@ class Configuration(Record):
 
     def shape_for(self, shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[int, ...]:
         return resampled_shape(shape, spacing, self.spacing_for(spacing))
+
+
+class Configuration(Blueprint):
+    interpolation: Literal["cubic", "area"]
+    handover: Handover | None = None
+    batch_size: PositiveInt
+    time_share: float = Field(default=1.0, gt=0, le=1)  # of a fold's time, for a stage that comes before another
+    recipe: Recipe
+
+    @model_validator(mode="after")
+    def _check_recipe(self) -> Self:
+        if not set(self.recipe.augmentation.mirror_axes) <= set(range(self.network.ndim)):
+            raise ValueError(f"mirror_axes must lie between 0 and {self.network.ndim - 1}")
+        return self
+
+    @property
+    def soft_labels(self) -> bool:
+        return self.recipe.soft_labels
 
 
 def resampled_shape(shape: tuple[int, ...], spacing: tuple[float, ...], target: tuple[float, ...]) -> tuple[int, ...]:

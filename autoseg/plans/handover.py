@@ -18,6 +18,12 @@ class CoarseLabels(Record):
     blank: Share = 0.0
 
 
+class CoarseMask(Record):
+    """nnU-Net's: the coarse stage's finished mask of the scan, resampled, with a channel for each label value."""
+
+    kind: Literal["mask"] = "mask"
+
+
 class CandidateRegion(Record):
     """The coarse foreground, dilated. Distances are in voxels of the coarse stage's finest axis."""
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from autoseg.datasets.labels import Labels
-from autoseg.plans.configuration import Configuration
+from autoseg.plans.configuration import Blueprint, Configuration
 from autoseg.plans.plan import Length
 from autoseg.plans.preparation import Preparation
 from autoseg.plans.record import Record, Share
@@ -19,15 +19,12 @@ class Parent(Record):
     weights: str
 
 
-class Model(Record):
-    format_version: Literal[1] = 1
+class Segmenter(Record):
+    """What prediction needs beside the weights."""
+
     labels: Labels
     preparation: Preparation
-    configuration: Configuration
-    length: Length
-    seed: int
-    data: str  # a digest of the fold's training and validation files
-    parent: Parent | None = None
+    configuration: Blueprint
 
     @property
     def learnt(self) -> Labels:
@@ -36,6 +33,15 @@ class Model(Record):
     @property
     def inputs(self) -> int:
         return self.configuration.inputs(len(self.preparation.channels), self.labels)
+
+
+class Model(Segmenter):
+    format_version: Literal[1] = 1
+    configuration: Configuration
+    length: Length
+    seed: int
+    data: str  # a digest of the fold's training and validation files
+    parent: Parent | None = None
 
     @property
     def family(self) -> str:

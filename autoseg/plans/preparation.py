@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from autoseg.plans.record import Record
 
 Normalisation = Literal["ct", "zscore", "masked_zscore", "rgb", "rescale", "none"]
+Reader = Literal["SimpleITKIO", "SimpleITKIOWithReorient", "NibabelIO", "NibabelIOWithReorient", "NaturalImage2DIO"]
 FAT_HU = -50  # fat and air lie below this, and a magnitude image never does
 
 
@@ -35,7 +36,8 @@ class Preparation(Record):
     channels: tuple[Channel, ...] = Field(min_length=1)
     pictures: bool
     crop_to_nonzero: bool
-    axis_order: tuple[int, ...]  # of the canonical z, y and x
+    axis_order: tuple[int, ...]  # of the canonical z, y and x, or of the reader's axes
+    reader: Reader | None = None  # nnU-Net's models must see arrays as that class of its own gave them
 
     @model_validator(mode="after")
     def _check(self) -> Self:

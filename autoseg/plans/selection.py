@@ -24,6 +24,7 @@ class Selection(Record):
     format_version: Literal[1] = 1
     members: dict[str, Member] = Field(min_length=1, max_length=2)  # by configuration
     postprocessing: tuple[Pruning, ...]
+    fast: bool = False  # predicting as with --fast cost no label any Dice
     folds: tuple[str, ...]  # those that every candidate was scored on
     candidates: dict[str, float]  # their mean Dice, before postprocessing
     dice: float  # the choice's own over all its folds, after postprocessing

@@ -20,7 +20,7 @@ def say(message: str) -> None:
 class Progress:
     """Shows the share of a job that is done, and the time left at the pace so far."""
 
-    def __init__(self, title: str, done: float = 0.0) -> None:
+    def __init__(self, title: str, done: float = 0.0, *, silent: bool = False) -> None:
         self._title = title
         self._first = done
         self._started = self._printed = time.monotonic()
@@ -31,7 +31,7 @@ class Progress:
             console=_console,
             transient=True,
             refresh_per_second=2,
-            disable=not _console.is_terminal,
+            disable=silent or not _console.is_terminal,
         )
         self._task = self._bar.add_task(title, total=1.0, status="")
 
@@ -40,7 +40,7 @@ class Progress:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if _console.is_terminal:
+        if not self._bar.disable:
             self._bar.stop()
 
     def update(self, done: float, detail: str = "") -> None:

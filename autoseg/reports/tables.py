@@ -112,4 +112,5 @@ def describe_selection(selection: Selection, labels: Labels) -> str:
         for rule in selection.postprocessing
     )
     ending = f"with this postprocessing:{rules}" if rules else "and no postprocessing helps."
-    return f"Selected: {selection.name}. Its validation Dice is {selection.dice:.4f}, {ending}"
+    name = selection.name + ", with fewer tiles, which lose no Dice" * selection.fast
+    return f"Selected: {name}. Its validation Dice is {selection.dice:.4f}, {ending}"

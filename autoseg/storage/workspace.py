@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,6 +78,16 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.outcome_file.exists()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Makes the folder, and removes it again if the fold was refused."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self.folder.rmdir()
 
     def model(self) -> Model:
         return read_json(self.model_file, Model)

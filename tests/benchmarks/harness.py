@@ -3,8 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,17 +20,23 @@ class Usage:
     peak_gb: float
 
 
+# A process inherits its parent's peak memory, so a small one stands between this one and the command.
+_MEASURE = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", status, time.perf_counter() - started, usage.ru_maxrss / 2**20)
+"""
+
+
 def timed(*command, **options):
     """Runs a command to its end. Its output is shown only if it fails."""
-    with tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
-        process = subprocess.Popen([str(part) for part in command], stdout=log, stderr=log, **options)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read()}")
-    return Usage(seconds, usage.ru_maxrss / 2**20)
+    arguments = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
+    log = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options).stdout
+    status, seconds, peak_gb = log.split()[-3:]
+    if status != "0":
+        sys.exit(f"{command} failed:\n{log}")
+    return Usage(float(seconds), float(peak_gb))
 
 
 def peer_environment(root):

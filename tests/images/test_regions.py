@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from autoseg.images import regions
 from autoseg.images.regions import body_mask, candidate_region
 
 Y, X = np.ogrid[-32:32, -32:32]
@@ -23,3 +24,11 @@ def test_a_region_is_dilated_in_millimetres_and_is_the_body_where_nothing_was_fo
     found[5, 32, 32] = True
     expected = (4 * np.arange(-5, 5)[:, None, None]) ** 2 + Y**2 + X**2 <= 8**2
     assert np.array_equal(candidate_region(found, BODY, (4, 1, 1), 8), expected)
+
+
+def test_a_lung_that_the_edge_cuts_open_is_spanned_and_the_air_outside_is_not():
+    chest = np.zeros((4, 12, 10), bool)
+    chest[:, 2:10, :7] = True
+    wall = chest.copy()
+    wall[:, 4:8, :5] = False
+    assert np.array_equal(regions.spanned(wall), chest)

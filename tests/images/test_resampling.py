@@ -1,32 +1,49 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from skimage.transform import resize
 
-from autoseg.images import label_maps
-from autoseg.images.resampling import matrices, resample_image, thick_axis
+from autoseg.images import label_maps, resampling
+from autoseg.images.resampling import matrices
+from autoseg.images.scores import Scores
+from autoseg.plans.interpolation import Method
 
 RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def small_slabs(monkeypatch):
+    monkeypatch.setattr(resampling, "_SLAB_VALUES", 1000)
+    monkeypatch.setattr(resampling, "_BLOCK", 4)
+
+
+def resampled(image, shape, kernel, spacing=(1, 1, 1)):
+    method = Method(kernel=kernel)
+    read = torch.tensor(image).float().__getitem__
+    return resampling.resample_image(read, image.shape, shape, method, method.thick_axis(spacing))
 
 
 @pytest.mark.parametrize("shape", [(17, 31, 9), (5, 12, 40), (11, 20, 14)])
 @pytest.mark.parametrize(("kernel", "order"), [("cubic", 3), ("linear", 1)])
 def test_matrices_equal_scikit_image(shape, kernel, order):
     image = RNG.normal(size=(11, 20, 15))
-    ours = resample_image(torch.tensor(image).float(), shape, kernel, None)
+    ours = resampled(image, shape, kernel)
     assert np.allclose(ours, resize(image, shape, order, mode="edge", anti_aliasing=False), atol=1e-4)
 
 
-def test_thick_slices_are_resampled_one_by_one_and_repeated():
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0)])
+def test_thick_slices_are_resampled_one_by_one_and_repeated(order):
     image = RNG.normal(size=(4, 20, 15)) * np.arange(1, 5)[:, None, None]
     slices = np.stack([resize(plane, (33, 21), 3, mode="edge", anti_aliasing=False) for plane in image])
-    ours = resample_image(torch.tensor(image).float(), (8, 33, 21), "cubic", thick_axis((5, 1, 1)))
-    assert np.allclose(ours, slices.repeat(2, axis=0), atol=1e-4)
+    ours = resampled(image.transpose(order), np.take((8, 33, 21), order), "cubic", np.take((5, 1, 1), order).tolist())
+    assert np.allclose(ours, slices.repeat(2, axis=0).transpose(order), atol=1e-4)
 
 
 def test_area_resampling_averages_blocks():
     image = RNG.normal(size=(6, 12, 8))
-    ours = resample_image(torch.tensor(image).float(), (3, 4, 2), "area", None)
+    ours = resampled(image, (3, 4, 2), "area")
     assert np.allclose(ours, image.reshape(3, 2, 4, 3, 2, 4).mean(axis=(1, 3, 5)), atol=1e-5)
 
 
@@ -38,16 +55,20 @@ def test_a_coarse_voxel_knows_its_two_largest_labels():
     assert share.ravel().tolist() == [64, 0, 64, 0]
 
 
-@pytest.mark.parametrize("shape", [(19, 33, 27), (4, 9, 30)])
-def test_deciding_in_slabs_equals_resampling_everything_first(monkeypatch, shape):
-    monkeypatch.setattr(label_maps, "_SLAB_VALUES", 3000)
-    scores = RNG.normal(size=(4, 9, 12, 10))
-    scores[0, :3] = scores[0, :, -4:] = 5
-    expected = np.argmax([resize(plane, shape, 1, mode="edge", anti_aliasing=False) for plane in scores], axis=0)
-    weights = matrices(scores.shape[1:], shape, "linear", None)
-    assert np.array_equal(
-        label_maps.decide_resampled([(torch.tensor(scores).float(), weights)], regions=False), expected
+@pytest.mark.parametrize("shape", [(49, 33, 27), (4, 9, 30)])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("regions", [False, True])
+def test_deciding_in_blocks_equals_resampling_everything_first(monkeypatch, shape, axis, regions):
+    monkeypatch.setattr(label_maps, "_BLOCK_VALUES", 3000)
+    scores = RNG.normal(size=(4, 37, 19, 10))
+    scores[1:, :13] = scores[1:, :, -4:] = scores[2, 20:] = -5
+    whole = torch.tensor(np.array([resize(plane, shape, 1, mode="edge", anti_aliasing=False) for plane in scores]))
+    source = (
+        replace(Scores.of(torch.tensor(scores).float()), axis=axis),
+        matrices(scores.shape[1:], shape, "linear", None),
     )
+    expected = label_maps.decide(whole, regions=True) if regions else whole.argmax(0)
+    assert np.array_equal(label_maps.decide_resampled(source, regions=regions), expected)
 
 
 def test_later_regions_paint_over_earlier_ones():

@@ -3,9 +3,9 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from autoseg.networks import machine, probe
+from autoseg.networks import machine, probe, slabs
 from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime
+from autoseg.networks.devices import Runtime, has_native_bf16
 from autoseg.networks.norm import InstanceNorm
 from autoseg.networks.unet import UNet
 from autoseg.plans.configuration import Network
@@ -98,3 +98,27 @@ def test_a_device_is_measured_once_and_only_a_quiet_measurement_is_kept(monkeypa
     monkeypatch.setattr(machine.platformdirs, "user_cache_path", lambda name: tmp_path)
     monkeypatch.setattr(probe, "measure", lambda kind, name: next(readings))
     assert [machine.describe("cpu").gflops for _ in range(3)] == [1, 2, 2]
+
+
+@each_network
+@pytest.mark.parametrize("slab_bytes", [1, 2**30])
+def test_slab_by_slab_a_network_gives_what_it_gives_at_once(monkeypatch, name, ndim, slab_bytes):
+    monkeypatch.setattr(slabs, "_SLAB_BYTES", slab_bytes)
+    torch.manual_seed(0)
+    network, tiles = UNet(small(name, ndim), 2, 3), torch.randn(2, 2, *PATCH[-ndim:])
+    for parameter in network.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    expected = network(tiles)[0].detach()
+    forward = slabs.SlabUNet(network, torch.float32, slabs.Recycler())
+    first, _ = forward(tiles), forward(-tiles)  # the second must not take the memory of a result that is still held
+    torch.testing.assert_close(first, expected, atol=1e-3, rtol=0)
+    if has_native_bf16():
+        assert (slabs.SlabUNet(network, torch.bfloat16, slabs.Recycler())(tiles) - expected).abs().mean() < 0.05
+
+
+def test_one_sample_has_the_same_gradient_in_either_layout():
+    x, grad = torch.randn(2, 1, 8, 4, 4, 4, generator=torch.Generator().manual_seed(0))
+    x.requires_grad_()
+    (expected,) = torch.autograd.grad(nn.functional.instance_norm(x), x, grad)
+    (ours,) = torch.autograd.grad(InstanceNorm(8)(x), x, grad.contiguous(memory_format=torch.channels_last_3d))
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)

@@ -55,8 +55,8 @@ def test_a_batched_change_equals_the_reference_one_image_at_a_time(ours, theirs)
 
 def test_changes_touch_only_the_rows_that_were_drawn():
     for name, (low, high, _) in intensity._RANGES.items():
-        change = intensity.Change(name, np.array([1]), np.array([0.8 * low + 0.2 * high]))
-        result = intensity.apply_changes(torch.tensor(IMAGES)[:, None], [change], 0, in_plane=False)[:, 0]
+        change = intensity.Change(name, np.array([1]), np.array([0.8 * low + 0.2 * high]), np.array([0]))
+        result = intensity.apply_changes(torch.tensor(IMAGES)[:, None], [change], in_plane=False)[:, 0]
         assert np.array_equal(result[0], IMAGES[0])
         assert 0 < np.abs(result[1].numpy() - IMAGES[1]).mean() < 1
 

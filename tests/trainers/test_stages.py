@@ -121,8 +121,8 @@ def test_rstn_sees_three_adjacent_slices_in_each_view_in_turn(tmp_path):
 
 def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network():
     torch.manual_seed(0)
-    model = model_for(PLAN, "rstn")
-    saliency, network = model.configuration.saliency.but(coarse_weight=0), build_network(model)
+    saliency = PLAN.configurations["rstn"].saliency.but(coarse_weight=0)
+    network = build_network(model := model_for(PLAN, "rstn", handover=saliency))
     images = torch.randn(2, 3, *model.configuration.patch_size)
     fine = network.fine[0]
     torch.testing.assert_close(fine(torch.cat([images, torch.rand_like(images[:, :1])], 1)), fine.unet(images))
@@ -132,7 +132,7 @@ def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network
     batch = Batch(images, torch.cat([images[:, :1] < 1, images[:, :1] >= 1], 1).float(), None)
     for done, reaches in ((0, False), (0.3, True)):
         network.zero_grad()
-        saliency_loss(network, batch, done, model, saliency, Runtime("cpu", "fp32", False)).backward()
+        saliency_loss(network, batch, done, model, Runtime("cpu", "fp32", False)).backward()
         assert any(p.grad is not None and p.grad.any() for p in network.coarse[0].parameters()) == reaches
 
 
@@ -140,7 +140,7 @@ def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network
 def test_crops_hold_their_masks_and_fit_the_network(seed):
     rng = np.random.default_rng(seed)
     masks = [rng.random((96, 64)) < 0.0005 for _ in range(3)]
-    boxes = draw_boxes(rng, masks, 5, (16, 16))
+    boxes = draw_boxes(masks, rng.integers(11, size=(len(masks), 2, 2)), (16, 16))
     assert [mask[box].sum() for mask, box in zip(masks, boxes, strict=True)] == [mask.sum() for mask in masks]
     ((height, width),) = {box_shape(box) for box in boxes}
     assert height % 16 == width % 16 == 0

@@ -1,0 +1,91 @@
+"""How a scan's canonical grid maps to a network's: crop, flip, reorder the axes, resample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from autoseg.images import label_maps, nifti, resampling
+from autoseg.images.scores import Scores
+from autoseg.images.volume import Box, Volume, box_shape
+from autoseg.plans.configuration import Blueprint
+from autoseg.plans.preparation import Preparation, slice_first
+
+
+@dataclass(frozen=True)
+class Frame:
+    scan_shape: tuple[int, ...]
+    crop: Box
+    flipped: tuple[int, ...]
+    axis_order: tuple[int, ...]
+    scan_spacing: tuple[float, ...]  # in that order
+    blueprint: Blueprint
+
+    @property
+    def cropped_shape(self) -> tuple[int, ...]:
+        return tuple(box_shape(self.crop)[axis] for axis in self.axis_order)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.blueprint.shape_for(self.cropped_shape, self.scan_spacing)
+
+    @property
+    def spacings(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The scan's and the network's."""
+        return self.scan_spacing, self.blueprint.spacing_for(self.scan_spacing)
+
+    def view(self, array: np.ndarray) -> np.ndarray:
+        """A canonical (z, y, x) array, cropped and arranged."""
+        return np.flip(array[self.crop], self.flipped).transpose(self.axis_order)
+
+    def labels_in(self, indices: np.ndarray) -> np.ndarray:
+        """A canonical label map on the network's grid, as `resample_labels` gives it."""
+        method = self.blueprint.methods.labels
+        thick = method.thick_axis(*self.spacings)
+        weights = resampling.matrices(self.cropped_shape, self.shape, method.kernel, thick, method.thick_kernel)
+        return label_maps.resample_labels(self.view(indices), self.shape, weights)
+
+    def weights_out(self) -> list[Tensor]:
+        method = self.blueprint.methods.scores
+        thick = method.thick_axis(*reversed(self.spacings))
+        return resampling.matrices(self.shape, self.cropped_shape, method.kernel, thick, method.thick_kernel)
+
+
+def frame_for(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> Frame:
+    grid, order, spacing = scan.grid, preparation.axis_order, scan.grid.spacing
+    flipped: tuple[int, ...] = ()
+    if preparation.reader is None:
+        order = slice_first(grid.shape, order) if len(blueprint.spacing) == 2 else order
+    elif not scan.is_picture:
+        spacing = nifti.stated_spacing(scan, in_millimetres=preparation.reader.startswith("SimpleITK"))
+        if not preparation.reader.endswith("Reorient"):  # the file's own axes, last first
+            order, flipped = tuple(grid.axes.index(2 - axis) for axis in order), grid.flipped
+        elif not (scan.header["qform_code"] or scan.header["sform_code"]):  # ITK takes it for LPS, nibabel for LAS
+            flipped = (1, 2) if preparation.reader.startswith("SimpleITK") else (2,)
+    crop = _nonzero_box(scan.data) if preparation.crop_to_nonzero else tuple(slice(0, size) for size in grid.shape)
+    return Frame(grid.shape, crop, flipped, order, tuple(spacing[axis] for axis in order), blueprint)
+
+
+def _nonzero_box(data: np.ndarray) -> Box:
+    """Found from the outside in, which for most scans reads only their faces. That of a blank scan is all of it."""
+    box = [slice(0, size) for size in data.shape[1:]]
+    for axis in range(3):
+        slices = np.moveaxis(data[(slice(None), *box)], axis + 1, 0)
+        first = next((number for number, part in enumerate(slices) if part.any()), None)
+        if first is None:
+            break
+        box[axis] = slice(first, len(slices) - next(n for n, part in enumerate(slices[::-1]) if part.any()))
+    return tuple(box)
+
+
+def mask_out(parts: Sequence[tuple[Scores, Frame]], values: np.ndarray, *, regions: bool) -> np.ndarray:
+    """The canonical mask, from the sum of scores that each lie on their own frame of one crop."""
+    first = parts[0][1]
+    sources = []
+    for scores, frame in parts:
+        order, weights = [frame.axis_order.index(axis) for axis in first.axis_order], frame.weights_out()
+        sources.append((scores.permute(order), [weights[axis] for axis in order]))
+    mask = np.zeros(first.scan_shape, values.dtype)
+    label_maps.paint_resampled(sources, values, first.view(mask), regions=regions)
+    return mask

@@ -1,0 +1,49 @@
+"""What a team's leader hands to the others. They only take steps: the leader does all that writes a file."""
+
+import gc
+import json
+import math
+import time
+from pathlib import Path
+
+from autoseg.errors import AutosegError
+from autoseg.networks.devices import Runtime
+from autoseg.plans.model import Model
+from autoseg.plans.record import Record
+from autoseg.storage.workspace import Run
+from autoseg.trainers.cache import CachedCase
+from autoseg.trainers.learner import Learner
+from autoseg.trainers.loop import fit
+from autoseg.trainers.sampling import Sampler
+from autoseg.trainers.team import Team
+
+
+class Assignment(Record):
+    """One stage of one fold."""
+
+    folder: Path
+    model: Model
+    runtime: Runtime
+    cases: list[CachedCase]
+    class_weights: tuple[float, ...] | None
+
+    def take_up(self, team: Team) -> tuple[Learner, Sampler]:
+        if team.size > 1:
+            gc.collect()  # DDP leaves an earlier stage's network in a cycle, and so on the GPU
+        configuration = self.model.configuration
+        learner = Learner(self.model, self.runtime, Run(self.folder), self.class_weights, team)
+        if len(set(map(abs, team.most([learner.start.steps, -learner.start.steps])))) > 1:
+            raise AutosegError(f"The processes see different checkpoints in {self.folder}. Put it on a shared disk.")
+        return learner, Sampler(self.cases, configuration, self.model.seed, team.share(configuration.batch_size))
+
+    def hand_out(self, team: Team) -> tuple[Learner, Sampler]:
+        if team.size > 1:
+            team.announce(json.dumps(self.model_dump(), default=lambda path: str(path.absolute())).encode())
+        return self.take_up(team)
+
+
+def follow(team: Team) -> None:
+    """Until the leader has no more."""
+    while message := team.announce():
+        assignment = Assignment.model_validate(json.loads(message))
+        fit(*assignment.take_up(team), title="", origin=time.monotonic(), deadline=math.inf)

@@ -1,0 +1,103 @@
+"""The processes that torchrun has started for one training. Alone, a process is a team of one."""
+
+import atexit
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from autoseg.errors import AutosegError
+from autoseg.parallel import cores
+
+_PATIENCE = timedelta(hours=1)
+_WAITING = timedelta(days=7)  # while the leader preprocesses and validates
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every method but `share` must be called by all processes, in the same order."""
+
+    rank: int = 0
+    size: int = 1
+    lobby: Any = None  # the process group that announcements go through
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, batch: int) -> slice:
+        """This process's samples of a batch."""
+        return slice(self.rank * batch // self.size, (self.rank + 1) * batch // self.size)
+
+    def total(self, own: Tensor) -> Tensor:
+        """The sum over the team. Its gradient is right once DDP has averaged it."""
+        if self.size == 1:
+            return own
+        distributed.all_reduce(total := own.detach().clone())
+        return total + self.size * (own - own.detach())
+
+    def most(self, values: Sequence[float]) -> list[float]:
+        """Each value's greatest. They travel between the hosts, so no GPU has to wait for them."""
+        if self.size == 1:
+            return list(values)
+        distributed.all_reduce(greatest := torch.tensor(values, dtype=torch.float64), distributed.ReduceOp.MAX)
+        return greatest.tolist()
+
+    def announce(self, message: bytes = b"") -> bytes:
+        """The leader's message."""
+        if self.size == 1:
+            return message
+        distributed.broadcast(length := torch.tensor([len(message)]), 0, self.lobby)
+        if content := bytearray(message or int(length)):
+            distributed.broadcast(torch.frombuffer(content, dtype=torch.uint8), 0, self.lobby)
+        return bytes(content)
+
+
+ALONE = Team()
+
+
+def launched() -> Team:
+    if "RANK" in os.environ and "MASTER_ADDR" in os.environ:
+        return Team(int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1)))
+    return ALONE
+
+
+@contextmanager
+def join(kind: str) -> Iterator[Team]:
+    """At its end the leader dismisses the others, with an empty announcement."""
+    if (team := launched()).size == 1:
+        yield team
+        return
+    atexit.unregister(distributed.destroy_process_group)
+    try:
+        if not distributed.is_initialized():
+            _connect(kind)
+        yield (team := replace(team, lobby=distributed.new_group(backend="gloo", timeout=_WAITING)))
+        if team.leads:
+            team.announce()
+    except RuntimeError as error:
+        # Gloo has no exception class of its own for this.
+        if isinstance(error, distributed.DistError) or "Connection" in str(error):
+            raise AutosegError(
+                f"Process {team.rank} lost touch with the others: {error}\nThe same command resumes."
+            ) from error
+        raise
+    # Only after a clean end: it would wait for ever on processes that are still in a step.
+    atexit.register(distributed.destroy_process_group)
+
+
+def _connect(kind: str) -> None:
+    if kind == "mps":
+        raise AutosegError("torchrun cannot share an mps device. Run `autoseg train` by itself.")
+    if kind == "cuda":
+        if (local := int(os.environ.get("LOCAL_RANK", 0))) >= torch.cuda.device_count():
+            raise AutosegError(f"This machine has {torch.cuda.device_count()} GPUs. Lower --nproc-per-node.")
+        torch.cuda.set_device(local)
+    if os.environ.get("OMP_NUM_THREADS") == "1":  # torchrun's default, which would leave most cores idle
+        torch.set_num_threads(max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", cores()))))
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo", timeout=_PATIENCE)
