@@ -4,6 +4,7 @@ pip install --no-deps openvino onnxruntime onnx protobuf ml_dtypes     # without
 python -m tests.benchmarks.engines [ENGINE ...]
 """
 
+import json
 import sys
 import tempfile
 import time
@@ -17,15 +18,23 @@ from autoseg.networks.slabs import Recycler, SlabUNet
 from autoseg.nnunet.folder import open_stages
 from tests.benchmarks.harness import hardware
 from tests.benchmarks.speed.inputs import liver_model
+from tests.nnunet_models import network_of
 
 TILE = torch.randn(1, 1, 128, 128, 128)
 
 
+def stock(network, root):
+    """nnU-Net's own modules with the same weights, since the compilers know their operations."""
+    plans = json.loads((liver_model(root) / "plans.json").read_text())
+    theirs = network_of(plans["configurations"]["base"], 1, 3)
+    theirs.load_state_dict(network.state_dict(), strict=False)
+    return theirs.eval().requires_grad_(False)
+
+
 def exported(network, root):
     if not (path := root / "network.onnx").exists():
-        torch.onnx.export(
-            network, (TILE[..., :64, :64, :64],), path, dynamo=False, input_names=["x"], dynamic_axes={"x": [2, 3, 4]}
-        )
+        options = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": [2, 3, 4]}}
+        torch.onnx.export(stock(network, root), (TILE[..., :64, :64, :64],), path, **options)
     return path
 
 
@@ -39,9 +48,9 @@ def eager(network, runtime, root):
 
 
 def compiled(network, runtime, root):
-    torch._inductor.config.freezing = True
-    runtime.place(network)
-    return partial(runtime.infer, torch.compile(network))
+    runtime.place(theirs := stock(network, root))
+    forward = torch.compile(theirs, options={"freezing": True})
+    return partial(runtime.infer, lambda tile, levels: [forward(tile)])
 
 
 def openvino(network, runtime, root):
@@ -65,7 +74,7 @@ def onnxruntime(network, runtime, root):
 
 def main():
     print(hardware())
-    engines = {engine.__name__: engine for engine in (slabs, openvino, onnxruntime, eager, compiled)}
+    engines = {engine.__name__: engine for engine in (slabs, openvino, compiled, eager, onnxruntime)}
     with tempfile.TemporaryDirectory() as scratch:
         network = open_stages(liver_model(root := Path(scratch)), None)[0].networks[0]
         expected = slabs(network, Runtime("cpu", "fp32", True), root)(TILE)
