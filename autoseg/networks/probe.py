@@ -45,7 +45,9 @@ def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
         blocks_per_stage=(2, 2, 2),
         decoder_convs_per_stage=(1, 1),
     )
-    runtimes = [Runtime(kind, precision, last) for precision in _precisions(kind) for last in (False, True)]
+    # On a CPU channels-last gains with the patch, and on the probe's small one the two are too close to call.
+    layouts = (True,) if kind == "cpu" else (False, True)
+    runtimes = [Runtime(kind, precision, last) for precision in _precisions(kind) for last in layouts]
     with memory_guard("Free it of other work, or use another --device."):
         timings = {runtimes[0]: _time_step(spec, runtimes[0], side)}
     for runtime in runtimes[1:]:

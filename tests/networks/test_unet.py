@@ -93,6 +93,7 @@ def test_the_channels_last_norm_has_the_gradients_of_torchs(shape, dtype, tolera
 def test_a_device_is_measured_once_and_only_a_quiet_measurement_is_kept(monkeypatch, tmp_path):
     device, _ = MEASURE("cpu", "this one")
     assert device.measured
+    assert device.channels_last
     assert device.gflops > 0
     readings = iter([(device.but(gflops=1), False), (device.but(gflops=2), True), (device.but(gflops=3), True)])
     monkeypatch.setattr(machine.platformdirs, "user_cache_path", lambda name: tmp_path)
