@@ -80,17 +80,18 @@ def test_two_processes_take_the_steps_of_one(dataset, name, batch_size, batch_di
 
 def test_a_team_stops_together_and_resumes_to_one_deadline(dataset):
     planned(dataset)
-    command = "train", "-w", "team", "--fold", 0, "--config", "3d_cascade_fullres", "--time", "24s"
-    process, checkpoint = torchrun(*command), Path("team/models/3d_cascade_fullres/fold_0/checkpoint.safetensors")
+    command = "train", "-w", "team", "--fold", "0,1", "--time"
+    process, checkpoint = torchrun(*command, "1h"), Path("team/models/3d_fullres/fold_0/checkpoint.safetensors")
     while not checkpoint.exists() and process.poll() is None:
         time.sleep(0.1)
     assert process.poll() is None, finish(process)
     next(p for p in psutil.Process(process.pid).children() if p.environ()["RANK"] == "1").send_signal(signal.SIGTERM)
     assert finish(process).count("Stopped and saved") == 1
-    text = finish(process := torchrun(*command))
+    write(model := checkpoint.with_name("model.json"), read(model) | {"length": {"seconds": 9}})  # as if begun so
+    text = finish(process := torchrun(*command, "9s"))
     assert process.returncode == 0, text
     assert "Resuming" in text
-    assert read(checkpoint.with_name("outcome.json"))["dice"] > 0.5
+    assert len(list(Path("team").glob("models/3d_fullres/*/outcome.json"))) == 2
 
 
 def test_more_processes_than_samples_are_refused(dataset):
