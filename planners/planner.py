@@ -19,6 +19,7 @@ from autoseg.plans.plan import Forecast, Length, Plan, Preset
 from autoseg.units import GB
 
 DEFAULT_SECONDS = 1800
+MOST_GB = 40  # plans do not grow past this
 _FILE_SHARE = 0.25  # of the default time, at most, for reading and writing files
 _LONG_SCHEDULE = FULL_STEPS // 4  # from here on nnU-Net's recipe is the proven one
 
@@ -115,7 +116,7 @@ def _allowances(request: Request, memory_gb: float) -> list[Allowance]:
     if request.budget.device.kind != "cuda":
         return []
     # Many labels, or single precision, take more memory than nnU-Net's count allows for, so smaller ones follow.
-    largest = min(memory_gb, 40)
+    largest = min(memory_gb, MOST_GB)
     sizes = [largest * 0.85**step for step in range(20)]
     least = min(largest / 2, 7) if request.budget.seconds else 0
     return [allowance_for_card(size, request.network) for size in sizes if size >= least]

@@ -71,7 +71,7 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
     if crops.guides is not None:
         guides = spatial.warp(crops.guides.to(device, non_blocking=device == "cuda"), grid, "nearest")
         if isinstance(configuration.handover, CoarseLabels):
-            images = one_hot_last(torch.cat([images, guides], 1), len(labels.mask_values) - 1)
+            images = one_hot_last(torch.cat([images, guides], 1), configuration.guides(labels))
         else:
             targets, counted = targets * guides, guides if counted is None else counted * guides
     return Batch(images, targets, counted, crops.view, crops.seed)

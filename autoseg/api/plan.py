@@ -204,7 +204,7 @@ def _report(space: Workspace, result: Plan, fingerprint: Fingerprint, splits: Se
             say(f"No case has '{name}' ({value}): it can be neither learnt nor validated.")
         elif len(holders) == 1 and splits:
             say(f"One patient alone has '{name}' ({value}), so it cannot be validated.")
-    stages = filter(None, (result.default, result.configurations[result.default].previous_stage))
+    stages = result.stages(result.default)
     needed, free = sum(result.forecasts[name].cache_bytes for name in stages), shutil.disk_usage(space.root).free
     if needed > free:
         say(

@@ -64,7 +64,7 @@ def predict(
         raise AutosegError("-m names the model by itself. Leave out -w and --config.")
     origin = find_workspace(workspace) if model is None else to_path(model)
     machine = describe(available_kind(device))
-    runtime = Runtime(machine.kind, machine.precision if wanted == "auto" else wanted, machine.channels_last)
+    runtime = Runtime.of(machine if wanted == "auto" else machine.but(precision=wanted))
     with memory_guard("Use fewer --folds, or another --device."):
         choice = _nnunets(origin, names, runtime) if isinstance(origin, Path) else _own(origin, config, names, runtime)
     first = choice.predictors[0].stage.model

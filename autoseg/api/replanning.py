@@ -6,7 +6,7 @@ from autoseg.api.plan import validated_share
 from autoseg.api.project import Project
 from autoseg.errors import AutosegError
 from autoseg.networks.devices import Runtime
-from autoseg.planners.planner import Request, make_plan
+from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.model import Model
 from autoseg.plans.plan import Length
@@ -18,7 +18,6 @@ from autoseg.units import GB, format_bytes
 
 SMALLER = "Plan again with a smaller --gpu-memory, or lower patch_size or batch_size in plan.json."
 _SHRINK, _TRIALS = 0.75, 3
-_MOST_GB = 40  # plans do not grow past this
 
 
 def follow_device_and_time(project: Project, machine: Device, seconds: float | None) -> Project:
@@ -41,13 +40,12 @@ def follow_memory(project: Project, name: str | None, machine: Device, processes
     """Tries a step of each stage on the GPU, so that a long run does not fail after hours of preprocessing."""
     for attempt in range(_TRIALS):
         plan = project.plan
-        chosen = name or plan.default
-        stages = filter(None, (plan.configurations[chosen].previous_stage, chosen))
+        stages = plan.stages(name or plan.default)
         if not (large := next((stage for stage in stages if not _fits(project, stage, machine, processes)), None)):
             return _adopt(project, "a real step did not fit the GPU") if attempt else project
         if plan.preset != "auto" or plan.edited or project.space.has_begun:
             break
-        memory_gb = round(_SHRINK * min(plan.budget.memory_gb or machine.memory_gb, machine.memory_gb, _MOST_GB), 1)
+        memory_gb = round(_SHRINK * min(plan.budget.memory_gb or machine.memory_gb, machine.memory_gb, MOST_GB), 1)
         project = _plan_again(project, plan.budget.but(memory_gb=memory_gb))
     raise AutosegError(f"A step of {large} does not fit in what is free of {machine.name}'s memory. {SMALLER}")
 
@@ -63,8 +61,7 @@ def _fits(project: Project, name: str, machine: Device, processes: int) -> bool:
         seed=0,
         data="",
     )
-    runtime = Runtime(device.kind, device.precision, device.channels_last)
-    peak = trial.peak_bytes(model, runtime, -(-configuration.batch_size // processes))
+    peak = trial.peak_bytes(model, Runtime.of(device), -(-configuration.batch_size // processes))
     if peak is not None and (forecast := plan.forecasts.get(name)):
         say(
             f"A step of {name} takes {format_bytes(peak)} of the GPU's {format_bytes(machine.memory_gb * GB)}. "

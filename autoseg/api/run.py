@@ -92,8 +92,7 @@ def run(
         selection = current_selection(space)
         if not (selection and has_seen_all(space, selection)):
             plan = space.plan()  # the time has room for no other configurations than the run's own
-            own = list(filter(None, (plan.default, plan.configurations[plan.default].previous_stage)))
-            return select(workspace=space.root, device=kind, among=own)
+            return select(workspace=space.root, device=kind, among=plan.stages(plan.default))
     say(f"Next: autoseg predict -i SCANS -o MASKS{space.option}")
     return selection
 

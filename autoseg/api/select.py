@@ -45,8 +45,7 @@ def select(*, workspace: PathLike | None = None, device: str = "auto", among: Se
     model = next(iter(trained.values()))[shared[0]].model()
     space.cache.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=space.cache, prefix=".select-") as scratch, memory_guard("Use --device cpu."):
-        machine = describe(kind)
-        masks = _Masks(project, model, trained, Runtime(kind, machine.precision, machine.channels_last), Path(scratch))
+        masks = _Masks(project, model, trained, Runtime.of(describe(kind)), Path(scratch))
         counts = masks.of_pairs(shared) | {(name,): masks.count(masks.paths((name,), shared)) for name in trained}
         scores = {members: mean_dice(counts[members], model.learnt) for members in sorted(counts, key=len)}
         members = best_of(scores)

@@ -134,7 +134,7 @@ class FoldTraining:
         job = Job(
             run=run,
             model=model,
-            runtime=Runtime(self._device.kind, self._device.precision, self._device.channels_last),
+            runtime=Runtime.of(self._device),
             cache=space.cache,
             training={cases[name]: self._keys[name] for name in split.train},
             validation={cases[name]: forecaster.shape_of(facts[name], model.configuration) for name in split.val},

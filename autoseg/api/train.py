@@ -92,7 +92,7 @@ def _machine(kind: DeviceKind, plan: Plan, team: Team) -> Device:
 
 
 def _check_batches(plan: Plan, name: str, team: Team) -> None:
-    for stage in filter(None, (plan.configurations[name].previous_stage, name)):
+    for stage in plan.stages(name):
         if (batch := plan.configurations[stage].batch_size) < team.size:
             raise AutosegError(
                 f"{stage} has a batch of {batch}, which {team.size} processes cannot share. Start {batch} or fewer, "

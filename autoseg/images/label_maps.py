@@ -41,8 +41,7 @@ def resample_labels(indices: np.ndarray, shape: Sequence[int], weights: Sequence
         if any(side.start == side.stop for side in box):
             continue  # it lies wholly in slices that nearest-neighbour resampling drops
         inside = torch.from_numpy(np.ascontiguousarray(indices[source] == index)).float()
-        parts = [matrix[new, old] for matrix, new, old in zip(weights, box, source, strict=True)]
-        share = resampling.apply(inside, parts).mul_(WHOLE).round_().byte().numpy()
+        share = resampling.apply(inside, _cut(weights, box, source)).mul_(WHOLE).round_().byte().numpy()
         filled[box] += share
         offer(index, share, box)
     offer(0, np.clip(WHOLE - filled, 0, None).astype(np.uint8), (slice(None),) * 3)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from autoseg.errors import AutosegError
 from autoseg.parallel import cores
-from autoseg.plans.budget import DeviceKind
+from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Precision
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -46,6 +46,10 @@ class Runtime:
     kind: DeviceKind
     precision: Precision
     channels_last: bool
+
+    @staticmethod
+    def of(device: Device) -> "Runtime":
+        return Runtime(device.kind, device.precision, device.channels_last)
 
     @property
     def dtype(self) -> torch.dtype:

@@ -82,6 +82,10 @@ class Plan(Record):
             raise ValueError(f"the configuration name '{odd[0]}' must be letters, digits, - and _")
         return self
 
+    def stages(self, name: str) -> list[str]:
+        """The configurations that training this one takes, coarse first."""
+        return list(filter(None, (self.configurations[name].previous_stage, name)))
+
     def _decisions(self) -> str:
         return digest(self.model_copy(update={"checksum": "", "dataset": None}))
 
