@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from autoseg.errors import AutosegError
 
 if TYPE_CHECKING:
+    from autoseg.api.check import check
     from autoseg.api.demo import demo
     from autoseg.api.evaluate import evaluate
     from autoseg.api.plan import plan
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from autoseg.api.status import status
     from autoseg.api.train import train
 
-__all__ = ["AutosegError", "demo", "evaluate", "plan", "predict", "run", "select", "status", "train"]
+__all__ = ["AutosegError", "check", "demo", "evaluate", "plan", "predict", "run", "select", "status", "train"]
 
 
 def __getattr__(name: str) -> Any:

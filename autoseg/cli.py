@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import signal
 import sys
 from pathlib import Path
 from time import monotonic
@@ -90,6 +91,14 @@ def plan(
 
 
 @app.command()
+def check(
+    dataset: Annotated[Path, Argument(metavar="DATASET", help="A folder of labelled scans.")], groups: Groups = None
+) -> None:
+    """List all of a dataset's problems, each with its cause and remedy."""
+    autoseg.check(dataset, groups=groups)
+
+
+@app.command()
 def train(
     fold: Annotated[str, Option(metavar="N[,N...]|all", help="The folds to train, or `all` for every case.")],
     workspace: Workspace = None,
@@ -165,7 +174,7 @@ def status(workspace: Workspace = None) -> None:
 
 @app.command()
 def predict(
-    scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, or a folder of scans.")],
+    scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, a folder of scans, or DICOM.")],
     masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
     workspace: Workspace = None,
     model: Annotated[
@@ -184,6 +193,9 @@ def predict(
         Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
     ] = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16 or fp16.")] = "auto",
+    format: Annotated[
+        str | None, Option(metavar="F", help="nifti, dicom-seg or rtstruct. Default: the scan's own.")
+    ] = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Take only the Ith of N parts of the scans.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Predict every scan again. Files of yours move into OUT/replaced/.")
@@ -204,6 +216,7 @@ def predict(
         tta=not no_tta,
         fast=fast,
         precision=precision,
+        format=format,
         shard=shard,
         overwrite=overwrite,
         skip_intensity_check=skip_intensity_check,
@@ -231,10 +244,13 @@ def main(arguments: list[str] | None = None) -> None:
     # Importing torch makes a million objects that all live on. Sweeping them, then and at exit, takes a second.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too leaves nothing half written
     try:
         app(arguments, prog_name="autoseg")
     except autoseg.AutosegError as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: This machine ran out of memory. Crop the scans, or use a larger one.")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}. Check the path, its permissions and the free disk space.")

@@ -28,5 +28,12 @@ def unreadable(path: Path, error: OSError) -> AutosegError:
     return AutosegError(f"{path} cannot be read: {error.strerror}.")
 
 
+def unwritable(path: Path, error: OSError) -> AutosegError:
+    return AutosegError(
+        f"{path} cannot be written: {error.strerror or error}. What was saved before is whole. "
+        "Free some space or make the folder writable, and run the same command again."
+    )
+
+
 def first_few(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

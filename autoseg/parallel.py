@@ -57,6 +57,10 @@ def attempt_each(title: str, work: Callable[[T], R], items: Sequence[T]) -> Iter
             return work(item)
         except AutosegError as error:
             return error
+        except MemoryError:
+            return AutosegError(
+                f"{getattr(item, 'name', item)} does not fit in memory. Crop it, or use a larger machine."
+            )
 
     pool = ThreadPoolExecutor(workers())
     try:

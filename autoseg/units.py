@@ -14,6 +14,14 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
+_MILLIMETRES = {
+    **dict.fromkeys(("mm", "", "pixel", "pixels"), 1.0),
+    **dict.fromkeys(("um", "un", "uns"), 1e-3),
+    "m": 1e3,
+    "cm": 10.0,
+    "nm": 1e-6,
+    "inch": 25.4,
+}
 
 
 def parse_duration(value: str | float) -> float:
@@ -56,3 +64,12 @@ def format_bytes(size: float) -> str:
 
 def format_shape(values: Iterable[float]) -> str:
     return "x".join(f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in values)
+
+
+def millimetres_in(unit: str, source: object) -> float:
+    """Of a unit of length as headers name it. Pixels count as millimetres."""
+    name = re.sub(r"\\u00b5|[\u00b5\u03bc]|micro", "u", unit.strip().lower())
+    name = re.sub(r"met(er|re)s?$", "m", name).replace("milli", "m").replace("centi", "c").replace("nano", "n")
+    if name not in _MILLIMETRES:
+        raise AutosegError(f"{source} gives its spacing in '{unit}'. Save it in millimetres or microns.")
+    return _MILLIMETRES[name]

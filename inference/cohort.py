@@ -10,13 +10,14 @@ import numpy as np
 
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.errors import AutosegError
-from autoseg.images.formats import encode_mask, suffix_of
+from autoseg.images.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, suffix_of
 from autoseg.images.volume import Volume
 from autoseg.inference.outputs import Output
 from autoseg.inference.postprocessing import postprocess
 from autoseg.inference.predictor import Prediction, Predictor, mask_of
 from autoseg.inference.stage import OnProgress
 from autoseg.networks.devices import memory_guard
+from autoseg.plans.model import Segmenter
 from autoseg.plans.selection import Pruning
 from autoseg.reports.progress import Progress, say
 from autoseg.storage.files import digest, file_digest
@@ -33,6 +34,7 @@ class Cohort:
     maker: str
     overwrite: bool
     check_intensities: bool
+    format: str | None = None
 
     def predict(self, paths: dict[Scan, Path]) -> dict[Scan, bool | str]:
         """For each scan, whether its mask was made rather than kept, or why there is none."""
@@ -72,13 +74,20 @@ class Cohort:
             finish_writing()
         return results
 
+    @property
+    def _model(self) -> Segmenter:
+        return self.predictors[0].stage.model
+
     def _read(self, scan: Scan, path: Path) -> tuple[Output, Volume | None]:
         """No volume if no mask is due."""
+        for source in scan.sources:  # from the header, before a file that may be huge is read for its digest
+            if format_of(source) != "pictures":
+                self._model.admit(open_source(source).grid, scan.path)
         output = Output(path, digest(self.maker, [file_digest(file) for file in scan.files]))
         if not (self.overwrite or _is_due(output)):
             return output, None
-        with _guard(scan.files[0]):
-            volume = load_scan(scan, self.predictors[0].stage.model.preparation.channel_names)
+        with _guard(scan.path):
+            volume = load_scan(scan, self._model.preparation.channel_names)
         if self.check_intensities:
             self.predictors[0].check_intensities(volume)
         return output, volume
@@ -94,9 +103,13 @@ class Cohort:
 
     def _write(self, output: Output, mask: np.ndarray, scan: Volume) -> None:
         with _guard(scan.path):
-            content = encode_mask(
-                postprocess(mask, scan.grid.spacing, self.postprocessing), scan, suffix_of(output.path)
-            )
+            mask, suffix = postprocess(mask, scan.grid.spacing, self.postprocessing), suffix_of(output.path)
+            if self.format in DICOM_SUFFIXES:
+                from autoseg.dicom import writing
+
+                content = writing.encode(mask, scan, self._model.learnt, contours=self.format == "rtstruct")
+            else:
+                content = encode_mask(mask, scan, suffix)
         if moved := output.write(content):
             say(f"{output.path} was yours: it is kept as {moved}.")
 

@@ -7,6 +7,7 @@ from math import log, prod
 
 import numpy as np
 
+from autoseg.datasets.channels import channel_key
 from autoseg.planners.choice import Choice
 from autoseg.planners.forecast import START_SECONDS, Forecaster
 from autoseg.planners.geometry import Geometry
@@ -105,7 +106,7 @@ class TimePlanner:
 
     @property
     def _calibrated(self) -> bool:
-        return any(channel.name.lower() == "ct" for channel in self.fingerprint.channels)
+        return any(channel_key(channel.name) == "ct" for channel in self.fingerprint.channels)
 
     def _native(self, ndim: int) -> tuple[np.ndarray, np.ndarray]:
         """The dataset's own spacing, and the median scan's extent in millimetres."""

@@ -1,10 +1,11 @@
 """How each channel is normalised, and whether scans are cropped."""
 
+from autoseg.datasets.channels import channel_key
 from autoseg.plans.fingerprint import ChannelFacts, Fingerprint
 from autoseg.plans.preparation import Channel, CtWindow, Normalisation, Preparation
 
 # nnU-Net's channel names that stand for a normalisation.
-_BY_NAME: dict[str, Normalisation] = {"ct": "ct", "nonorm": "none", "rescale_to_0_1": "rescale", "rgb_to_0_1": "rgb"}
+_BY_NAME: dict[str, Normalisation] = {"ct": "ct", "nonorm": "none", "rescaleto01": "rescale", "rgbto01": "rgb"}
 _REASONS = {
     "ct": "CT is clipped to the foreground's percentiles and scaled alike in every scan",
     "zscore": "each scan is scaled by its own mean and deviation",
@@ -33,7 +34,7 @@ def plan_preparation(fingerprint: Fingerprint, axis_order: tuple[int, ...]) -> t
 
 
 def _channel(facts: ChannelFacts, masked: bool) -> Channel:
-    normalisation = _BY_NAME.get(facts.name.lower(), "masked_zscore" if masked else "zscore")
+    normalisation = _BY_NAME.get(channel_key(facts.name), "masked_zscore" if masked else "zscore")
     if normalisation != "ct":
         return Channel(name=facts.name, normalisation=normalisation)
     low, high, std = facts.percentile_00_5, facts.percentile_99_5, facts.std

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autoseg.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
 from autoseg.plans.handover import CoarseLabels
 from autoseg.plans.model import Model
@@ -27,6 +28,11 @@ class Batch:
     counted: Tensor | None
     view: int = 0
     seed: int = 0  # for what a loss draws
+    unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that nobody contoured in a sample's case
+
+    def judged(self, logits: list[Tensor]) -> list[Tensor]:
+        """Unknown labels leave the competition, so they are taught neither as present nor as background."""
+        return logits if self.unknown is None else [level.masked_fill(self.unknown, -1e4) for level in logits]
 
 
 def load_ahead(sampler: Sampler, first_step: int, threads: int, device: str) -> Generator[Crops]:
@@ -44,7 +50,14 @@ def load_ahead(sampler: Sampler, first_step: int, threads: int, device: str) -> 
     with ThreadPoolExecutor(threads) as pool:
         pending = deque(pool.submit(load, next(steps)) for _ in range(threads))
         for step in steps:
-            crops = pending.popleft().result()
+            try:
+                crops = pending.popleft().result()
+            except (AutosegError, MemoryError):
+                raise
+            except Exception as error:
+                raise AutosegError(
+                    f"The worker that loads patches died of {error!r}. The same command resumes."
+                ) from error
             pending.append(pool.submit(load, step))
             yield crops
 
@@ -74,7 +87,11 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
             images = one_hot_last(torch.cat([images, guides], 1), configuration.guides(labels))
         else:
             targets, counted = targets * guides, guides if counted is None else counted * guides
-    return Batch(images, targets, counted, crops.view, crops.seed)
+    unknown = None
+    if crops.unknown is not None:
+        unknown = crops.unknown.to(device).view(*crops.unknown.shape, *[1] * len(configuration.patch_size))
+        targets = targets.masked_fill(unknown, 0)
+    return Batch(images, targets, counted, crops.view, crops.seed, unknown)
 
 
 def _change_intensities(images: Tensor, crops: Crops, model: Model) -> Tensor:

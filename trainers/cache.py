@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from autoseg.datasets.labels import Labels
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
+from autoseg.errors import AutosegError
 from autoseg.images.preprocessing import preprocess
 from autoseg.plans.model import Model
 from autoseg.storage.files import digest, write_bytes
@@ -26,6 +27,7 @@ class Arrays(NamedTuple):
     labels: np.ndarray  # as `resample_labels` gives them; without the runner-up unless the recipe has soft labels
     locations: np.ndarray  # rows of (label index, *voxel), sorted by label
     guide: np.ndarray | None = None  # (1, *axes): the coarse stage's label numbers, or 1 in its candidate region
+    unknown: np.ndarray | None = None  # (output,): true for the labels that nobody contoured, if there are any
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class CachedCase:
     guide_path: Path | None = None
 
     def save(self, arrays: Arrays) -> None:
-        _save(self.path, image=arrays.image, labels=arrays.labels, locations=arrays.locations)
+        _save(self.path, **{name: array for name, array in arrays._asdict().items() if array is not None})
 
     def save_guide(self, guide: np.ndarray, locations: np.ndarray) -> None:
         assert self.guide_path
@@ -47,7 +49,12 @@ class CachedCase:
 
     def open(self) -> Arrays:
         files = (safetensors.torch.load_file(path) for path in (self.path, self.guide_path) if path)
-        return Arrays(**{name: tensor.numpy() for file in files for name, tensor in file.items()})
+        try:
+            return Arrays(**{name: tensor.numpy() for file in files for name, tensor in file.items()})
+        except (OSError, SafetensorError) as error:
+            raise AutosegError(
+                f"The cached case {self.path} has gone or is damaged ({error}). The same command makes it again."
+            ) from error
 
     @property
     def unguided(self) -> "CachedCase":
@@ -57,7 +64,7 @@ class CachedCase:
     def is_whole(self) -> bool:
         try:
             return bool(self.open())
-        except (OSError, SafetensorError):
+        except AutosegError:
             return False
 
 
@@ -74,11 +81,12 @@ def cached_cases(cache: Path, model: Model, keys: Iterable[str]) -> list[CachedC
 
 
 def fill(entry: CachedCase, case: Case, model: Model) -> None:
-    scan, mask = load_case(case, model)
-    indices = model.learnt.to_indices(mask, case.label)
+    (scan, reference), learnt = load_case(case, model), model.learnt
+    indices = learnt.to_indices(reference.mask, case.label)
+    unknown = np.isin(learnt.mask_values[learnt.has_regions :], reference.unknown) if reference.unknown else None
     image, frame = preprocess(scan, model.preparation, model.configuration)
     labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
-    entry.save(Arrays(image.numpy(), labels, locations_in(labels, model.learnt)))
+    entry.save(Arrays(image.numpy(), labels, locations_in(labels, learnt), unknown=unknown))
 
 
 def locations_in(maps: np.ndarray, labels: Labels, region: np.ndarray | None = None) -> np.ndarray:

@@ -1,7 +1,6 @@
 """One stage of one fold from start to finish: preprocess, train, validate."""
 
 import math
-import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +32,6 @@ from autoseg.units import format_duration
 
 _LEAST_TRAINING = 0.05  # of the budget, should the rest take far longer than was foreseen
 _EXIT_SECONDS = 0.7  # the interpreter unloading torch
-_GUIDES = "guides"
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Job:
 def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     """Takes up the run's checkpoint if it has one. The caller holds the fold's lock."""
     run, model = job.run, job.model
-    for leftover in run.folder.rglob(".partial-*"):
+    for leftover in run.folder.rglob(".partial-*"):  # also of other machines, which the lock keeps out
         leftover.unlink()
     cases = _preprocess(job, model)
     write_json(run.model_file, model)
@@ -61,7 +59,7 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     coarse = region = None
     if previous := run.previous():
         coarse = load_stage([previous], job.runtime)
-        cases = [CachedCase(case.path, run.folder / _GUIDES / case.path.name) for case in cases]
+        cases = [CachedCase(case.path, run.guides / case.path.name) for case in cases]
         region = _guide(job, coarse, previous.model(), cases)
 
     weights = region.class_weights if region else None
@@ -112,8 +110,7 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         trained_for=job.trained_for,
     )
     write_json(run.outcome_file, outcome)
-    run.checkpoint_file.unlink()
-    shutil.rmtree(run.folder / _GUIDES, ignore_errors=True)
+    run.clear()
     return outcome, result.evaluation if result else None
 
 

@@ -36,6 +36,17 @@ def compiles(model: Model, runtime: Runtime) -> bool:
     return long and runtime.kind == "cuda" and not model.configuration.saliency and find_spec("triton") is not None
 
 
+def first_network(model: Model) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(model.seed)
+        network = build_network(model)
+        for module in network.modules():
+            if isinstance(module, UNet):
+                logit = model.configuration.recipe.foreground_logit
+                module.initialise(logit, background_first=not model.learnt.has_regions)
+    return network
+
+
 class Learner:
     def __init__(
         self,
@@ -48,13 +59,7 @@ class Learner:
         """Takes up the run's checkpoint if there is one."""
         self.model, self.runtime, self.team, self._run = model, runtime, team, run
         self._class_weights = torch.tensor(class_weights, device=runtime.kind) if class_weights else None
-        recipe = model.configuration.recipe
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(model.seed)
-            self.network = build_network(model)
-            for module in self.network.modules():
-                if isinstance(module, UNet):
-                    module.initialise(recipe.foreground_logit, background_first=not model.learnt.has_regions)
+        recipe, self.network = model.configuration.recipe, first_network(model)
         runtime.place(self.network)
         self._optimiser: Any = Optimiser(self.network, recipe)
         self.start = self._restore(run) if run and run.checkpoint_file.exists() else Position()
@@ -73,7 +78,9 @@ class Learner:
         if model.configuration.saliency:
             return saliency_loss(self.network, batch, done, model, self.runtime, self.team)
         logits = self.runtime.run(self._forward, batch.images, model.configuration.recipe.supervised_levels)
-        return supervised_loss(logits, batch.targets, batch.counted, model, self._class_weights, self.team)
+        return supervised_loss(
+            batch.judged(logits), batch.targets, batch.counted, model, self._class_weights, self.team
+        )
 
     def step(self, batch: Batch, rate_factor: float, done: float = 0.0) -> Tensor:
         """Learns from this process's part of the batch, with that share of the run done, and returns the loss."""
@@ -99,6 +106,15 @@ class Learner:
         if self._scaler.is_enabled():
             position = position.but(loss_scale=self._scaler.get_scale())
         save_tensors(self._run.checkpoint_file, self._tensors(), {"position": position.model_dump_json()})
+
+    def go_back(self) -> Position:
+        """To the last checkpoint, or else to the start."""
+        if self._run and self._run.checkpoint_file.exists():
+            return self._restore(self._run)
+        self.network.load_state_dict(first_network(self.model).state_dict())
+        for tensor in self._optimiser.state.values():
+            tensor.zero_()
+        return Position()
 
     def _restore(self, run: Run) -> Position:
         try:

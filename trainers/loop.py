@@ -1,5 +1,6 @@
 """The training loop, for every configuration and recipe."""
 
+import math
 import signal
 import threading
 import time
@@ -18,6 +19,11 @@ from autoseg.trainers.sampling import Sampler
 _CHECKPOINT_SECONDS = (5, 50)  # within these, saving takes a hundredth of the time
 _REVISE_AT = 0.6
 _STEPS_PER_LOOK = {"cpu": 1, "mps": 10, "cuda": 10}  # reading the loss makes a GPU wait
+_SETBACKS = 4  # without getting past the step that failed
+
+
+class _DivergedError(Exception):
+    """At that step."""
 
 
 def fit(
@@ -33,10 +39,39 @@ def fit(
 
     Both times are on `time.monotonic`'s clock. `origin` is when the fold would have begun, had it never been
     interrupted. `revise` gives a new deadline, once the network has learnt enough to be tried. A team follows
-    its leader's clock, and stops at one step.
+    its leader's clock, and stops at one step. A run that diverges goes back to its last checkpoint.
     """
+    first, worst, setbacks = learner.start, 0, 0
+    while True:
+        try:
+            return _stretch(learner, sampler, first, title, origin, deadline, revise)
+        except _DivergedError as error:
+            rate, first, (step,) = first.rate, learner.go_back(), error.args
+        setbacks = 1 if first.steps > worst else setbacks + 1
+        worst, fault = max(worst, step), f"Training diverged at step {step}: the loss or the weights are not finite"
+        if setbacks > _SETBACKS:
+            raise AutosegError(
+                f"{fault}, even at {rate:g} of the learning rate. The last good checkpoint is kept. Lower the "
+                "recipe's learning_rate in plan.json, or set the device's precision there to fp32, and train again."
+            )
+        # The first time it may have been the hardware, and the same steps are tried again.
+        first = first.but(rate=rate / 2 if setbacks > 1 else rate)
+        if learner.team.leads:
+            say(f"{fault}. Going back to step {first.steps}, at {first.rate:g} of the learning rate.")
+
+
+def _stretch(
+    learner: Learner,
+    sampler: Sampler,
+    first: Position,
+    title: str,
+    origin: float,
+    deadline: float,
+    revise: Callable[[], float] | None,
+) -> Position:
+    """From that position to the end, unless it is stopped or diverges."""
     model, runtime, team = learner.model, learner.runtime, learner.team
-    first, total_steps, stopped = learner.start, model.length.steps, False
+    total_steps, stopped = model.length.steps, False
     step, done, loading = first.steps, first.done, first.loading_seconds
     begun = now = time.monotonic()
     next_save = now + _CHECKPOINT_SECONDS[0]
@@ -45,16 +80,14 @@ def fit(
 
     def save() -> Position:
         if not learner.is_finite():
-            raise AutosegError(
-                f"Training diverged before step {step}: the weights are no longer finite. Lower the recipe's "
-                "learning_rate in plan.json, or set the device's precision there to fp32, and train again."
-            )
+            raise _DivergedError(step)
         position = Position(
             steps=step,
             done=done,
             seconds=now - origin,
             step_seconds=first.step_seconds + now - begun,
             loading_seconds=loading,
+            rate=first.rate,
         )
         if team.leads:
             learner.save(position)
@@ -70,11 +103,14 @@ def fit(
             batch = augment(crops, model, runtime.kind)
             # On a CPU the loader's thread takes its time from the step that it runs beside.
             loading += time.monotonic() - now + crops.processor_seconds * (runtime.kind == "cpu")
-            loss = learner.step(batch, rate_factor(model.configuration.recipe, step, done), done)
+            loss = learner.step(batch, first.rate * rate_factor(model.configuration.recipe, step, done), done)
             step += 1
-            if team.leads and step % _STEPS_PER_LOOK[runtime.kind] == 0:
-                smooth_loss = float(loss) if smooth_loss is None else 0.95 * smooth_loss + 0.05 * float(loss)
-                progress.update(done, f"step {step}, loss {smooth_loss:.3f}")
+            if step % _STEPS_PER_LOOK[runtime.kind] == 0:
+                if not math.isfinite(value := float(loss)):  # it is the whole team's, so all go back together
+                    raise _DivergedError(step)
+                smooth_loss = value if smooth_loss is None else 0.95 * smooth_loss + 0.05 * value
+                if team.leads:
+                    progress.update(done, f"step {step}, loss {smooth_loss:.3f}")
             now = time.monotonic()
             if total_steps:
                 done = step / total_steps
@@ -84,8 +120,9 @@ def fit(
                     deadline, revise = revise(), None
                     now = time.monotonic()
                     since, base = now, done
-            done, stopped = (agreed := team.most([done, stop.is_set()]))[0], bool(agreed[1])
-            if team.leads and now >= next_save:
+            agreed = team.most([done, stop.is_set(), team.leads and now >= next_save])
+            done, stopped = agreed[0], bool(agreed[1])
+            if agreed[2]:
                 save()
                 cost, now = time.monotonic() - now, time.monotonic()
                 next_save = now + min(max(100 * cost, _CHECKPOINT_SECONDS[0]), _CHECKPOINT_SECONDS[1])

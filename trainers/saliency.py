@@ -44,10 +44,9 @@ def saliency_loss(
 
     inputs = crop(torch.cat([batch.images, predicted if phase else true], 1))
     fine = runtime.run(network.get_submodule(f"fine.{batch.view}"), inputs, levels)
-    coarse_loss = supervised_loss(coarse, batch.targets, batch.counted, model, team=team)
-    fine_loss = supervised_loss(
-        fine, crop(batch.targets), None if batch.counted is None else crop(batch.counted), model, team=team
-    )
+    coarse_loss = supervised_loss(batch.judged(coarse), batch.targets, batch.counted, model, team=team)
+    counted = None if batch.counted is None else crop(batch.counted)
+    fine_loss = supervised_loss(batch.judged(fine), crop(batch.targets), counted, model, team=team)
     return saliency.coarse_weight * coarse_loss + (1 - saliency.coarse_weight) * fine_loss
 
 

@@ -27,6 +27,7 @@ class Crops:
     images: Tensor
     labels: Tensor
     guides: Tensor | None
+    unknown: Tensor | None  # (batch, output)
     affines: Tensor
     knots: dict[int, np.ndarray]  # of the elastic deformations, by sample
     view: int  # the axis that 2D patches are slices of
@@ -40,6 +41,7 @@ class _Crop(NamedTuple):
     image: np.ndarray
     labels: np.ndarray
     guide: np.ndarray | None
+    unknown: np.ndarray | None
     affine: np.ndarray
     knots: np.ndarray | None
 
@@ -88,6 +90,7 @@ class Sampler:
             images=torch.from_numpy(_stack([crop.image for crop in crops])),
             labels=torch.from_numpy(labels if labels.dtype == np.uint8 else labels.astype(np.int16)),
             guides=torch.from_numpy(_stack(guides).astype(np.float32)) if guides else None,
+            unknown=_unknown(crops),
             affines=torch.from_numpy(np.array([crop.affine for crop in crops], np.float32)),
             knots={number: crop.knots for number, crop in enumerate(crops) if crop.knots is not None},
             view=view,
@@ -99,7 +102,7 @@ class Sampler:
 
     def _crop(self, rng: np.random.Generator, view: int, *, foreground: bool) -> _Crop:
         configuration, augmentation = self._configuration, self._configuration.recipe.augmentation
-        (image, labels, _, guide), voxel = self._draw_place(rng, foreground=foreground)
+        (image, labels, _, guide, unknown), voxel = self._draw_place(rng, foreground=foreground)
         spacing = configuration.spacing
         if len(configuration.patch_size) == 2:
             level = rng.integers(image.shape[view + 1]) if voxel is None else voxel[view]
@@ -123,7 +126,7 @@ class Sampler:
             guide = guide[box]
             if isinstance(configuration.handover, CoarseLabels):
                 guide = perturb(rng, guide[0], configuration.handover, spacing)[None]
-        return _Crop(image[box], labels[box], guide, np.column_stack([matrix, centre - low]), knots)
+        return _Crop(image[box], labels[box], guide, unknown, np.column_stack([matrix, centre - low]), knots)
 
 
 def draw_centre(rng: np.random.Generator, shape: np.ndarray, patch: np.ndarray, voxel: np.ndarray | None) -> np.ndarray:
@@ -138,6 +141,12 @@ def draw_centre(rng: np.random.Generator, shape: np.ndarray, patch: np.ndarray, 
     half = (patch - 1) / 2
     corner = np.round(middle + offset - half)
     return (corner if voxel is None else np.clip(corner, voxel - patch + 1, voxel)) + half
+
+
+def _unknown(crops: Sequence[_Crop]) -> Tensor | None:
+    if (some := next((crop.unknown for crop in crops if crop.unknown is not None), None)) is None:
+        return None
+    return torch.from_numpy(np.stack([some & False if crop.unknown is None else crop.unknown for crop in crops]))
 
 
 def _stack(blocks: Sequence[np.ndarray]) -> np.ndarray:

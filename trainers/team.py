@@ -80,6 +80,8 @@ def join(kind: str) -> Iterator[Team]:
         yield (team := replace(team, lobby=distributed.new_group(backend="gloo", timeout=_WAITING)))
         if team.leads:
             team.announce()
+        # Gloo's threads must let go of the last tensors while Python still runs, or the process aborts at its exit.
+        distributed.barrier(team.lobby)
     except RuntimeError as error:
         # Gloo has no exception class of its own for this.
         if isinstance(error, distributed.DistError) or "Connection" in str(error):

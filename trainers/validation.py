@@ -43,15 +43,15 @@ def validate(predictor: Predictor, cases: Sequence[Case], folder: Path) -> Valid
             scan, reference = load_case(case, model)
             prediction = predictor(scan, progress.part(number, len(cases), case.name))
             mask = mask_of([prediction])
-            suffix = mask_suffix(scan.path, labels.mask_values.max())
+            suffix = mask_suffix(case.scan.sources[0], labels.mask_values.max())
             write_bytes(folder / f"{case.name}{suffix}", encode_mask(mask, scan, suffix))
-            counts[case.name] = count_pairs(reference, mask)
+            counts[case.name] = count_pairs(*reference.beside(mask))
             if search := prediction.search:
-                labelled = (reference != 0) & (reference != (labels.ignore or 0))
+                labelled = (reference.mask != 0) & (reference.mask != (labels.ignore or 0))
                 searches += (held_by_region(prediction, labelled), labelled.sum(), search.tiles, search.sweep_tiles)
             if prediction.coarse_logits is not None:
                 coarse_mask = mask_of([replace(prediction, logits=prediction.coarse_logits)])
-                coarse_counts[case.name] = count_pairs(reference, coarse_mask)
+                coarse_counts[case.name] = count_pairs(*reference.beside(coarse_mask))
                 rounds.append(prediction.rounds)
     held, total, tiles, sweep_tiles = searches.tolist()
     return Validation(

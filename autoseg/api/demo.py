@@ -11,7 +11,7 @@ from autoseg.evaluation.overlap import Evaluation
 from autoseg.images.formats import read_mask, read_scan
 from autoseg.reports.overlay import save_overlay
 from autoseg.reports.progress import say
-from autoseg.storage.files import write_bytes, write_json
+from autoseg.storage.files import write_json
 
 
 def demo(folder: PathLike = "demo", *, time: str | float = "60s") -> Evaluation:
@@ -20,7 +20,8 @@ def demo(folder: PathLike = "demo", *, time: str | float = "60s") -> Evaluation:
     marker = root / ".autoseg-demo"
     if root.exists() and not marker.exists() and (not root.is_dir() or any(root.iterdir())):
         raise AutosegError(f"{root} holds other files. Give the demo a new or empty folder.")
-    write_bytes(marker, b"")
+    root.mkdir(parents=True, exist_ok=True)
+    marker.touch()
     dataset, scans, references, masks = (root / name for name in ("Phantoms", "scans", "references", "masks"))
     workspace = root / "workspace"
     say(f"Drawing 20 phantoms to train on and 4 to test in {root}.")

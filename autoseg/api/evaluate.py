@@ -1,16 +1,21 @@
 """`autoseg evaluate`."""
 
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from autoseg.api.arguments import PathLike, to_path
 from autoseg.datasets.description import read_description
 from autoseg.datasets.labels import Labels, is_binary
 from autoseg.datasets.layouts import find_description
+from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name, name_of
+from autoseg.dicom.tree import read_tree
 from autoseg.errors import AutosegError, first_few, several
 from autoseg.evaluation.overlap import Confusion, Evaluation, count_pairs, evaluate_counts, merge_values
-from autoseg.images.formats import KNOWN_FORMATS, is_nifti, list_images, read_mask
-from autoseg.images.placement import place, share_outside
+from autoseg.images.formats import KNOWN_FORMATS, format_of, list_images, read_mask
+from autoseg.images.placement import share_outside
+from autoseg.images.segments import read_segments
 from autoseg.parallel import attempt_each
 from autoseg.reports.progress import say
 from autoseg.reports.tables import print_scores
@@ -37,13 +42,13 @@ def evaluate(
     if json is not None:
         _check_replaceable(to_path(json))
     counts = {}
-    for name, result in zip(pairs, attempt_each("Scoring", _count, list(pairs.values())), strict=True):
+    for name, result in zip(pairs, attempt_each("Scoring", partial(_count, labels), list(pairs.values())), strict=True):
         if isinstance(result, AutosegError):
             problems.append(str(result))
         else:
             counts[name] = result
     if counts:
-        if not any(is_nifti(reference) for _, reference in pairs.values()):
+        if all(format_of(reference) in ("pictures", "tiff") for _, reference in pairs.values()):
             counts = _unify_binary(counts, labels)
         evaluation = evaluate_counts(counts, labels)
         print_scores(evaluation, cases=True)
@@ -54,16 +59,25 @@ def evaluate(
     return evaluation
 
 
-def _masks(path: Path) -> dict[str, list[Path]]:
+def _masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Path]]:
     if not path.exists():
         raise AutosegError(f"{path} does not exist. Give a mask, or a folder of masks.")
-    if not (files := list_images(path) if path.is_dir() else [path]):
+    named = by_name(list_images(path) if path.is_dir() else [path])
+    if path.is_dir() and all(format_of(files[0]) == "dicom" for files in named.values()):
+        named = {}
+        for file in read_tree(path).labels:  # by its series, as that one's mask is named, unless its own name pairs
+            name = name_of(file.path)
+            named.setdefault(name if name in partners or not file.refers_to else file.refers_to[0], []).append(
+                file.path
+            )
+    if not named:
         raise AutosegError(f"{path} holds no masks: {KNOWN_FORMATS}.")
-    return by_name(files)
+    return named
 
 
 def _pairs(source: Path, truth: Path) -> tuple[dict[str, tuple[Path, Path]], list[str]]:
-    predictions, references = _masks(source), _masks(truth)
+    predictions = _masks(source)
+    references = _masks(truth, predictions)
     if source.is_file() and truth.is_file():
         return {name_of(truth): (source, truth)}, []
     pairs, problems = {}, []
@@ -109,15 +123,20 @@ def _check_replaceable(path: Path) -> None:
             raise AutosegError(f"{path} exists and does not hold autoseg's scores. Choose another name for --json.")
 
 
-def _count(pair: tuple[Path, Path]) -> Confusion:
-    prediction, reference = map(read_mask, pair)
-    # On the prediction's grid, which is the scan's: a reference may be cropped, or have lost its header.
-    placed, how = place(reference, prediction)
-    if how == "resampled":
-        if share_outside(reference, prediction.grid) > 0:
+def _count(labels: Labels | None, pair: tuple[Path, Path]) -> Confusion:
+    """On the prediction's grid, which is the scan's: a reference may be cropped, or have lost its header."""
+    gridded = [path for path in pair if format_of(path) != "dicom"]
+    if not gridded:
+        raise AutosegError(f"{pair[0]} and {pair[1]} are both DICOM, with no grid to meet on. Predict as NIfTI.")
+    on = read_mask(gridded[0])
+    plain = gridded[0] == pair[0] and read_segments(pair[0]) is None
+    prediction = on.data[0] if plain else read_reference(pair[:1], on, labels).mask
+    reference = read_reference(pair[1:], on, labels)
+    if reference.placement == "resampled":
+        if share_outside(read_mask(pair[1]), on.grid) > 0:
             raise AutosegError(f"{pair[0]} does not cover the labels of {pair[1]}. Are they of the same scan?")
         say(f"{pair[1]} is on another grid than its prediction, and is placed by world position.")
-    return count_pairs(placed, prediction.data[0])
+    return count_pairs(*reference.beside(prediction))
 
 
 def _unify_binary(counts: dict[str, Confusion], labels: Labels | None) -> dict[str, Confusion]:

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from autoseg.api.arguments import PathLike, one_of, to_path
-from autoseg.datasets.groups import read_groups
-from autoseg.datasets.layouts import open_dataset
-from autoseg.datasets.splits import Split, make_splits, read_splits
+from autoseg.api.check import check_dataset
+from autoseg.datasets.splits import Split
 from autoseg.errors import AutosegError
 from autoseg.networks.machine import describe, device_kind
-from autoseg.planners.fingerprint import take_fingerprint
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request, make_plan
 from autoseg.plans.budget import Budget
@@ -112,14 +110,11 @@ def survey(
     if is_dataset:
         if space.root.resolve().is_relative_to(source.resolve()):
             raise AutosegError(f"{space.root} lies in the dataset, which autoseg never writes to. Choose another -w.")
-        found = open_dataset(source)
-        if workspace is None:
+        if workspace is None and source.exists():
             _check_same_dataset(space, source)
-        names = [case.name for case in found.cases]
-        patients = read_groups(to_path(groups), names) if groups else _earlier_groups(space, names)
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
-        fingerprint = take_fingerprint(found, patients, modalities)
-        splits, why = _splits(source, fingerprint, folds)
+        sound = check_dataset(source, groups, modalities, folds, lambda names: _earlier_groups(space, names))
+        fingerprint, splits, why = sound.fingerprint, sound.splits, sound.folds_reason
     else:
         fingerprint, splits, why = read_nnunet_fingerprint(source), [], "a fingerprint names no cases"
 
@@ -138,13 +133,13 @@ def survey(
 def publish(found: Survey, result: Plan) -> None:
     """Writes the plan and its folds into the workspace, and prints it."""
     space, fingerprint, splits = found.space, found.fingerprint, found.splits
-    space.root.mkdir(parents=True, exist_ok=True)
+    space.tidy()
     with space.lock("plan", wait=True):
         _replace(space, space.fingerprint_file, fingerprint, lambda: bool(space.fingerprint()))
         _replace(space, space.splits_file, splits, lambda: False)
         _replace(space, space.plan_file, result, lambda: not space.plan().edited)
     print_plan(result)
-    _report(space, result, fingerprint, splits)
+    _report(space, result)
 
 
 def validated_share(splits: Sequence[Split]) -> float:
@@ -174,14 +169,6 @@ def _earlier_groups(space: Workspace, names: Sequence[str]) -> dict[str, str]:
     return groups
 
 
-def _splits(source: Path, fingerprint: Fingerprint, folds: int) -> tuple[list[Split], str]:
-    if (own := source / "splits_final.json").exists():
-        splits = read_splits(own, fingerprint.patients)
-        return splits, f"{len(splits)} folds, from the dataset's {own.name}"
-    splits, why = make_splits(fingerprint.patients, {case.name: case.labels for case in fingerprint.cases}, folds)
-    return splits, f"{len(splits)} folds: {why}" if splits else why
-
-
 def _replace(space: Workspace, path: Path, value: Any, untouched: Callable[[], bool]) -> None:
     """Writes the file. One that differs is set aside first, unless it is known to hold no work of the user's."""
     content = encode_json(value)
@@ -193,17 +180,10 @@ def _replace(space: Workspace, path: Path, value: Any, untouched: Callable[[], b
     write_bytes(path, content)
 
 
-def _report(space: Workspace, result: Plan, fingerprint: Fingerprint, splits: Sequence[Split]) -> None:
+def _report(space: Workspace, result: Plan) -> None:
     if result.dataset is None:
         say(f"Wrote {space.plan_file}. To train, plan from the dataset itself.")
         return
-    for value in result.labels.values:
-        holders = {case.patient for case in fingerprint.cases if value in case.labels}
-        name = result.labels.name_of(value)
-        if not holders:
-            say(f"No case has '{name}' ({value}): it can be neither learnt nor validated.")
-        elif len(holders) == 1 and splits:
-            say(f"One patient alone has '{name}' ({value}), so it cannot be validated.")
     stages = result.stages(result.default)
     needed, free = sum(result.forecasts[name].cache_bytes for name in stages), shutil.disk_usage(space.root).free
     if needed > free:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from autoseg.api.arguments import Folds, PathLike, one_of, parse_folds, to_path
-from autoseg.datasets.layouts import open_dataset
-from autoseg.datasets.scans import Scan, find_scans
+from autoseg.api.destinations import Format, check_not_in_dataset, mask_paths
+from autoseg.datasets.channels import modality_of
+from autoseg.datasets.inputs import find_scans
+from autoseg.dicom.series import Series
 from autoseg.errors import AutosegError, several
-from autoseg.images.formats import is_nifti, mask_suffix, suffix_of
 from autoseg.inference.cohort import Cohort
 from autoseg.inference.ensemble import choose_runs, current_selection, selected_runs
 from autoseg.inference.loading import load_predictor, nnunet_predictor
@@ -22,7 +23,7 @@ from autoseg.nnunet.folder import open_stages
 from autoseg.plans.configuration import Precision
 from autoseg.plans.selection import Pruning
 from autoseg.reports.progress import say
-from autoseg.storage.files import digest, file_digest
+from autoseg.storage.files import digest, file_digest, sweep
 from autoseg.storage.workspace import Workspace, find_workspace
 
 
@@ -47,6 +48,7 @@ def predict(
     tta: bool = True,
     fast: bool | None = None,
     precision: str = "auto",
+    format: str | None = None,
     shard: str | None = None,
     overwrite: bool = False,
     skip_intensity_check: bool = False,
@@ -54,11 +56,15 @@ def predict(
     """Writes a mask for each scan in a file or folder into the folder `masks`, and returns their paths by case.
 
     `model` is a model folder of nnU-Net v2, in place of a workspace. `shard`, as "I/N", takes every Nth scan.
+    `format` is "nifti", "dicom-seg" or "rtstruct"; by default the scan's own.
     `fast` runs fewer tiles; by default, if `select` found that to lose nothing.
     A scan that fails does not stop the others: the error, which names every such scan, is raised at the end.
     """
     source, target, part = to_path(scans), to_path(masks), _parse_shard(shard or "0/1")
     wanted = one_of("precision", precision, Literal["auto", Precision])
+    format_name = None if format is None else one_of("format", format, Format)
+    if not source.exists():
+        raise AutosegError(f"{source} does not exist. Give a scan, or a folder of scans.")
     names = None if folds is None else parse_folds(folds)
     if model is not None and (workspace is not None or config is not None):
         raise AutosegError("-m names the model by itself. Leave out -w and --config.")
@@ -68,9 +74,18 @@ def predict(
     with memory_guard("Use fewer --folds, or another --device."):
         choice = _nnunets(origin, names, runtime) if isinstance(origin, Path) else _own(origin, config, names, runtime)
     first = choice.predictors[0].stage.model
-    found = find_scans(source, len(first.preparation.channels))
-    paths = _mask_paths(source, found, target, int(first.learnt.mask_values.max()))
-    _check_not_in_dataset(paths[0].parent, choice.dataset)
+    channels = first.preparation.channel_names
+    modality = None if skip_intensity_check else modality_of(channels[0])
+    inputs = find_scans(source, channels, modality, pictures=first.preparation.pictures)
+    paths = mask_paths(source, found := inputs.scans, target, int(first.learnt.mask_values.max()), format_name)
+    check_not_in_dataset(paths[0].parent, choice.dataset)
+    for pattern in ("", ".autoseg/"):
+        sweep(paths[0].parent, pattern)
+    for line in inputs.skipped:
+        say(f"Skipped {line}.")
+    for scan, path in zip(found[part], paths[part], strict=True):
+        if isinstance(scan.sources[0], Series):
+            say(f"The series in {scan.path} gets the mask {path.name}.")
 
     fast = choice.fast if fast is None else fast
     if fast and choice.fast:
@@ -78,18 +93,19 @@ def predict(
     predictors = [predictor.but(mirror=tta, fast=fast) for predictor in choice.predictors]
     stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
     settings = [(stage.model, stage.window) for stage in stages], [predictor.region for predictor in predictors]
-    maker = digest(list(map(file_digest, choice.files)), settings, choice.postprocessing, fast, wanted)
-    cohort = Cohort(predictors, choice.postprocessing, maker, overwrite, not skip_intensity_check)
+    maker = digest(list(map(file_digest, choice.files)), settings, choice.postprocessing, fast, wanted, format_name)
+    cohort = Cohort(predictors, choice.postprocessing, maker, overwrite, not skip_intensity_check, format_name)
     sharing, own = Counter(scan.name for scan in found), dict(zip(found[part], paths[part], strict=True))
     results = cohort.predict({scan: path for scan, path in own.items() if sharing[scan.name] == 1})
     for scan in own.keys() - results.keys():
-        results[scan] = f"{scan.files[0]} would share the mask {scan.name} with another scan. Rename one."
+        results[scan] = f"{scan.path} would share the mask {scan.name} with another scan. Rename one."
 
     made, kept = (sum(result is value for result in results.values()) for value in (True, False))
     also = f", and kept {kept} that were finished" * (kept > 0)
     say(f"Wrote {made} mask{'s' * (made != 1)} to {paths[0].parent}{also}.")
-    if problems := [str(results[scan]) for scan in own if isinstance(results[scan], str)]:
-        raise several(f"{len(problems)} of {len(own)} scans have no mask:", problems, most=len(problems))
+    if problems := [str(results[scan]) for scan in own if isinstance(results[scan], str)] + inputs.problems:
+        total = len(own) + len(inputs.problems)
+        raise several(f"{len(problems)} of {total} scans have no mask:", problems, most=len(problems))
     return {scan.name: path for scan, path in own.items()}
 
 
@@ -122,33 +138,3 @@ def _own(space: Workspace, config: str | None, folds: list[str] | None, runtime:
     return _Choice(
         [load_predictor(runs, runtime) for runs in members], files, postprocessing, fast, space.plan().dataset
     )
-
-
-def _mask_paths(source: Path, scans: list[Scan], target: Path, highest_label: int) -> list[Path]:
-    if suffix_of(target) and not target.is_dir():
-        file = scans[0].files[0]
-        if len(scans) > 1:
-            raise AutosegError(f"-o {target} names one file, but {source} holds {len(scans)} scans. Give a folder.")
-        if is_nifti(target) != is_nifti(file) or mask_suffix(target, highest_label) != suffix_of(target):
-            raise AutosegError(
-                f"{target} cannot hold the mask of {file}. End it in {mask_suffix(file, highest_label)}."
-            )
-        paths = [target]
-    elif target.exists() and not target.is_dir():
-        raise AutosegError(f"{target} is a file. Give a folder for the masks with -o.")
-    else:
-        paths = [target / (scan.name + mask_suffix(scan.files[0], highest_label)) for scan in scans]
-    inputs = {file.resolve() for scan in scans for file in scan.files}
-    if (target.is_dir() and target.samefile(source)) or any(path.resolve() in inputs for path in paths):
-        raise AutosegError(f"The masks in {target} would overwrite the scans, or pass for them. Choose another -o.")
-    return paths
-
-
-def _check_not_in_dataset(folder: Path, dataset: str | None) -> None:
-    """Masks among the training images or labels would become part of the dataset."""
-    try:
-        cases = open_dataset(Path(dataset)).cases if dataset and folder.exists() else ()
-    except (AutosegError, OSError):
-        return  # prediction does not need the dataset
-    if folder.resolve() in {path.parent.resolve() for case in cases for path in (*case.scan.files, case.label)}:
-        raise AutosegError(f"{folder} holds the training data, which autoseg never writes to. Choose another -o.")

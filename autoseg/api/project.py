@@ -39,6 +39,7 @@ class Project:
 
 def open_project(space: Workspace) -> Project:
     plan, fingerprint = space.plan(), space.fingerprint()
+    space.tidy()
     if plan.dataset is None:
         raise AutosegError(f"{space.plan_file} was made from a fingerprint alone. Run `autoseg plan DATASET`.")
     again = f"Run `autoseg plan DATASET{space.option}` again: trained folds are kept."

@@ -23,7 +23,7 @@ from autoseg.plans.model import Model
 from autoseg.plans.selection import Member, Pruning, Selection
 from autoseg.reports.progress import Progress, say
 from autoseg.reports.tables import print_selection
-from autoseg.storage.files import digest, file_digest, write_bytes, write_json
+from autoseg.storage.files import digest, file_digest, partial_prefix, write_bytes, write_json
 from autoseg.storage.workspace import Run, find_workspace
 
 Folds = dict[str, Run]
@@ -44,7 +44,10 @@ def select(*, workspace: PathLike | None = None, device: str = "auto", among: Se
     shared = sorted(set.intersection(*map(set, trained.values())), key=int)
     model = next(iter(trained.values()))[shared[0]].model()
     space.cache.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=space.cache, prefix=".select-") as scratch, memory_guard("Use --device cpu."):
+    with (
+        tempfile.TemporaryDirectory(dir=space.cache, prefix=partial_prefix()) as scratch,
+        memory_guard("Use --device cpu."),
+    ):
         masks = _Masks(project, model, trained, Runtime.of(describe(kind)), Path(scratch))
         counts = masks.of_pairs(shared) | {(name,): masks.count(masks.paths((name,), shared)) for name in trained}
         scores = {members: mean_dice(counts[members], model.learnt) for members in sorted(counts, key=len)}
@@ -144,7 +147,7 @@ class _Masks:
         for fold in folds:
             folder = self._scratch.joinpath(*members, fold) if members[1:] else self._trained[members[0]][fold].masks
             for name in self._project.split(fold).val:
-                suffix = mask_suffix(self._project.cases[name].scan.files[0], self._model.learnt.mask_values.max())
+                suffix = mask_suffix(self._project.cases[name].scan.sources[0], self._model.learnt.mask_values.max())
                 paths[fold, name] = folder / f"{name}{suffix}"
         return paths
 
@@ -163,7 +166,7 @@ class _Masks:
                     for pair in counts:
                         mask, path = mask_of([predictions[member] for member in pair]), paths[pair][fold, name]
                         write_bytes(path, encode_mask(mask, scan, path.name.removeprefix(name)))
-                        counts[pair][f"{fold}/{name}"] = count_pairs(reference, mask)
+                        counts[pair][f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
         return counts
 
     def count_fast(self, members: Members, folds: Sequence[str], rules: Sequence[Pruning]) -> dict[str, Confusion]:
@@ -175,15 +178,15 @@ class _Masks:
                 for number, name in enumerate(names):
                     progress.update(number / len(names), name)
                     scan, reference = load_case(self._project.cases[name], self._model)
-                    mask = mask_of([predictor(scan) for predictor in predictors])
-                    counts[f"{fold}/{name}"] = count_pairs(reference, postprocess(mask, scan.grid.spacing, rules))
+                    mask = postprocess(mask_of([predictor(scan) for predictor in predictors]), scan.grid.spacing, rules)
+                    counts[f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
         return counts
 
     def count(self, paths: Mapping[tuple[str, str], Path], rules: Sequence[Pruning] = ()) -> dict[str, Confusion]:
         def one(key: tuple[str, str]) -> Confusion:
             mask = read_mask(paths[key])
             reference = load_reference(self._project.cases[key[1]], mask, self._model)
-            return count_pairs(reference, postprocess(mask.data[0].copy(), mask.grid.spacing, rules))
+            return count_pairs(*reference.beside(postprocess(mask.data[0].copy(), mask.grid.spacing, rules)))
 
         return dict(zip(map("/".join, paths), map_cases("Scoring", one, list(paths)), strict=True))
 
@@ -205,7 +208,8 @@ class _Masks:
         def one(key: tuple[str, str]) -> Trial:
             mask = read_mask(paths[key])
             reference = load_reference(self._project.cases[key[1]], mask, self._model)
-            return try_prunings(mask.data[0], reference, mask.grid.spacing, rules)
+            truth, judged = reference.beside(mask.data[0])
+            return try_prunings(judged, truth, mask.grid.spacing, rules)
 
         trials = dict(zip(map("/".join, paths), map_cases("Trying postprocessing", one, list(paths)), strict=True))
         before = {case: trial.before for case, trial in trials.items()}

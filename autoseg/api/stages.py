@@ -112,7 +112,7 @@ class FoldTraining:
         space, split, title = self.project.space, self._split, f"Fold {self.fold} of {run.configuration}"
         changes = _changes(run, model)
         if run.finished and not changes:
-            run.request_file.unlink(missing_ok=True)
+            run.clear()
             say(f"{title} is already trained with these settings.")
             return run.outcome()
         forecaster, forecast = self._forecaster(model), self._forecast(model)

@@ -10,17 +10,26 @@ from autoseg.errors import AutosegError
 from autoseg.storage.files import read_json, validate
 
 
-class _Pair(BaseModel):
+class _AnyCase(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, content: Any) -> Any:
+        if isinstance(content, dict):
+            return {key.strip().lower(): value for key, value in content.items() if value is not None}
+        return content
+
+
+class _Pair(_AnyCase):
     image: str
     label: str
 
 
-class _Files(BaseModel):
+class _Files(_AnyCase):
     images: list[str] = Field(min_length=1)
     label: str
 
 
-class Description(BaseModel):
+class Description(_AnyCase):
     """What autoseg needs of dataset.json. The rest, `numTraining` included, plays no part."""
 
     channel_names: dict[int, str] = Field({}, validation_alias=AliasChoices("channel_names", "modality"))
@@ -28,13 +37,6 @@ class Description(BaseModel):
     regions_class_order: list[int] | None = None
     training: list[_Pair] = []  # the Decathlon's list of files
     dataset: dict[str, _Files] = {}  # nnU-Net's optional list of files
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fold_keys(cls, content: Any) -> Any:
-        if isinstance(content, dict):
-            return {key.strip().lower(): value for key, value in content.items() if value is not None}
-        return content
 
     @field_validator("channel_names", mode="before")
     @classmethod

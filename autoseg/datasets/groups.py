@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autoseg.datasets.scans import name_of, split_channel
-from autoseg.errors import AutosegError, first_few, unreadable
+from autoseg.errors import AutosegError, first_few
 from autoseg.reports.progress import say
+from autoseg.storage.files import read_limited
 
 _GROUP_WORDS = ("patient", "group", "subject")
 
@@ -16,9 +17,7 @@ _GROUP_WORDS = ("patient", "group", "subject")
 def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
     """The group of each case. The column of cases is known by its content, the other by its heading."""
     try:
-        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise unreadable(path, error) from error
+        text = unicodedata.normalize("NFC", read_limited(path).decode("utf-8-sig"))
     except UnicodeError as error:
         raise AutosegError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     known = {case.casefold(): case for case in cases} | {case: case for case in cases}
@@ -60,7 +59,7 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
 def _rows(text: str, delimiter: str, path: Path) -> list[list[str]]:
     """The rows that hold anything, stripped and padded to one length."""
     try:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         rows = [cells for row in reader if any(cells := [cell.strip() for cell in row])]
     except csv.Error as error:
         raise AutosegError(f"{path} is not a CSV file: {error}.") from error

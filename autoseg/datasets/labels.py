@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 
 from autoseg.errors import AutosegError, unknown
 from autoseg.images.pictures import COLOUR
+from autoseg.limits import MAX_LABELS
 from autoseg.plans.record import Record
 
-MAX_LABELS = 1000
 Value = Annotated[int, Field(ge=0, lt=2 * COLOUR)]
 
 

@@ -1,14 +1,17 @@
 """Finding the cases of a dataset, which is read in place and never written to."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from autoseg.datasets.channels import LABEL_WORDS, channel_key, split_word
 from autoseg.datasets.description import Description, read_description
 from autoseg.datasets.labels import Labels
-from autoseg.datasets.scans import Scan, by_case, by_name, name_of
+from autoseg.datasets.scans import Scan, by_case, by_name, by_named_channels, name_of, open_case_folder
+from autoseg.dicom.series import Series
+from autoseg.dicom.tree import read_tree
 from autoseg.errors import AutosegError, first_few, several
-from autoseg.images.formats import KNOWN_FORMATS, list_images
-from autoseg.reports.progress import say
+from autoseg.images.formats import KNOWN_FORMATS, files_of, format_of, list_images, path_of
 
 _FOLDERS = (("imagestr", "labelstr"), ("images", "labels"), ("images", "masks"))
 
@@ -16,21 +19,35 @@ _FOLDERS = (("imagestr", "labelstr"), ("images", "labels"), ("images", "masks"))
 @dataclass(frozen=True)
 class Case:
     scan: Scan
-    label: Path
+    labels: tuple[Path, ...]  # several only where they hold their segments by name
 
     @property
     def name(self) -> str:
         return self.scan.name
 
+    @property
+    def label(self) -> Path:
+        return self.labels[0]
 
-@dataclass(frozen=True)
+    @property
+    def files(self) -> list[Path]:
+        return [*self.scan.files, *(file for label in self.labels for file in files_of(label))]
+
+
+@dataclass
 class Dataset:
-    """`channels` and `labels` are what dataset.json declares, if it does."""
+    """`channels` and `labels` are what dataset.json or the files' names declare. `cases` are those that pair up."""
 
     root: Path
-    cases: tuple[Case, ...]
-    channels: tuple[str, ...] | None
-    labels: Labels | None
+    cases: list[Case] = field(default_factory=list)
+    channels: tuple[str, ...] | None = None
+    labels: Labels | None = None
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def refusal(self, problems: list[str]) -> AutosegError:
+        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
+        return several(f"{self.root} has {count}:", problems, most=len(problems))
 
 
 def find_description(root: Path) -> Path | None:
@@ -38,61 +55,145 @@ def find_description(root: Path) -> Path | None:
 
 
 def open_dataset(root: Path) -> Dataset:
+    dataset = find_cases(root)
+    if dataset.problems:
+        raise dataset.refusal(dataset.problems)
+    return dataset
+
+
+def find_cases(root: Path) -> Dataset:
+    """With its problems listed, not raised."""
     if not root.is_dir():
         cause = "is not a folder" if root.exists() else "does not exist"
         raise AutosegError(f"{root} {cause}. Give the folder that holds imagesTr/ or images/.")
-    path = find_description(root)
-    description, labels = read_description(path) if path else (Description.model_validate({}), None)
-    cases = _listed_cases(root, description) or _paired_cases(root)
-    names = [case.name for case in cases]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise AutosegError(f"{path} lists two cases named {twice}. Rename or remove one.")
-    return Dataset(root, tuple(sorted(cases, key=lambda c: c.name)), description.channels or None, labels)
+    dataset, description = Dataset(root), Description.model_validate({})
+    if path := find_description(root):
+        try:
+            description, dataset.labels = read_description(path)
+        except AutosegError as error:
+            dataset.problems.append(str(error))
+    dataset.channels = description.channels or None
+    folders = {folder.name.lower(): folder for folder in _folders_in(root)}
+    pair = next(((folders[a], folders[b]) for a, b in _FOLDERS if a in folders and b in folders), None)
+    _add_listed(dataset, description)
+    if not dataset.cases:
+        _add_paired(dataset, *pair) if pair else _add_unpaired(dataset)
+    twice = [name for name, count in Counter(case.name for case in dataset.cases).items() if count > 1]
+    dataset.problems += [f"{path or root} has two cases named {name}. Rename or remove one." for name in twice]
+    dataset.cases = sorted({case.name: case for case in dataset.cases}.values(), key=lambda case: case.name)
+    named = [case.scan.channels for case in dataset.cases if case.scan.channels]
+    if named and not dataset.channels:
+        counts = Counter(tuple(map(channel_key, names)) for names in named)
+        dataset.channels = max(named, key=lambda names: (counts[tuple(map(channel_key, names))], len(names)))
+    return dataset
 
 
-def _listed_cases(root: Path, description: Description) -> list[Case]:
+def _folders_in(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.iterdir() if path.is_dir() and path.name[0] != "." and path.name != "__MACOSX"
+    )
+
+
+def _add_listed(dataset: Dataset, description: Description) -> None:
     def resolve(text: str) -> Path:
-        return root / text.replace("\\", "/")
+        return dataset.root / text.replace("\\", "/")
 
-    cases = [
-        Case(Scan(name, tuple(map(resolve, files.images))), resolve(files.label))
-        for name, files in description.dataset.items()
-    ]
-    if wrong := [case.name for case in cases if Path(case.name).name != case.name]:
-        raise AutosegError(f"The case name {wrong[0]} in {root / 'dataset.json'} is not a file name.")
+    for name, files in description.dataset.items():
+        if Path(name).name != name:
+            dataset.problems.append(f"The case name {name} in dataset.json is not a file name. Rename it.")
+        dataset.cases.append(Case(Scan(name, tuple(map(resolve, files.images))), (resolve(files.label),)))
     listed = [
-        Case(Scan(name_of(resolve(pair.image)), (resolve(pair.image),)), resolve(pair.label))
+        Case(Scan(name_of(resolve(pair.image)), (resolve(pair.image),)), (resolve(pair.label),))
         for pair in description.training
     ]
     # nnU-Net v1 lists `case.nii.gz` where the files are `case_0000.nii.gz`: the folders tell those better.
-    return cases or (listed if any(case.scan.files[0].exists() for case in listed) else [])
+    if not dataset.cases and any(case.scan.path.exists() for case in listed):
+        dataset.cases = listed
 
 
-def _paired_cases(root: Path) -> list[Case]:
-    folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
-    pair = next(((folders[a], folders[b]) for a, b in _FOLDERS if a in folders and b in folders), None)
-    if pair is None:
-        raise AutosegError(
-            f"{root} is not a dataset. It needs the folders imagesTr/ and labelsTr/, or images/ and labels/."
-        )
-    images, labels = map(list_images, pair)
-    for folder, files in zip(pair, (images, labels), strict=True):
-        if not files:
-            raise AutosegError(f"{folder} holds no images: {KNOWN_FORMATS}.")
+def _entries(folder: Path) -> list[Path]:
+    """Its images, and its folders that hold a case."""
+    return list_images(folder) + [path for path in _folders_in(folder) if files_of(path) or list_images(path)]
+
+
+def _add_paired(dataset: Dataset, image_folder: Path, label_folder: Path) -> None:
+    images, labels = _entries(image_folder), _entries(label_folder)
+    labels = [path for path in labels if not path.is_dir() or files_of(path)]
     whole, in_channels = by_name(images), by_case(images)
+    named = by_named_channels([path for path in images if not path.is_dir()], dataset.channels or ())
+
+    def scan_of(name: str) -> Scan | None:
+        if (files := whole.get(name)) and files[0].is_dir() and not files_of(files[0]):
+            return open_case_folder(files[0])[0]
+        return Scan(name, tuple(files)) if (files := files or in_channels.get(name)) else named.get(name)
+
     cases, problems = [], []
     for name, label_files in by_name(labels).items():
-        files = whole.get(name) or in_channels.get(name, [])
-        if twins := next((t for t in (label_files, whole.get(name, [])) if len(t) > 1), None):
+        bare, word = split_word(name)
+        scan = scan_of(name) or (scan_of(bare) if word.lower() in LABEL_WORDS else None)
+        if twins := next((t for t in (label_files, whole.get(scan.name if scan else name, [])) if len(t) > 1), None):
             problems.append(f"{twins[0]} and {twins[1].name} are both case {name}. Remove one.")
-        elif not files:
-            problems.append(f"{label_files[0]} has no image named {name} or {name}_0000 in {pair[0]}.")
+        elif not scan:
+            problems.append(f"{label_files[0]} has no image named {name} or {name}_0000 in {image_folder}. Add it.")
         else:
-            cases.append(Case(Scan(name, tuple(files)), label_files[0]))
-    if problems:
-        raise several(f"The images and labels of {root} do not pair up:", problems)
-    if spare := sorted(set(images) - {path for case in cases for path in case.scan.files}):
-        shown = first_few([path.name for path in spare])
-        say(f"Left out, as they have no label in {pair[1]}: {len(spare)} of the images ({shown}).")
-    return cases
+            cases.append(Case(scan, (label_files[0],)))
+    if (problems or not cases) and all(format_of(path) == "dicom" for path in labels):
+        _add_export(dataset, image_folder, label_folder)
+        if dataset.cases:
+            return
+    dataset.cases += cases
+    dataset.problems += problems
+    for folder, files in ((image_folder, images), (label_folder, labels)):
+        dataset.problems += [f"{folder} holds no images: {KNOWN_FORMATS}."] * (not files)
+    used = {place for case in cases for path in map(path_of, case.scan.sources) for place in (path, path.parent)}
+    if labels and (spare := [path.name for path in images if path not in used]):
+        dataset.notes.append(
+            f"Left out, as they have no label in {label_folder}: {len(spare)} of the images ({first_few(spare)})."
+        )
+
+
+def _add_unpaired(dataset: Dataset) -> None:
+    """A folder a case, perhaps under folders such as BraTS's HGG and LGG; or else a hospital's export."""
+    spare, outer = [], _folders_in(dataset.root)
+    for folder in (*outer, *(inner for each in outer for inner in _folders_in(each))):
+        scan, labels = open_case_folder(folder)
+        if len(labels) > 1:
+            dataset.problems.append(f"{labels[0]} and {labels[1].name} are both labels of {folder.name}. Remove one.")
+        if scan and labels:
+            dataset.cases.append(Case(scan, (labels[0],)))
+        elif labels:
+            dataset.problems.append(f"{labels[0]} has no image beside it. Add it.")
+        elif scan:
+            spare.append(folder.name)
+    if dataset.cases and spare:
+        dataset.notes.append(f"Left out, as they have no file named seg: {len(spare)} folders ({first_few(spare)}).")
+    if not dataset.cases:
+        _add_export(dataset, dataset.root)
+    if not dataset.cases:
+        dataset.problems.append(
+            f"{dataset.root} is not a dataset. It needs the folders imagesTr/ and labelsTr/, or images/ and labels/, "
+            "or a folder a case with its _seg file, or DICOM series with their SEG or RTSTRUCT."
+        )
+
+
+def _add_export(dataset: Dataset, *roots: Path) -> None:
+    """Each file of labels goes with the series that it refers to, or else the only one of its frame of reference."""
+    tree, labels = read_tree(*roots), defaultdict[Series, list[Path]](list)
+    by_uid, by_frame = defaultdict[str, list[Series]](list), defaultdict[str, list[Series]](list)
+    for volume in tree.volumes:
+        by_uid[volume.first.series].append(volume)
+        by_frame[volume.first.frame_of_reference].append(volume)
+    for file in tree.labels:
+        found = [by_uid[uid][0] for uid in file.refers_to if by_uid[uid]]
+        if len(found := found if file.refers_to else by_frame[file.frame_of_reference]) == 1:
+            labels[found[0]].append(file.path)
+        else:
+            named = ", ".join(file.refers_to) or "it names none"
+            dataset.problems.append(
+                f"{file.path} refers to {len(found)} of the dataset's series ({named}). "
+                "Export it with the one series that it was drawn on."
+            )
+    dataset.cases += [Case(Scan(volume.name, (volume,)), tuple(files)) for volume, files in labels.items()]
+    dataset.problems += tree.problems
+    if labels and (spare := [volume.name for volume in tree.volumes if volume not in labels]):
+        dataset.notes.append(f"Left out, as no labels refer to them: {len(spare)} series ({first_few(spare)}).")

@@ -1,40 +1,91 @@
 """A case's labels as a model sees them, and which files a model was made from."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from autoseg.datasets.labels import values_in
+from autoseg.datasets.labels import Labels, values_in
 from autoseg.datasets.layouts import Case
+from autoseg.datasets.names import value_of
 from autoseg.datasets.scans import load_scan
 from autoseg.datasets.splits import Split
-from autoseg.errors import AutosegError, unreadable
-from autoseg.images.formats import read_mask
-from autoseg.images.placement import place
-from autoseg.images.volume import Volume
+from autoseg.errors import AutosegError, first_few, unreadable
+from autoseg.images.formats import read_mask, reading
+from autoseg.images.placement import Placement, place
+from autoseg.images.segments import Segment, read_segments
+from autoseg.images.volume import Volume, bounding_box
 from autoseg.plans.model import Segmenter
 from autoseg.plans.record import Record
 from autoseg.storage.files import digest, file_digest, read_json, write_json
 
 
-def load_case(case: Case, model: Segmenter) -> tuple[Volume, np.ndarray]:
-    """The scan, and its reference."""
-    scan = load_scan(case.scan, model.preparation.channel_names)
+@dataclass(frozen=True)
+class Reference:
+    """Labels on a scan's canonical grid. `unknown` are the values of those that nobody contoured in this case."""
+
+    mask: np.ndarray
+    unknown: tuple[int, ...] = ()
+    placement: Placement = "same"
+    palette: dict[int, tuple[int, ...]] = field(default_factory=dict)
+
+    def beside(self, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both masks for scoring: without the voxels where the prediction has a label that cannot be judged."""
+        if not self.unknown:
+            return self.mask, prediction
+        judged = ~np.isin(prediction, self.unknown)
+        return self.mask * judged, prediction * judged
+
+
+def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> Reference:
+    """Named segments take their values from `labels`, or else keep their numbers. The smaller wins an overlap."""
+    if (segments := read_segments(paths[0])) is None:
+        label = read_mask(paths[0])
+        mask, placement = place(label, on)
+        return Reference(mask, (), placement, label.palette)
+    files = [(paths[0], segments), *((path, read_segments(path) or []) for path in paths[1:])]
+    chosen: list[tuple[int, Path, Segment]] = []
+    for path, own in files:
+        earlier = {value: other for value, other, _ in chosen}
+        for segment in own:
+            if (value := value_of(segment.name, labels) if labels else segment.number) in earlier:
+                raise AutosegError(f"{path} and {earlier[value]} both hold '{segment.name}'. Keep one.")
+            chosen += [(value, path, segment)] if value else []
+    if not chosen and (names := [segment.name for _, own in files for segment in own]):
+        raise AutosegError(
+            f"{paths[0]} holds only {first_few(names)}, and none is a label. Use its names in dataset.json."
+        )
+    drawn = []
+    for value, path, segment in chosen:
+        with reading(path):
+            inside = segment.draw(on)
+        if count := np.count_nonzero(inside):
+            drawn.append((count, value, box := bounding_box(inside), inside[box].copy()))
+    mask = np.zeros(on.grid.shape, np.min_scalar_type(max((value for value, _, _ in chosen), default=0)))
+    for _, value, box, inside in sorted(drawn, key=lambda each: (-each[0], each[1])):
+        mask[box][inside] = value
+    unknown = set(labels.mask_values[1:].tolist() if labels else ()) - {value for value, _, _ in chosen}
+    return Reference(mask, tuple(sorted(unknown)))
+
+
+def load_case(case: Case, model: Segmenter) -> tuple[Volume, Reference]:
+    scan = load_scan(case.scan, model.preparation.channel_names, model.admit)
     return scan, load_reference(case, scan, model)
 
 
-def load_reference(case: Case, on: Volume, model: Segmenter) -> np.ndarray:
+def load_reference(case: Case, on: Volume, model: Segmenter) -> Reference:
     """The labels that the model learns, on the grid of the case's scan or of a mask of it."""
-    labels, mask = model.labels, place(read_mask(case.label), on)[0]
+    labels, reference = model.labels, read_reference(case.labels, on, model.labels)
+    mask, unknown = reference.mask, reference.unknown
     if labels.alias is not None:
         mask = np.where(mask == labels.alias, labels.values[0], mask)
     if saliency := model.configuration.saliency:
         labels.check_declared(values_in(mask), case.label)
-        mask = labels.isolate(mask, saliency.label)
-    return mask
+        mask, unknown = labels.isolate(mask, saliency.label), tuple(set(unknown) & set(model.learnt.values))
+    return replace(reference, mask=mask, unknown=unknown)
 
 
 def data_digest(split: Split, keys: Mapping[str, str]) -> str:
@@ -58,7 +109,7 @@ class Contents:
 
     def of(self, cases: Iterable[Case]) -> dict[str, str]:
         """By the cases' names."""
-        keys = {case.name: digest(*map(self._of_file, (*case.scan.files, case.label))) for case in cases}
+        keys = {case.name: digest(*map(self._of_file, case.files)) for case in cases}
         write_json(self._path, _Digests(by_status=self._known))
         return keys
 

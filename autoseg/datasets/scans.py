@@ -3,21 +3,31 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from autoseg.datasets.channels import LABEL_WORDS, SEQUENCES, channel_key, modality_of, roles_of, split_word
 from autoseg.errors import AutosegError
-from autoseg.images.formats import KNOWN_FORMATS, is_nifti, list_images, read_scan, stem_of
-from autoseg.images.volume import Volume
+from autoseg.images.formats import SEGMENTS_SUFFIX, Source, files_of, list_images, path_of, read_scan, stem_of
+from autoseg.images.volume import Grid, Volume
 
 
 @dataclass(frozen=True)
 class Scan:
     name: str
-    files: tuple[Path, ...]
+    sources: tuple[Source, ...]
+    channels: tuple[str, ...] = ()  # what the sources' names call them, if they do
+
+    @property
+    def path(self) -> Path:
+        return path_of(self.sources[0])
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for source in self.sources for file in files_of(source)]
 
 
 def name_of(path: Path) -> str:
@@ -48,48 +58,69 @@ def by_case(paths: Iterable[Path]) -> dict[str, list[Path]]:
     return dict(cases)
 
 
-def find_scans(source: Path, channels: int) -> list[Scan]:
-    """The scans in a file or folder, for a model of that many channels."""
-    if not source.exists():
-        raise AutosegError(f"{source} does not exist. Give a scan, or a folder of scans.")
-    if not source.is_dir():
-        siblings = by_case(list_images(source.parent)).values() if channels > 1 else []
-        paths = next((files for files in siblings if source in files), [source])
-        return [scan for scan in _group(paths, channels) if source in scan.files]
-    if not (paths := list_images(source)):
-        raise AutosegError(f"{source} holds no scans: {KNOWN_FORMATS}, and does not look in subfolders.")
-    return _group(paths, channels)
+def by_named_channels(paths: Iterable[Path], channels: Collection[str]) -> dict[str, Scan]:
+    """Files side by side whose names end in one of these channels or a known one, with the others of their case."""
+    cases, keys = defaultdict[str, list[tuple[str, Path]]](list), set(map(channel_key, channels))
+    for path in paths:
+        case, word = split_word(name_of(path))
+        if word and not word.isdecimal() and word.lower() not in LABEL_WORDS:
+            cases[case].append((word, path))
+    return {
+        case: _named(case, files)
+        for case, files in cases.items()
+        if any(channel_key(word) in keys or modality_of(word) for word, _ in files)
+    }
 
 
-def _group(paths: Sequence[Path], channels: int) -> list[Scan]:
-    scans = [Scan(name_of(path), (path,)) for path in paths if split_channel(name_of(path))[1] is None]
-    for case, files in by_case(paths).items():
-        numbers = [split_channel(name_of(path))[1] for path in files]
-        complete = numbers == [0] or (numbers == list(range(channels)) and is_nifti(files[0]))
-        # Where one file holds all the channels, the number counts scans.
-        if complete or (channels > 1 and not any(map(_holds_channels, files))):
-            scans.append(Scan(case, tuple(files)))
-        else:
-            scans += [Scan(name_of(path), (path,)) for path in files]
-    return sorted(scans, key=lambda scan: scan.name)
+def _named(case: str, files: Sequence[tuple[str, Path]]) -> Scan:
+    words, paths = zip(*sorted(files, key=lambda file: channel_key(file[0])), strict=True)
+    unnamed = all(word.isdecimal() for word in words) or (len(words) == 1 and not modality_of(words[0]))
+    return Scan(case, paths, () if unnamed else words)
 
 
-def _holds_channels(path: Path) -> bool:
-    try:
-        return len(read_scan([path]).data) > 1
-    except AutosegError:
-        return False  # reported when the scan is read, so that the other scans still finish
+def open_case_folder(folder: Path) -> tuple[Scan | None, list[Path]]:
+    """The scan in a folder of one case's files, and its labels. `mask` is the labels only where nothing else is."""
+    paths = [path for path in list_images(folder) if path.suffix.lower() != ".dcm"]
+    files = list(zip(roles_of(list(map(name_of, paths)), name_of(folder)), paths, strict=True)) if paths else []
+    ranks = {path: LABEL_WORDS.index(role.lower()) for role, path in files if role.lower() in LABEL_WORDS}
+    ranks |= {path: 0 for path in paths if path.name.lower().endswith(SEGMENTS_SUFFIX)}
+    images = [(role, path) for role, path in files if path not in ranks]
+    labels = [path for path, rank in ranks.items() if rank == min(ranks.values())]
+    return _named(name_of(folder), images) if images else None, labels
 
 
-def load_scan(scan: Scan, channels: Sequence[str] | None) -> Volume:
+def _in_order(scan: Scan, channels: Sequence[str]) -> list[Source]:
+    own, wanted = list(map(channel_key, scan.channels)), list(map(channel_key, channels))
+    if len(own) == len(wanted) == 1 and not {*own, *wanted} <= set(SEQUENCES):
+        return list(scan.sources)
+    if len(set(own)) < len(own):
+        raise AutosegError(f"{scan.name} has two files for one channel: {_names(scan)}. Remove one.")
+    if len(set(wanted)) < len(wanted):
+        raise AutosegError(
+            f"{scan.name} names its channels ({', '.join(scan.channels)}), which cannot be matched to "
+            f"{', '.join(channels)}. Number them {scan.name}_0000, {scan.name}_0001, ..."
+        )
+    if missing := [name for name, key in zip(channels, wanted, strict=True) if key not in own]:
+        raise AutosegError(
+            f"{scan.name} lacks the channel {', '.join(missing)}: found only {_names(scan)}. "
+            f"Add it as {scan.name}_{missing[0]}."
+        )
+    if extra := [name for name, key in zip(scan.channels, own, strict=True) if key not in wanted]:
+        raise AutosegError(
+            f"{scan.name} has the extra channel {', '.join(extra)}: only {', '.join(channels)} is expected. Remove it."
+        )
+    return [scan.sources[own.index(key)] for key in wanted]
+
+
+def load_scan(scan: Scan, channels: Sequence[str] | None, admit: Callable[[Grid, Path], None] | None = None) -> Volume:
     """The scan with exactly these channels, or with whatever it has where they are not known yet."""
-    numbered = [split_channel(name_of(path)) for path in scan.files]
+    numbered = [split_channel(name_of(path_of(source))) for source in scan.sources]
     numbers = [number for case, number in numbered if case == scan.name and number is not None]
     if len(set(numbers)) < len(numbers):
         raise AutosegError(f"{scan.name} has two files for one channel: {_names(scan)}. Remove one.")
     if numbers and (gaps := sorted(set(range(max(numbers))) - set(numbers))):
         raise _missing(scan, gaps[0], channels or ())
-    volume = read_scan(scan.files)
+    volume = read_scan(_in_order(scan, channels) if scan.channels and channels else scan.sources, admit)
     found = len(volume.data)
     if channels is None or found == len(channels):
         return volume
@@ -113,4 +144,4 @@ def _missing(scan: Scan, number: int, channels: Sequence[str]) -> AutosegError:
 
 
 def _names(scan: Scan) -> str:
-    return ", ".join(path.name for path in scan.files)
+    return ", ".join(path_of(source).name for source in scan.sources)

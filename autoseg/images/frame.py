@@ -10,7 +10,7 @@ from autoseg.images import label_maps, nifti, resampling
 from autoseg.images.scores import Scores
 from autoseg.images.volume import Box, Volume, box_shape
 from autoseg.plans.configuration import Blueprint
-from autoseg.plans.preparation import Preparation, slice_first
+from autoseg.plans.preparation import Preparation
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,15 @@ class Frame:
 
 
 def frame_for(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> Frame:
-    grid, order, spacing = scan.grid, preparation.axis_order, scan.grid.spacing
+    grid, order, spacing = scan.grid, preparation.axes_for(scan.grid, len(blueprint.spacing)), scan.grid.spacing
     flipped: tuple[int, ...] = ()
-    if preparation.reader is None:
-        order = slice_first(grid.shape, order) if len(blueprint.spacing) == 2 else order
-    elif not scan.is_picture:
-        spacing = nifti.stated_spacing(scan, in_millimetres=preparation.reader.startswith("SimpleITK"))
-        if not preparation.reader.endswith("Reorient"):  # the file's own axes, last first
-            order, flipped = tuple(grid.axes.index(2 - axis) for axis in order), grid.flipped
-        elif not (scan.header["qform_code"] or scan.header["sform_code"]):  # ITK takes it for LPS, nibabel for LAS
-            flipped = (1, 2) if preparation.reader.startswith("SimpleITK") else (2,)
+    if preparation.reader and not scan.is_picture:
+        by_itk, header = preparation.reader.startswith("SimpleITK"), nifti.header_of(scan)
+        spacing = nifti.stated_spacing(scan, in_millimetres=by_itk)
+        if preparation.keeps_file_axes:
+            flipped = grid.flipped
+        elif not (header["qform_code"] or header["sform_code"]):  # ITK takes it for LPS, nibabel for LAS
+            flipped = (1, 2) if by_itk else (2,)
     crop = _nonzero_box(scan.data) if preparation.crop_to_nonzero else tuple(slice(0, size) for size in grid.shape)
     return Frame(grid.shape, crop, flipped, order, tuple(spacing[axis] for axis in order), blueprint)
 

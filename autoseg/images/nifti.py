@@ -11,30 +11,54 @@ import nibabel
 import numpy as np
 
 from autoseg.errors import AutosegError
-from autoseg.images.volume import Grid, Volume, check_size
+from autoseg.images.volume import Grid, Opened, Volume, check_size, checked_grid
 from autoseg.units import format_shape
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _PIECE = 2**21
-MAX_SPACING_MM = 999.0  # what converters give the dummy axis of a single slice
 
 
-def read(path: Path, *, mask: bool) -> Volume:
-    with gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb") as file:
+def open_file(path: Path, *, mask: bool) -> Opened:
+    def stream() -> Any:
+        return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
+
+    with stream() as file:
         header = _read_header(file)
-        shape = tuple(int(n) for n in header.get_data_shape())
-        check_size(shape, str(path))
-        if header.get_data_dtype().kind not in "iuf" or sum(n > 1 for n in shape[3:]) > 1:
-            raise AutosegError(
-                f"{path} holds {format_shape(shape)} values of type {header.get_data_dtype()}. "
-                "Save it as real numbers in up to three axes, with channels on a fourth."
-            )
-        grid_shape = (*shape, 1, 1)[:3]
-        grid = Grid(grid_shape, _affine(header, grid_shape, path))
-        data = _read_values(file, header, math.prod(shape), np.float64 if mask else np.float32)
-        file.read(1)  # gzip compares its checksum only on reaching the end
-    channels = np.moveaxis(data.reshape(*grid_shape, math.prod(shape[3:]), order="F"), -1, 0)
-    return Volume(grid.to_canonical(channels), grid, path, header)
+    grid, channels = geometry_of(header, path)
+
+    def read() -> np.ndarray:
+        with stream() as file:
+            data = _read_values(file, header, channels * math.prod(grid.file_shape), np.float64 if mask else np.float32)
+            file.read(1)  # gzip compares its checksum only on reaching the end
+        return np.moveaxis(data.reshape(*grid.file_shape, channels, order="F"), -1, 0)
+
+    return Opened(grid, channels, read, header)
+
+
+def geometry_of(header: Any, what: object) -> tuple[Grid, int]:
+    """The grid, and the number of channels."""
+    shape = tuple(int(n) for n in header.get_data_shape())
+    check_size(shape, str(what))
+    if header.get_data_dtype().kind not in "iuf" or sum(n > 1 for n in shape[3:]) > 1:
+        raise AutosegError(
+            f"{what} holds {format_shape(shape)} values of type {header.get_data_dtype()}. "
+            "Save it as real numbers in up to three axes, with channels on a fourth."
+        )
+    grid_shape, channels = (*shape, 1, 1)[:3], math.prod(shape[3:])
+    return checked_grid(grid_shape, _affine(header, grid_shape), channels, what), channels
+
+
+def header_of(scan: Volume) -> Any:
+    """The scan's own, or for another format one that states its grid."""
+    if isinstance(scan.header, nibabel.Nifti1Header):
+        return scan.header
+    header, affine = nibabel.Nifti1Header(), scan.grid.file_affine
+    header.set_data_shape(scan.grid.file_shape)
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    header.set_qform(affine, int(np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)))  # it cannot shear
+    header.set_sform(affine, 1)
+    header.set_xyzt_units("mm")
+    return header
 
 
 def _read_values(file: Any, header: Any, count: int, real: type) -> np.ndarray:
@@ -50,6 +74,8 @@ def _read_values(file: Any, header: Any, count: int, real: type) -> np.ndarray:
 
 def stated_spacing(scan: Volume, *, in_millimetres: bool) -> tuple[float, ...]:
     """The header's pixdim to its last digit, on the canonical axes, as other tools read it."""
+    if not isinstance(scan.header, nibabel.Nifti1Header):
+        return scan.grid.spacing
     unit = _MILLIMETRES.get(int(scan.header["xyzt_units"]) & 7, 1.0) if in_millimetres else 1
     stated = (abs(float(scan.header["pixdim"][axis + 1])) * unit for axis in scan.grid.axes)
     return tuple(size if 0 < size < math.inf else own for size, own in zip(stated, scan.grid.spacing, strict=True))
@@ -64,7 +90,7 @@ def _read_header(file: Any) -> Any:
     raise ValueError("it has no NIfTI header")
 
 
-def _affine(header: Any, shape: tuple[int, ...], path: Path) -> np.ndarray:
+def _affine(header: Any, shape: tuple[int, ...]) -> np.ndarray:
     """The sform, unless only the qform or the bare spacing agrees with pixdim."""
     pixdim = np.abs(header["pixdim"][1:4]).astype(float)
     flat = np.array(shape) == 1
@@ -81,23 +107,15 @@ def _affine(header: Any, shape: tuple[int, ...], path: Path) -> np.ndarray:
         if agrees or (alone and not np.allclose(sform[:3, :3], np.eye(3))):
             affine = sform
     affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
-    spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    if not (np.isfinite(affine).all() and (spacing > 0).all() and (spacing[~flat] <= MAX_SPACING_MM).all()):
-        raise AutosegError(
-            f"{path} has a spacing of {format_shape(spacing)} mm, or no finite origin. Correct its header."
-        )
-    if abs(np.linalg.det(affine[:3, :3] / spacing)) < 1e-3:
-        raise AutosegError(f"{path} has axes that do not span a volume. Correct its header's sform.")
     return affine
 
 
-def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
-    """The canonical `mask` under the scan's own header: only what describes the values changes."""
-    data = scan.grid.to_file(mask)
-    header = scan.header.copy()
-    header["dim"][0] = min(header["dim"][0], 3)
-    header["dim"][4:] = 1
-    header.set_data_dtype(mask.dtype)
+def encode(values: np.ndarray, scan: Volume, suffix: str) -> bytes:
+    """A canonical mask, or maps (channel, z, y, x), under the scan's header: only what describes the values changes."""
+    header, maps = header_of(scan).copy(), values.reshape(-1, *values.shape[-3:])
+    header["dim"][0] = 4 if len(maps) > 1 else min(header["dim"][0], 3)
+    header["dim"][4:] = len(maps), 1, 1, 1
+    header.set_data_dtype(values.dtype)
     header.set_slope_inter(1, 0)
     header.set_intent("none")
     for field in ("cal_min", "cal_max", "vox_offset"):
@@ -107,6 +125,7 @@ def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
     packed = suffix.lower().endswith(".gz")
     with gzip.GzipFile("", "wb", 2, content, mtime=0) if packed else nullcontext(content) as file:
         file.write(head.getvalue())
-        for start in range(0, data.shape[2], 8):
-            file.write(data[:, :, start : start + 8].astype(header.get_data_dtype(), copy=False).tobytes(order="F"))
+        for data in map(scan.grid.to_file, maps):
+            for start in range(0, data.shape[2], 8):
+                file.write(data[:, :, start : start + 8].astype(header.get_data_dtype(), copy=False).tobytes(order="F"))
     return content.getvalue()

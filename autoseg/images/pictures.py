@@ -7,17 +7,16 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from autoseg.errors import AutosegError
-from autoseg.images.volume import Grid, Volume
+from autoseg.images.volume import Grid, Opened
 
 # A mask painted in colours has the label values COLOUR + 0xRRGGBB, which no grey value can collide with.
 COLOUR = 2**24
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16L", "I;16B")
 
 
-def read(path: Path, *, mask: bool) -> Volume:
+def open_file(path: Path, *, mask: bool) -> Opened:
+    """Only its pixels tell a picture's channels, so they are read at once. Pillow has refused too many by then."""
     with Image.open(path) as file:
-        if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
-            raise AutosegError(f"{path} is a stack of pictures. Convert it to NIfTI.")
         if mask and file.format == "JPEG":
             raise AutosegError(f"{path} is a JPEG, whose compression alters label values. Save it as PNG.")
         picture = ImageOps.exif_transpose(file)
@@ -32,7 +31,9 @@ def read(path: Path, *, mask: bool) -> Volume:
             pixels = _colour_labels(pixels)[None]
         elif (pixels == pixels[0]).all():
             pixels = pixels[:1]
-    return Volume(pixels[:, None], Grid((*picture.size, 1), np.eye(4)), path, palette=palette)
+    return Opened(
+        Grid((*picture.size, 1), np.eye(4)), len(pixels), lambda: pixels.swapaxes(1, 2)[..., None], None, palette
+    )
 
 
 def _label_palette(picture: Image.Image) -> dict[int, tuple[int, ...]]:

@@ -26,7 +26,8 @@ def place(mask: Volume, image: Volume) -> tuple[np.ndarray, Placement]:
             f"{format_shape(image.grid.file_shape)}, and no geometry says how they align. Give them one size."
         )
     # On grids of one size, labels that fall off the image mean a wrong header rather than a wider view.
-    if share_outside(mask, image.grid) > (0.01 if mask.grid.shape == image.grid.shape else 0.5):
+    most = 0.01 if mask.grid.shape == image.grid.shape else 0.5
+    if not _overlap(mask.grid, image.grid) or share_outside(mask, image.grid) > most:
         raise AutosegError(
             f"{mask.path} lies outside {image.path}, wholly or in part, by their headers. "
             "Check that they belong together, and that both kept their origin."
@@ -44,6 +45,11 @@ def share_outside(mask: Volume, grid: Grid) -> float:
     voxels = np.argwhere(mask.data[0]) @ to_grid[:3, :3].T + to_grid[:3, 3]
     outside = ((voxels < -1.5) | (voxels > np.array(grid.shape) + 0.5)).any(axis=1)
     return float(outside.sum() / max(len(outside), 1))
+
+
+def _overlap(first: Grid, second: Grid) -> bool:
+    corners = np.linalg.solve(second.affine, first.affine @ first.corners)[:3]
+    return bool(((corners.max(axis=1) > -1) & (corners.min(axis=1) < second.shape)).all())
 
 
 def _is_bare(grid: Grid, spacing: Iterable[float] = (1, 1, 1)) -> bool:

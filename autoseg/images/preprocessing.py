@@ -11,23 +11,23 @@ from torch import Tensor
 from autoseg.errors import AutosegError
 from autoseg.images import resampling
 from autoseg.images.frame import Frame, frame_for
-from autoseg.images.volume import Volume
+from autoseg.images.volume import Volume, bad_resampling, check_resampled
 from autoseg.parallel import memory_bytes
 from autoseg.plans.configuration import Blueprint
 from autoseg.plans.preparation import Channel, Preparation
-from autoseg.units import format_bytes, format_shape
+from autoseg.units import format_bytes
 
 
 def preprocess(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> tuple[Tensor, Frame]:
     """The network's input, (channel, *axes) in the plan's order, and the way back to the scan."""
     if scan.is_picture != preparation.pictures:
-        kinds = ("a NIfTI volume", "a picture")
+        kinds = ("a volume", "a picture")
         raise AutosegError(
             f"{scan.path} is {kinds[scan.is_picture]}, but the model takes {kinds[preparation.pictures]}. "
             "Give it in the format of the training images."
         )
     frame = frame_for(scan, preparation, blueprint)
-    _check_resampled_size(scan, frame)
+    _check_room(scan, frame)
     body = None
     if any(channel.normalisation == "masked_zscore" for channel in preparation.channels):
         body = _fill_holes(frame.view(np.logical_or.reduce(scan.data)), flat=preparation.reader is None)
@@ -39,15 +39,11 @@ def preprocess(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> 
     return torch.stack(channels) if channels[1:] else channels[0][None], frame
 
 
-def _check_resampled_size(scan: Volume, frame: Frame) -> None:
-    needed = 4 * (2 * len(scan.data) + 1) * math.prod(frame.shape)
-    vanishes = max(frame.shape) < 3 and max(frame.cropped_shape) > 30
-    if vanishes or needed > memory_bytes():
-        cause = "too few to segment" if vanishes else f"{format_bytes(needed)}, more than this machine's memory"
-        raise AutosegError(
-            f"{scan.path} has a spacing of {format_shape(scan.grid.spacing)} mm, which resamples to "
-            f"{format_shape(frame.shape)} voxels: {cause}. Check the spacing and units in its header."
-        )
+def _check_room(scan: Volume, frame: Frame) -> None:
+    check_resampled(scan.grid, frame.shape, len(scan.data), scan.path, frame.cropped_shape)
+    if (needed := 4 * (2 * len(scan.data) + 1) * math.prod(frame.shape)) > memory_bytes():
+        cause = f"{format_bytes(needed)}, more than this machine's memory"
+        raise bad_resampling(scan.grid, frame.shape, scan.path, cause)
 
 
 def _fill_holes(mask: np.ndarray, *, flat: bool) -> Tensor:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from autoseg.errors import AutosegError
+from autoseg.limits import MAX_SPACING_MM, MAX_VOXELS
 from autoseg.units import format_shape
 
-MAX_VOXELS = 2**31
+LPS = np.diag([-1.0, -1, 1, 1])  # between the world of DICOM and ITK and that of NIfTI, either way
 ANISOTROPY = 3  # an axis this many times coarser than another has thick slices
 Box = tuple[slice, ...]
 
@@ -58,6 +59,11 @@ class Grid:
         # Headers hold single precision. Rounding to it keeps a rotation's rounding error out of the plan.
         return tuple(float(f"{size:.6g}") for size in np.linalg.norm(self.affine[:3, :3], axis=0))
 
+    @property
+    def corners(self) -> np.ndarray:
+        """The eight corner voxels, as columns of (z, y, x, 1)."""
+        return np.array([(*corner, 1) for corner in itertools.product(*((0, n - 1) for n in self.shape))]).T
+
     def to_canonical(self, array: np.ndarray) -> np.ndarray:
         """A view of (channel, *file axes) as (channel, z, y, x)."""
         array = array.transpose(0, *(axis + 1 for axis in self.axes))
@@ -71,8 +77,7 @@ class Grid:
         """Whether the voxels of both lie in the same places, to a twentieth of a voxel."""
         if self.shape != other.shape:
             return False
-        corners = np.array([(*c, 1) for c in itertools.product(*((0, n - 1) for n in self.shape))]).T
-        return bool(np.abs(np.linalg.solve(self.affine, other.affine @ corners) - corners).max() < 0.05)
+        return bool(np.abs(np.linalg.solve(self.affine, other.affine @ self.corners) - self.corners).max() < 0.05)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +95,49 @@ class Volume:
         return self.header is None
 
 
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """A file whose header has been read. `read` gives (channel, *file axes), and `header` is its format's own."""
+
+    grid: Grid
+    channels: int
+    read: Callable[[], np.ndarray]
+    header: Any = None
+    palette: dict[int, tuple[int, ...]] = field(default_factory=dict)
+
+
+def checked_grid(shape: Sequence[int], affine: np.ndarray, channels: int, what: object) -> Grid:
+    """The grid that a header states, unless it is impossible or past a limit."""
+    check_size((*shape, *[channels] * (channels != 1)), str(what))
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    stacked = np.array(shape) > 1
+    if not (np.isfinite(affine).all() and (spacing > 0).all() and (spacing[stacked] <= MAX_SPACING_MM).all()):
+        raise AutosegError(
+            f"{what} has a spacing of {format_shape(spacing)} mm, or no finite origin. Correct its header."
+        )
+    if abs(np.linalg.det(affine[:3, :3] / spacing)) < 1e-3:
+        raise AutosegError(f"{what} has axes that do not span a volume. Correct the directions in its header.")
+    return Grid(tuple(map(int, shape)), affine)
+
+
 def check_size(shape: tuple[int, ...], what: str) -> None:
     if not 0 < math.prod(shape) <= MAX_VOXELS or min(shape) < 1:
-        raise AutosegError(f"{what} has {format_shape(shape)} voxels. autoseg takes 1 to {MAX_VOXELS:,}.")
+        raise AutosegError(f"{what} has {format_shape(shape)} voxels. autoseg takes 1 to {MAX_VOXELS:,}: crop it.")
+
+
+def check_resampled(grid: Grid, shape: Sequence[int], channels: int, what: object, old: Sequence[int] = ()) -> None:
+    """`shape` is what the scan is resampled to, from `old` if only a part of it is."""
+    if channels * math.prod(shape) > MAX_VOXELS:
+        raise bad_resampling(grid, shape, what, f"more than the {MAX_VOXELS // channels:,} that autoseg takes")
+    if max(shape) < 3 and max(old or grid.shape) > 30:
+        raise bad_resampling(grid, shape, what, "too few to segment")
+
+
+def bad_resampling(grid: Grid, shape: Sequence[int], what: object, cause: str) -> AutosegError:
+    return AutosegError(
+        f"{what} has a spacing of {format_shape(grid.spacing)} mm, which resamples to {format_shape(shape)} voxels: "
+        f"{cause}. Check the spacing and units in its header."
+    )
 
 
 def bounding_box(mask: np.ndarray) -> Box:

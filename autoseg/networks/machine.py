@@ -72,7 +72,7 @@ def describe(kind: DeviceKind) -> Device:
 
     device, undisturbed = measure(kind, name)
     if undisturbed:
-        with contextlib.suppress(OSError):  # a home folder that cannot be written only costs the time again
+        with contextlib.suppress(AutosegError):  # a home folder that cannot be written only costs the time again
             write_json(path, device)
     return device
 

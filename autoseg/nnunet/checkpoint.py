@@ -12,7 +12,7 @@ from torch import Tensor
 from autoseg.errors import AutosegError, unreadable
 from autoseg.networks.unet import UNet
 from autoseg.plans.model import Segmenter
-from autoseg.storage.files import validate
+from autoseg.storage.files import check_unpacked_size, validate
 
 # Each convolution and norm is listed again under `all_modules`, and the whole encoder under the decoder.
 _ALIAS = re.compile(r"^decoder\.encoder\.|\.all_modules\.")
@@ -70,6 +70,7 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    check_unpacked_size(path)
     try:
         with torch.serialization.safe_globals([(_Ignored, name) for name in _NUMPY_NAMES]):
             loaded = torch.load(path, map_location="cpu", weights_only=True)

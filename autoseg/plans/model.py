@@ -1,10 +1,12 @@
 """model.json: all that a fold was trained with, and so all that prediction needs beside the weights."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from autoseg.datasets.labels import Labels
+from autoseg.images.volume import Grid, check_resampled
 from autoseg.plans.configuration import Blueprint, Configuration
 from autoseg.plans.plan import Length
 from autoseg.plans.preparation import Preparation
@@ -33,6 +35,13 @@ class Segmenter(Record):
     @property
     def inputs(self) -> int:
         return self.configuration.inputs(len(self.preparation.channels), self.labels)
+
+    def admit(self, grid: Grid, path: Path) -> None:
+        """Refuses from its header a scan that is past the limit once it is resampled."""
+        order = self.preparation.axes_for(grid, len(self.configuration.spacing))
+        shape, spacing = tuple(grid.shape[axis] for axis in order), tuple(grid.spacing[axis] for axis in order)
+        shape = self.configuration.shape_for(shape, spacing)
+        check_resampled(grid, shape, len(self.preparation.channels), path)
 
 
 class Model(Segmenter):
@@ -69,6 +78,7 @@ class Position(Record):
     step_seconds: float = 0.0
     loading_seconds: float = 0.0
     loss_scale: float = 2.0**16  # for fp16
+    rate: float = 1.0  # of the recipe's learning rate, lowered where the run has diverged
 
 
 class Searched(Record):

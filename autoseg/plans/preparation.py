@@ -4,10 +4,13 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
+from autoseg.images.volume import Grid
 from autoseg.plans.record import Record
 
 Normalisation = Literal["ct", "zscore", "masked_zscore", "rgb", "rescale", "none"]
-Reader = Literal["SimpleITKIO", "SimpleITKIOWithReorient", "NibabelIO", "NibabelIOWithReorient", "NaturalImage2DIO"]
+Reader = Literal[
+    "SimpleITKIO", "SimpleITKIOWithReorient", "NibabelIO", "NibabelIOWithReorient", "NaturalImage2DIO", "Tiff3DIO"
+]
 FAT_HU = -50  # fat and air lie below this, and a magnitude image never does
 
 
@@ -48,6 +51,16 @@ class Preparation(Record):
     @property
     def channel_names(self) -> tuple[str, ...]:
         return tuple(channel.name for channel in self.channels)
+
+    @property
+    def keeps_file_axes(self) -> bool:
+        return bool(self.reader and not self.reader.endswith("Reorient") and not self.pictures)
+
+    def axes_for(self, grid: Grid, ndim: int) -> tuple[int, ...]:
+        """A scan's canonical axes in the order of a network that resamples so many."""
+        if self.keeps_file_axes:  # last first
+            return tuple(grid.axes.index(2 - axis) for axis in self.axis_order)
+        return slice_first(grid.shape, self.axis_order) if ndim == 2 and not self.reader else self.axis_order
 
 
 def slice_first(shape: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:

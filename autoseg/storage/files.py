@@ -3,32 +3,58 @@
 import hashlib
 import json
 import os
+import platform
+import shutil
 import uuid
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
-from autoseg.errors import AutosegError, several, unreadable
+from autoseg.errors import AutosegError, several, unreadable, unwritable
+from autoseg.limits import MAX_MODEL_BYTES, MAX_TEXT_BYTES
+from autoseg.units import format_bytes
 
 T = TypeVar("T")
+
+
+def _host_prefix() -> str:
+    return f".partial-{digest(platform.node())[:6]}-"
+
+
+def partial_prefix() -> str:
+    """Of what this process is still writing."""
+    return f"{_host_prefix()}{os.getpid()}-"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A hidden path to write to, with the same suffix. It replaces `path` once it is whole on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{''.join(path.suffixes[-2:])}")
+    partial = path.with_name(f"{partial_prefix()}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:])[-20:]}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise unwritable(path, error) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def sweep(folder: Path, pattern: str = "") -> None:
+    """Removes what killed processes of this machine left half written, in the subfolders of that pattern."""
+    for path in list(folder.glob(f"{pattern}{_host_prefix()}*")):
+        if (pid := path.name.split("-")[2]).isdecimal() and not psutil.pid_exists(int(pid)):
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -56,12 +82,23 @@ def _layout(value: Any, indent: str = "") -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def read_limited(path: Path) -> bytes:
+    """A file of text."""
+    try:
+        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
+            raise AutosegError(
+                f"{path} has {format_bytes(size)}, and autoseg takes {format_bytes(MAX_TEXT_BYTES)} of text. "
+                "Is it the right file?"
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
 def read_json(path: Path, kind: type[T]) -> T:
     """The file as a `kind`, or an error that names the file and each field at fault."""
     try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise unreadable(path, error) from error
+        content = json.loads(read_limited(path))
     except UnicodeError as error:
         raise AutosegError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
@@ -116,3 +153,18 @@ def unused_path(folder: Path, name: str) -> Path:
         number += 1
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def check_unpacked_size(path: Path) -> None:
+    """Of a model's file. A zip file, as a checkpoint is too, says in its index what it unpacks to."""
+    try:
+        size = path.stat().st_size
+        with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
+            size = max(size, sum(member.file_size for member in archive.infolist()))
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if size > MAX_MODEL_BYTES:
+        raise AutosegError(
+            f"{path} unpacks to {format_bytes(size)}, and autoseg takes models of {format_bytes(MAX_MODEL_BYTES)}. "
+            "Is it the right file?"
+        )

@@ -1,6 +1,7 @@
 """The workspace: where a plan, its cache and its trained folds lie."""
 
 import shlex
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,12 +10,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
-from autoseg.errors import AutosegError, several
+from autoseg.errors import AutosegError, several, unwritable
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import Model, Outcome, Parent, Position, Region
 from autoseg.plans.plan import Length, Plan
 from autoseg.reports.progress import say
-from autoseg.storage.files import digest, file_digest, read_json, unused_path
+from autoseg.storage.files import digest, file_digest, read_json, sweep, unused_path
 from autoseg.units import parse_duration
 
 RUNS = Path("runs")
@@ -78,6 +79,16 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.outcome_file.exists()
+
+    @property
+    def guides(self) -> Path:
+        return self.folder / "guides"
+
+    def clear(self) -> None:
+        """Removes what a finished fold no longer needs."""
+        self.request_file.unlink(missing_ok=True)
+        self.checkpoint_file.unlink(missing_ok=True)
+        shutil.rmtree(self.guides, ignore_errors=True)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -198,6 +209,11 @@ class Workspace:
             command += f" --label {shlex.quote(saliency.label)}"
         return command + f" --seed {model.seed}" * bool(model.seed)
 
+    def tidy(self) -> None:
+        """After a kill."""
+        for pattern in ("", "cache/**/", "models/**/"):
+            sweep(self.root, pattern)
+
     def set_aside(self, path: Path, why: str) -> None:
         name = "-".join(path.relative_to(self.root).parts).removeprefix("models-")
         target = path.rename(unused_path(self.root / "set-aside", name))
@@ -206,12 +222,14 @@ class Workspace:
     @contextmanager
     def lock(self, name: str, *, wait: bool = False) -> Iterator[None]:
         """Held by one process at a time, and freed by the system when that process dies."""
-        (self.root / ".locks").mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / ".locks" / name)
         try:
+            (self.root / ".locks").mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=-1 if wait else 0.1)
         except Timeout:
             raise BusyError(f"Another process is training {name} in {self.root}. Wait, or stop it.") from None
+        except OSError as error:
+            raise unwritable(self.root, error) from error
         try:
             yield
         finally:
@@ -225,7 +243,7 @@ class Workspace:
                 return False
         except BusyError:
             return True
-        except OSError:
+        except AutosegError:
             return False  # a workspace that cannot be written
 
 

@@ -1,0 +1,57 @@
+"""Where the masks of some scans go."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from autoseg.datasets.layouts import find_cases
+from autoseg.datasets.scans import Scan
+from autoseg.dicom.series import Series
+from autoseg.errors import AutosegError
+from autoseg.images.formats import DICOM_SUFFIXES, format_of, mask_suffix, path_of, suffix_of
+
+Format = Literal["nifti", "dicom-seg", "rtstruct"]
+
+
+def mask_paths(source: Path, scans: Sequence[Scan], target: Path, highest: int, format: Format | None) -> list[Path]:
+    """`highest` is the highest label value."""
+    if format in DICOM_SUFFIXES and (other := next((s for s in scans if format_of(s.sources[0]) != "dicom"), None)):
+        raise AutosegError(f"--format {format} refers to a DICOM series, and {other.path} is none. Leave it out.")
+    suffixes = [
+        DICOM_SUFFIXES.get(format, ".nii.gz") if format else mask_suffix(scan.sources[0], highest) for scan in scans
+    ]
+    if suffix_of(target) and not target.is_dir():
+        if len(scans) > 1:
+            raise AutosegError(f"-o {target} names one file, but {source} holds {len(scans)} scans. Give a folder.")
+        if not _can_hold(target, Path(f"mask{suffixes[0]}"), highest, stated=bool(format)):
+            raise AutosegError(f"{target} cannot hold the mask of {scans[0].path}. End it in {suffixes[0]}.")
+        paths = [target]
+    elif target.exists() and not target.is_dir():
+        raise AutosegError(f"{target} is a file. Give a folder for the masks with -o.")
+    else:
+        paths = [target / (scan.name + suffix) for scan, suffix in zip(scans, suffixes, strict=True)]
+    inputs = {file.resolve() for scan in scans for file in scan.files}
+    if (target.is_dir() and target.samefile(source)) or any(path.resolve() in inputs for path in paths):
+        raise AutosegError(f"The masks in {target} would overwrite the scans, or pass for them. Choose another -o.")
+    return paths
+
+
+def _can_hold(target: Path, usual: Path, highest: int, *, stated: bool) -> bool:
+    old, new = format_of(usual), format_of(target)
+    converts = not stated and ({old, new} == {"nifti", "itk"} or (old, new) == ("pictures", "tiff"))
+    return (old == new or converts) and (new == "dicom" or mask_suffix(target, highest) == suffix_of(target))
+
+
+def check_not_in_dataset(folder: Path, dataset: str | None) -> None:
+    """Masks among the training images or labels would become part of the dataset."""
+    if not dataset or not (folder.exists() or folder.resolve().is_relative_to(dataset)):
+        return
+    try:
+        cases = find_cases(Path(dataset)).cases
+    except (AutosegError, OSError):
+        return  # prediction does not need the dataset
+    sources = [source for case in cases for source in (*case.scan.sources, *case.labels)]
+    # In a hospital's export, a file of labels counts wherever it lies.
+    anywhere = any(isinstance(source, Series) for source in sources) and folder.resolve().is_relative_to(dataset)
+    if anywhere or folder.resolve() in {path_of(source).parent.resolve() for source in sources}:
+        raise AutosegError(f"{folder} holds the training data, which autoseg never writes to. Choose another -o.")

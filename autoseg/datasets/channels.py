@@ -1,0 +1,43 @@
+"""Channels that files name, as in BraTS: `case_t1`, `case_flair`."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+_ALIASES = {
+    **dict.fromkeys(("t1w", "t1n"), "t1"),
+    **dict.fromkeys(("t1c", "t1gd", "t1wce", "t1post"), "t1ce"),
+    **dict.fromkeys(("t2f", "t2flair"), "flair"),
+    "t2w": "t2",
+    "mri": "mr",
+    **dict.fromkeys(("pt", "suv"), "pet"),
+}
+SEQUENCES = ("t1", "t1ce", "t2", "flair", "adc", "dwi", "pd", "swi", "tof", "mra")
+_MODALITIES = {**dict.fromkeys((*SEQUENCES, "mr"), "MR"), "ct": "CT", "cta": "CT", "pet": "PT", "us": "US"}
+LABEL_WORDS = ("seg", "segmentation", "label", "labels", "gt", "truth", "mask")
+
+
+def channel_key(name: str) -> str:
+    """The same for every spelling of a channel."""
+    key = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return _ALIASES.get(key, key)
+
+
+def modality_of(channel: str) -> str | None:
+    """DICOM's, where the name tells it."""
+    return _MODALITIES.get(channel_key(channel))
+
+
+def split_word(name: str) -> tuple[str, str]:
+    """`case_t1` is `t1` of `case`."""
+    match = re.fullmatch(r"(.+)[_-]([^_-]+)", name)
+    return (match[1], match[2]) if match else (name, "")
+
+
+def roles_of(names: Sequence[str], folder: str) -> list[str]:
+    """What the names of one case's files say beyond the case."""
+    if all(name.casefold().startswith(folder.casefold()) for name in names):
+        return [name[len(folder) :].strip("_-. ") for name in names]
+    words = [re.split(r"[_-]", name) for name in names]
+    shared = next((n for n, column in enumerate(zip(*words, strict=False)) if len(set(column)) > 1), None)
+    return ["_".join(own[min(map(len, words)) - 1 if shared is None else shared :]) for own in words]

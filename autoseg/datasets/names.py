@@ -1,0 +1,74 @@
+"""Which label a named segment or structure is."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+
+from autoseg.datasets.labels import Labels
+
+_SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
+Naming = tuple[str, int]  # a segment's name, and its number in its file
+
+
+@cache
+def _key(name: str) -> tuple[str, ...]:
+    """`Kidney_L`, `left kidney` and `KidneyLeft` are one name."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|[LR]\b)", " ", unicodedata.normalize("NFKC", name))
+    words = re.findall(r"[^\W_]+|\+|(?<=\s)-(?=\s)", spaced.casefold())
+    sides = [_SIDES.get(word, word) for word in words if word in (*_SIDES, "left", "right")]
+    return "".join(word for word in words if word not in (*_SIDES, "left", "right")), *sides
+
+
+def _keys(name: str) -> list[tuple[str, ...]]:
+    """Its own, and then that without the number that an export gives to a copy: `liver_1`, `Liver (2)`."""
+    return [_key(name), _key(re.sub(r"[ _-]+\(?[0-9]{1,2}\)?$", "", name))]
+
+
+def _numbered(name: str) -> int | None:
+    """The value in a name that says no more."""
+    match = re.fullmatch(r"(?:segment|label)[ _]?([1-9][0-9]{0,6})", name.casefold())
+    return int(match[1]) if match else None
+
+
+def value_of(name: str, labels: Labels) -> int | None:
+    """What a segment of that name paints, or None if it is no label of these."""
+    painted = labels.regions_class_order or [value for (value,) in labels.targets.values()]
+    values = {_key(target): value for target, value in zip(labels.targets, painted, strict=True)}
+    values |= {_key("ignore"): labels.ignore} if labels.ignore else {}
+    found = next((values[key] for key in _keys(name) if key in values), None)
+    return found or (number if (number := _numbered(name)) in labels.values else None)
+
+
+def targets_of(cases: Iterable[Sequence[Naming]]) -> dict[str, tuple[int, ...]]:
+    """A label for each name, spelt as it most often is. It keeps its number if that is its own in every file."""
+    namings = [naming for case in cases for naming in case]
+    known = {_key(name) for name, _ in namings}
+    spellings, numbers = defaultdict[tuple[str, ...], Counter[str]](Counter), defaultdict(set)
+    for name, number in namings:
+        key = next(key for key in reversed(_keys(name)) if key in known)
+        spellings[key][name] += _key(name) == key
+        numbers[key].add(_numbered(name) or number)
+    own = [number for found in numbers.values() for number in found]
+    kept = len(set(own)) == len(own) == len(numbers) and 0 < min(own, default=0) <= max(own) < 2**16
+    return {
+        max(sorted(spellings[key]), key=spellings[key].__getitem__): (min(numbers[key]) if kept else value,)
+        for value, key in enumerate(sorted(spellings), 1)
+    }
+
+
+def describe_mapping(cases: Mapping[str, Sequence[Naming]], labels: Labels) -> list[str]:
+    """A line for each label, and one for the names that are none."""
+    names, holders = defaultdict[int | None, set[str]](set), defaultdict[int | None, set[str]](set)
+    for case, namings in cases.items():
+        for name, _ in namings:
+            names[value := value_of(name, labels)].add(name)
+            holders[value].add(case)
+    lines = []
+    for target in labels.targets:
+        value = labels.only(target).values[0]
+        lacking = len(cases) - len(holders[value])
+        absent = f"; not contoured in {lacking} of {len(cases)} cases, where it is neither taught nor scored"
+        lines.append(f"{target} = {value}: {', '.join(sorted(names[value])) or 'no name'}{absent * (lacking > 0)}")
+    return lines + [f"left out, as they are not in dataset.json: {', '.join(sorted(names[None]))}"] * bool(names[None])

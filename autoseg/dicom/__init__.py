@@ -1,0 +1,1 @@
+"""DICOM: series in a tree of files, and segmentations and structure sets in and out."""

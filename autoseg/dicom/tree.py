@@ -1,0 +1,87 @@
+"""The series and the files of labels in a tree of DICOM files, whatever its folders and names."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autoseg.dicom.headers import LABEL_MODALITIES, Instance, read_instance
+from autoseg.dicom.series import Series, volumes_of
+from autoseg.errors import AutosegError, first_few, unreadable
+
+
+@dataclass
+class Tree:
+    volumes: list[Series] = field(default_factory=list)
+    labels: list[Instance] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # each says what, and why
+    problems: list[str] = field(default_factory=list)
+
+
+def describe(instance: Instance) -> str:
+    return f"the {instance.modality} series {instance.series} in {instance.path.parent}"
+
+
+def is_dicom(path: Path) -> bool:
+    if path.suffix.lower() in (".dcm", ".ima", ".dicom"):
+        return True
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            start = file.read(132)
+    except OSError:
+        return False
+    # Old files have no preamble, and begin with one of the first tags.
+    bare = start[:2] == b"\x08\x00" and start[2:4] in (b"\0\0", b"\5\0", b"\x08\0") and path.suffix != ".raw"
+    return start[128:] == b"DICM" or bare
+
+
+def files_under(root: Path) -> Iterator[Path]:
+    """Through links, each folder once, and without what is hidden."""
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        yield from (Path(folder, name) for name in sorted(files) if name[0] != ".")
+
+
+def read_tree(*roots: Path) -> Tree:
+    tree, by_series = Tree(), defaultdict[str, list[Instance]](list)
+    for path in filter(is_dicom, (p for root in roots for p in (files_under(root) if root.is_dir() else [root]))):
+        try:
+            if instance := read_instance(path):
+                by_series[instance.series].append(instance)
+        except AutosegError as error:
+            tree.problems.append(str(error))
+        except (FileNotFoundError, PermissionError) as error:
+            tree.problems.append(str(unreadable(path, error)))
+        except Exception as error:  # pydicom parses a value when it is asked for, and raises nearly anything
+            tree.problems.append(f"{path} is empty, cut short or damaged ({error}). Copy it again.")
+    for instances in by_series.values():
+        tree.labels += {each.uid: each for each in instances if each.modality in LABEL_MODALITIES}.values()
+        unfit = {each.unfit: each for each in instances if each.unfit}
+        part = "part of " * any(each.planes for each in instances)
+        tree.skipped += [f"{part}{describe(each)}: {why}" for why, each in unfit.items()]
+        tree.volumes += volumes_of(instances)
+    if any(len(volume.planes) > 1 for volume in tree.volumes):
+        single = [volume for volume in tree.volumes if len(volume.planes) == 1]
+        tree.skipped += dict.fromkeys(f"a single slice of {describe(volume.first)}" for volume in single)
+        tree.volumes = [volume for volume in tree.volumes if len(volume.planes) > 1]
+    return tree
+
+
+def only_series(path: Path) -> Series:
+    """The one volume in a file or folder."""
+    path.stat()
+    tree = read_tree(path)
+    if tree.problems:
+        raise AutosegError(tree.problems[0])
+    if len(tree.volumes) != 1:
+        found = first_few([volume.name for volume in tree.volumes] or tree.skipped) or "no DICOM files"
+        raise AutosegError(f"{path} holds {len(tree.volumes)} DICOM volumes ({found}). It must hold one.")
+    return tree.volumes[0]

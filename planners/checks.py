@@ -1,0 +1,145 @@
+"""Reading a whole dataset for all that is wrong with it. `check` and `plan` share this."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from autoseg.datasets.labels import Labels, is_binary
+from autoseg.datasets.layouts import Case, Dataset
+from autoseg.datasets.names import Naming, describe_mapping, targets_of
+from autoseg.errors import AutosegError, first_few
+from autoseg.images.formats import format_of, open_source
+from autoseg.images.segments import read_segments
+from autoseg.images.volume import Grid, check_resampled
+from autoseg.limits import MAX_LABELS
+from autoseg.parallel import attempt_each
+from autoseg.planners.looks import Look, look_at
+from autoseg.plans.configuration import resampled_shape
+from autoseg.reports.progress import say
+
+T = TypeVar("T")
+_SAMPLES = 2_000_000  # foreground voxels, over the whole dataset
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`looks` are of the cases that could be read. With no `problems` there are `labels`."""
+
+    looks: list[Look]
+    labels: Labels | None
+    problems: list[str]
+
+
+def examine(dataset: Dataset) -> Findings:
+    problems = list(dataset.problems)
+
+    def each(title: str, work: Callable[[Case], T], cases: Sequence[Case]) -> dict[Case, T]:
+        results = dict(zip(cases, attempt_each(title, work, cases), strict=True))
+        problems.extend(_of(case, str(error)) for case, error in results.items() if isinstance(error, AutosegError))
+        return {case: result for case, result in results.items() if not isinstance(result, AutosegError)}
+
+    grids = each("Reading the headers", _grid, dataset.cases)
+    namings = each("Reading the labels' headers", _namings, dataset.cases)
+    known = [grid.spacing for grid in grids.values() if grid]
+    usual = tuple(np.percentile(known, 50, axis=0, method="lower").tolist()) if known else ()
+
+    def admit(case: Case) -> None:
+        if grid := grids[case]:
+            check_resampled(grid, resampled_shape(grid.shape, grid.spacing, usual), 1, case.scan.path)
+
+    cases = list(each("Checking the spacings", admit, [case for case in grids if case in namings]))
+    named = {case.name: own for case, own in namings.items() if own is not None}
+    labels = dataset.labels
+    if named and not labels and (targets := targets_of(named.values())):
+        if len(targets) > MAX_LABELS:
+            problems.append(f"The labels have {len(targets):,} names. Choose up to {MAX_LABELS:,} in dataset.json.")
+            return Findings([], None, problems)
+        labels = Labels(targets=targets)
+    if named and labels:
+        say("\n  ".join(["The segments' names are mapped to labels:", *describe_mapping(named, labels)]))
+
+    samples = min(_SAMPLES // max(len(cases), 1), 50_000) + 1
+    looks = list(each("Reading the dataset", lambda c: look_at(c, dataset.channels, labels, samples), cases).values())
+    for note in (*dataset.notes, *_placements(looks)):
+        say(note)
+    if looks:
+        problems += (*_unlike(looks), *_clashing_palettes(looks))
+        labels = _labels(dataset, labels, looks, problems)
+    return Findings(looks, labels, list(dict.fromkeys(problems)))
+
+
+def _of(case: Case, problem: str) -> str:
+    return problem if case.name in problem else f"{case.name}: {problem}"
+
+
+def _grid(case: Case) -> Grid | None:
+    """None for a picture, which has no spacing."""
+    return None if format_of(source := case.scan.sources[0]) == "pictures" else open_source(source).grid
+
+
+def _namings(case: Case) -> list[Naming] | None:
+    if format_of(case.label) == "nifti":
+        open_source(case.label, mask=True)  # so that its fault is listed even if its image has one too
+    files = [read_segments(path) for path in case.labels]
+    return None if files[0] is None else [(each.name, each.number) for own in files for each in own or ()]
+
+
+def _placements(looks: Sequence[Look]) -> Iterator[str]:
+    notes = {
+        "lost header": "Labels without a header take their image's geometry",
+        "resampled": "Labels on another grid than their image are placed by world position",
+    }
+    for placement, note in notes.items():
+        if names := [look.case.name for look in looks if look.placement == placement]:
+            yield f"{note}: {first_few(names, most=1)}."
+
+
+def _unlike(looks: Sequence[Look]) -> Iterator[str]:
+    kinds = ["picture" if look.picture else "volume" for look in looks]
+    for own in (kinds, [look.modality for look in looks]):
+        for usual, _ in Counter(filter(None, own)).most_common(1):
+            odd = ((look, kind) for look, kind in zip(looks, own, strict=True) if kind not in (None, usual))
+            yield from (f"{x.case.name} is a {kind}, but most cases are a {usual}. Use one kind." for x, kind in odd)
+    counts = Counter(len(look.samples) for look in looks)
+    if not (looks[0].picture and set(counts) == {1, 3}):
+        usual_count = max(counts, key=lambda count: (counts[count], count))
+        for look in looks:
+            if (found := len(look.samples)) != usual_count:
+                fault, remedy = ("lacks", "Add") if found < usual_count else ("has the extra", "Remove")
+                channel = f"channel {min(found, usual_count):04d}"
+                yield f"{look.case.name} {fault} {channel}: most cases have {usual_count}. {remedy} it."
+
+
+def _clashing_palettes(looks: Sequence[Look]) -> Iterator[str]:
+    """A palette made anew for each file gives a colour another index wherever a colour is missing."""
+    first: dict[int, Look] = {}
+    for look in looks:
+        for index, colour in look.palette.items():
+            if (other := first.setdefault(index, look)).palette[index] != colour:
+                yield (
+                    f"{look.case.label} and {other.case.label.name} give the label {index} different colours. "
+                    "Save the masks as RGB, or all with one palette."
+                )
+
+
+def _labels(dataset: Dataset, labels: Labels | None, looks: Sequence[Look], problems: list[str]) -> Labels | None:
+    found = {value for look in looks for value in look.blobs} - {labels and labels.ignore}
+    if not found and len(looks) == len(dataset.cases):
+        problems.append(f"Every label file of {dataset.root} is empty: there is nothing to learn. Add labelled cases.")
+    if len(found) > MAX_LABELS:
+        problems.append(f"The label files hold {len(found):,} values. autoseg takes {MAX_LABELS:,}: merge some.")
+    if not 0 < len(found) <= MAX_LABELS:
+        return labels
+    binary = looks[0].picture and is_binary(look.blobs for look in looks)
+    labels = labels or Labels.from_values([max(found)] if binary else found)
+    if binary and labels.values in ((1,), (255,)) and labels.ignore is None:
+        labels = labels.but(alias=256 - labels.values[0])
+    for look in looks:
+        try:
+            labels.check_declared(look.blobs, look.case.label)
+        except AutosegError as error:
+            problems.append(_of(look.case, str(error)))
+    return labels

@@ -1,0 +1,82 @@
+"""What one reading of a case yields."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from autoseg.datasets.labels import Labels, values_in
+from autoseg.datasets.layouts import Case
+from autoseg.datasets.references import read_reference
+from autoseg.datasets.scans import load_scan
+from autoseg.dicom.series import Series
+from autoseg.errors import AutosegError
+from autoseg.images.placement import Placement
+from autoseg.images.volume import bounding_box, box_shape
+from autoseg.limits import MAX_LABELS
+from autoseg.planners.label_facts import Blob, measure_labels
+
+
+@dataclass(frozen=True)
+class Look:
+    case: Case
+    picture: bool
+    modality: str | None  # these two are DICOM's
+    patient: str | None
+    spacing: tuple[float, ...]
+    shape: tuple[int, ...]
+    shape_after_crop: tuple[int, ...]
+    content: str | None
+    samples: np.ndarray  # (channel, sample)
+    low: np.ndarray  # each channel's second percentile
+    blobs: dict[int, Blob]
+    outside_crop: set[int]
+    placement: Placement
+    palette: dict[int, tuple[int, ...]]
+
+
+def look_at(case: Case, channels: tuple[str, ...] | None, labels: Labels | None, samples: int) -> Look:
+    scan = load_scan(case.scan, channels)
+    reference = read_reference(case.labels, scan, labels)
+    mask, dicom = reference.mask, scan.header.first if isinstance(scan.header, Series) else None
+    values = values_in(mask)
+    if len(values) > MAX_LABELS:
+        raise AutosegError(f"{case.label} holds {len(values):,} values; labels may have {MAX_LABELS}. Is it an image?")
+    crop = bounding_box((scan.data != 0).any(axis=0))
+    box = bounding_box(mask != 0)
+    outside: set[int] = set()
+    if values and any(b.start < c.start or b.stop > c.stop for b, c in zip(box, crop, strict=True)):
+        beyond = mask.copy()
+        beyond[crop] = 0
+        outside = set(values_in(beyond))
+    ignore = (labels and labels.ignore) or 0
+    foreground = np.flatnonzero((mask[box] != 0) & (mask[box] != ignore))
+    chosen = np.random.default_rng(0).choice(foreground, samples if len(foreground) else 0)
+    sparse = scan.data[(slice(None), *(slice(None, None, 1 + size // 48) for size in mask.shape))]
+    return Look(
+        case=case,
+        picture=scan.is_picture,
+        modality=dicom.modality if dicom else None,
+        patient=dicom.patient if dicom else None,
+        spacing=scan.grid.spacing,
+        shape=scan.grid.shape,
+        shape_after_crop=box_shape(crop),
+        content=_content(scan.data),
+        samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
+        low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
+        blobs=measure_labels(mask, box, scan.grid.spacing),
+        outside_crop=outside,
+        placement=reference.placement,
+        palette=reference.palette,
+    )
+
+
+def _content(data: np.ndarray) -> str | None:
+    """The same for copies of a scan, whatever their type and axis order. Blank scans are no one's copies."""
+    if data.min() == data.max():
+        return None
+    content = hashlib.sha256(str(data.shape).encode())
+    for channel in data:
+        for start in range(0, len(channel), 8):
+            content.update(np.ascontiguousarray(channel[start : start + 8], np.float32).data)
+    return content.hexdigest()
