@@ -29,12 +29,12 @@ print("\\n", status, time.perf_counter() - started, usage.ru_maxrss / 2**20)
 """
 
 
-def timed(*command, **options):
-    """Runs a command to its end. Its output is shown only if it fails."""
+def timed(*command, refusal=None, **options):
+    """Runs a command to its end, or to a `refusal` with those words. Its output is shown only if it does otherwise."""
     arguments = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
     log = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options).stdout
     status, seconds, peak_gb = log.split()[-3:]
-    if status != "0":
+    if (status == "0" or refusal not in log) if refusal else status != "0":
         sys.exit(f"{command} failed:\n{log}")
     return Usage(float(seconds), float(peak_gb))
 
