@@ -8,19 +8,40 @@ from autoseg.errors import AutosegError
 if TYPE_CHECKING:
     from autoseg.api.check import check
     from autoseg.api.demo import demo
+    from autoseg.api.download import download
     from autoseg.api.evaluate import evaluate
+    from autoseg.api.export import export
+    from autoseg.api.mesh import mesh
     from autoseg.api.plan import plan
     from autoseg.api.predict import predict
+    from autoseg.api.predictor import Predictor
+    from autoseg.api.report import report
     from autoseg.api.run import run
     from autoseg.api.select import select
     from autoseg.api.status import status
     from autoseg.api.train import train
 
-__all__ = ["AutosegError", "check", "demo", "evaluate", "plan", "predict", "run", "select", "status", "train"]
+__all__ = [
+    "AutosegError",
+    "Predictor",
+    "check",
+    "demo",
+    "download",
+    "evaluate",
+    "export",
+    "mesh",
+    "plan",
+    "predict",
+    "report",
+    "run",
+    "select",
+    "status",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use: torch takes seconds to load, and `autoseg --help` must not wait for it.
     if name in __all__:
-        return getattr(import_module(f"autoseg.api.{name}"), name)
+        return getattr(import_module(f"autoseg.api.{name.lower()}"), name)
     raise AttributeError(f"module 'autoseg' has no attribute {name!r}")

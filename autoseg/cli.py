@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 import autoseg
+from autoseg.datasets.decathlon import URL
 
 app = typer.Typer(
     help="Self-configuring segmentation of medical images: plan, train, predict.",
@@ -35,6 +36,15 @@ Preset = Annotated[str, Option(metavar="NAME", help="auto, nnunet, resenc-m, res
 Network = Annotated[str | None, Option(metavar="NAME", help="unet or resenc. Default: the planner's choice.")]
 Groups = Annotated[Path | None, Option(metavar="CSV", help="Rows of case and patient, kept in one fold.")]
 Modality = Annotated[str | None, Option(metavar="NAME", help="CT, MR, ...: one name, or one a channel.")]
+Init = Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune an exported model, a workspace's or nnU-Net's.")]
+Names = Annotated[
+    Path | None, Option("-w", "--workspace", metavar="DIR", help="Take names, regions and the ignore label from here.")
+]
+DatasetJson = Annotated[Path | None, Option(metavar="FILE", help="Or from this dataset.json.")]
+Trained = Annotated[str | None, Option(metavar="NAME", help="A trained configuration. Default: what `select` chose.")]
+Ensembled = Annotated[
+    str | None, Option(metavar="N,...", help="The folds to ensemble. Default: all that are finished.")
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -70,6 +80,7 @@ def plan(
     folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
     groups: Groups = None,
     modality: Modality = None,
+    init: Init = None,
     from_fingerprint: Annotated[
         Path | None, Option(metavar="DIR", help="Plan from nnU-Net's dataset_fingerprint.json and dataset.json.")
     ] = None,
@@ -86,6 +97,7 @@ def plan(
         folds=folds,
         groups=groups,
         modality=modality,
+        init=init,
         from_fingerprint=from_fingerprint,
     )
 
@@ -110,6 +122,7 @@ def train(
     time: Time = None,
     steps: Annotated[int | None, Option(metavar="N", help="Train for this many steps, not for a time.")] = None,
     seed: Annotated[int, Option(metavar="N", help="With --steps, a run repeats bit for bit on one CPU.")] = 0,
+    init: Init = None,
 ) -> None:
     """Train and validate folds. The same command resumes a run that was stopped."""
     started = monotonic()  # before torch is imported, which is part of the user's time
@@ -121,6 +134,7 @@ def train(
         device=device,
         time=time,
         steps=steps,
+        init=init,
         seed=seed,
         started=started,
     )
@@ -178,14 +192,10 @@ def predict(
     masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
     workspace: Workspace = None,
     model: Annotated[
-        Path | None, Option("-m", "--model", metavar="FOLDER", help="Or a model folder that nnU-Net v2 trained.")
+        Path | None, Option("-m", "--model", metavar="MODEL", help="Or an exported model, or a folder of nnU-Net v2.")
     ] = None,
-    config: Annotated[
-        str | None, Option(metavar="NAME", help="A trained configuration. Default: what `select` chose.")
-    ] = None,
-    folds: Annotated[
-        str | None, Option(metavar="N,...", help="The folds to ensemble. Default: all that are finished.")
-    ] = None,
+    config: Trained = None,
+    folds: Ensembled = None,
     device: Device = "auto",
     no_tta: Annotated[bool, Option("--no-tta", help="Do not average over mirrorings.")] = False,
     fast: Annotated[
@@ -193,6 +203,8 @@ def predict(
         Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
     ] = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16 or fp16.")] = "auto",
+    probabilities: Annotated[bool, Option("--probabilities", help="Also save each label's probabilities.")] = False,
+    preview: Annotated[bool, Option("--preview", help="Also save a picture of each mask on its scan.")] = False,
     format: Annotated[
         str | None, Option(metavar="F", help="nifti, dicom-seg or rtstruct. Default: the scan's own.")
     ] = None,
@@ -216,6 +228,8 @@ def predict(
         tta=not no_tta,
         fast=fast,
         precision=precision,
+        probabilities=probabilities,
+        preview=preview,
         format=format,
         shard=shard,
         overwrite=overwrite,
@@ -230,14 +244,71 @@ def evaluate(
         Path, Option("-r", "--references", metavar="PATH", help="The true labels, by the same names.")
     ],
     json: Annotated[Path | None, Option(metavar="FILE", help="Also write the scores as JSON.")] = None,
-    workspace: Annotated[
-        Path | None,
-        Option("-w", "--workspace", metavar="DIR", help="Take names, regions and the ignore label from here."),
-    ] = None,
-    dataset_json: Annotated[Path | None, Option(metavar="FILE", help="Or from this dataset.json.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write each case's scores as CSV.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page, with the worst cases.")] = None,
+    scans: Annotated[Path | None, Option(metavar="PATH", help="The scans that the page draws the masks on.")] = None,
+    tolerance: Annotated[float, Option(metavar="MM", help="Of the normalised surface Dice.")] = 2.0,
+    workspace: Names = None,
+    dataset_json: DatasetJson = None,
 ) -> None:
-    """Score masks against references: Dice, IoU, precision and recall."""
-    autoseg.evaluate(predictions, references, json=json, workspace=workspace, dataset_json=dataset_json)
+    """Score masks against references: overlap, surface distances, volumes and lesions."""
+    autoseg.evaluate(
+        predictions,
+        references,
+        json=json,
+        csv=csv,
+        html=html,
+        scans=scans,
+        tolerance=tolerance,
+        workspace=workspace,
+        dataset_json=dataset_json,
+    )
+
+
+@app.command()
+def report(
+    workspace: Workspace = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Default: report.html in the workspace.")
+    ] = None,
+) -> None:
+    """Write one HTML page on the dataset, the plan, the training and the scores."""
+    autoseg.report(output, workspace=workspace)
+
+
+@app.command()
+def mesh(
+    masks: Annotated[Path, Option("-i", "--input", metavar="MASKS", help="A mask, or a folder of masks.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder for the surfaces.")],
+    format: Annotated[str, Option(metavar="F", help="stl, obj or glb.")] = "stl",
+    save_volume: Annotated[bool, Option("--save-volume", help="Also save each mask with cubic voxels.")] = False,
+    workspace: Names = None,
+    dataset_json: DatasetJson = None,
+) -> None:
+    """Make a smooth, closed surface of each label, in patient coordinates."""
+    autoseg.mesh(masks, output, format=format, save_volume=save_volume, workspace=workspace, dataset_json=dataset_json)
+
+
+@app.command()
+def export(
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="Such as model.zip.")],
+    workspace: Workspace = None,
+    config: Trained = None,
+    folds: Ensembled = None,
+    onnx: Annotated[bool, Option("--onnx", help="Add the networks as ONNX, with their recipe.")] = False,
+) -> None:
+    """Write the model as one archive with its card, for `predict -m`."""
+    autoseg.export(output, workspace=workspace, config=config, folds=folds, onnx=onnx)
+
+
+@app.command()
+def download(
+    task: Annotated[str, Argument(metavar="TASK", help="Such as Task04_Hippocampus, or liver.")],
+    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where its folder goes.")] = Path(),
+    mirror: Annotated[str, Option(metavar="URL", help="Where the archives are.")] = URL,
+) -> None:
+    """Fetch a task of the Medical Segmentation Decathlon. The same command resumes."""
+    autoseg.download(task, folder, mirror=mirror)
 
 
 def main(arguments: list[str] | None = None) -> None:

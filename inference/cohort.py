@@ -1,6 +1,5 @@
 """Masks for many scans. The next scan is read, and the last mask written, while the networks run."""
 
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -10,31 +9,29 @@ import numpy as np
 
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.errors import AutosegError
-from autoseg.images.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, suffix_of
+from autoseg.images import nifti
+from autoseg.images.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, stem_of, suffix_of
 from autoseg.images.volume import Volume
-from autoseg.inference.outputs import Output
-from autoseg.inference.postprocessing import postprocess
-from autoseg.inference.predictor import Prediction, Predictor, mask_of
-from autoseg.inference.stage import OnProgress
+from autoseg.inference.predictor import CERTAIN
+from autoseg.inference.segmenting import Pipeline, Segmented
 from autoseg.networks.devices import memory_guard
-from autoseg.plans.model import Segmenter
-from autoseg.plans.selection import Pruning
+from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.progress import Progress, say
+from autoseg.reports.volumes import measure_mask
 from autoseg.storage.files import digest, file_digest
+from autoseg.storage.outputs import Output, save_result
 
 _OVERLAP_BYTES = 2**29  # a larger scan has the memory to itself
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cohort:
-    """The predictors are averaged. `maker` is a digest of all but the scan that decides a mask."""
-
-    predictors: Sequence[Predictor]
-    postprocessing: Sequence[Pruning]
-    maker: str
+    pipeline: Pipeline
     overwrite: bool
     check_intensities: bool
-    format: str | None = None
+    format: str | None
+    probabilities: bool
+    preview: bool
 
     def predict(self, paths: dict[Scan, Path]) -> dict[Scan, bool | str]:
         """For each scan, whether its mask was made rather than kept, or why there is none."""
@@ -60,13 +57,17 @@ class Cohort:
                     overlaps = volume.data.nbytes < _OVERLAP_BYTES
                     for following in scans[number + 1 : number + 1 + overlaps]:
                         reading[following] = pool.submit(self._read, following, paths[following])
-                    predictions = self._start(scan, volume, progress.part(number, len(scans), scan.name))
-                    volume = replace(volume, data=np.empty(0))  # from here only its header is needed
                     with _guard(volume.path):
-                        mask = mask_of(predictions)
+                        predictions = self.pipeline.start(volume, progress.part(number, len(scans), scan.name))
+                        for search in filter(None, (prediction.search for prediction in predictions)):
+                            say(f"{scan.name}: {search}")
+                        volume = volume if self.preview else replace(volume, data=np.empty(0))
+                        segmented = self.pipeline.finish(
+                            predictions, volume.grid.spacing, probabilities=self.probabilities
+                        )
                     finish_writing()
-                    writing[scan] = pool.submit(self._write, output, mask, volume)
-                    del predictions, mask
+                    writing[scan] = pool.submit(self._write, scan.name, output, segmented, volume)
+                    del predictions, segmented
                     if not overlaps:
                         finish_writing()
                 except AutosegError as error:
@@ -74,57 +75,55 @@ class Cohort:
             finish_writing()
         return results
 
-    @property
-    def _model(self) -> Segmenter:
-        return self.predictors[0].stage.model
+    def _extras(self, mask: Path) -> dict[str, Path]:
+        """In folders of their own, where nothing takes them for masks."""
+        wanted = {"probabilities": ".nii.gz" * self.probabilities, "previews": ".png" * self.preview}
+        return {name: mask.parent / name / f"{stem_of(mask)}{suffix}" for name, suffix in wanted.items() if suffix}
 
     def _read(self, scan: Scan, path: Path) -> tuple[Output, Volume | None]:
         """No volume if no mask is due."""
+        model = self.pipeline.model
         for source in scan.sources:  # from the header, before a file that may be huge is read for its digest
             if format_of(source) != "pictures":
-                self._model.admit(open_source(source).grid, scan.path)
-        output = Output(path, digest(self.maker, [file_digest(file) for file in scan.files]))
-        if not (self.overwrite or _is_due(output)):
+                model.admit(open_source(source).grid, scan.path)
+        output = Output(path, digest(self.pipeline.maker, self.format, [file_digest(file) for file in scan.files]))
+        if not (self.overwrite or self._is_due(output)):
             return output, None
         with _guard(scan.path):
-            volume = load_scan(scan, self._model.preparation.channel_names)
+            volume = load_scan(scan, model.preparation.channel_names)
         if self.check_intensities:
-            self.predictors[0].check_intensities(volume)
+            self.pipeline.predictors[0].check_intensities(volume)
         return output, volume
 
-    def _start(self, scan: Scan, volume: Volume, on_progress: OnProgress) -> list[Prediction]:
-        with _guard(volume.path):
-            # They advance together, so the first tells the progress of all.
-            predictions = [each(volume, None if n else on_progress) for n, each in enumerate(self.predictors)]
-        for search in filter(None, (prediction.search for prediction in predictions)):
-            where = "the candidate region" if search.found else "the coarse stage found nothing, so the whole body"
-            say(f"{scan.name}: {where} took {search.tiles:,} of a full sweep's {search.sweep_tiles:,} tiles.")
-        return predictions
+    def _is_due(self, output: Output) -> bool:
+        state = output.state()
+        if state == "foreign":
+            raise AutosegError(
+                f"{output.path} exists and autoseg did not make it. Choose another -o, or use --overwrite, "
+                "which moves it into replaced/."
+            )
+        if state == "corrected":
+            say(f"{output.path} has been changed since autoseg made it, so it is left as it is.")
+            return False
+        outputs = (output, *(Output(path, output.origin) for path in self._extras(output.path).values()))
+        return any(each.state() in ("absent", "outdated") for each in outputs)
 
-    def _write(self, output: Output, mask: np.ndarray, scan: Volume) -> None:
+    def _write(self, case: str, output: Output, segmented: Segmented, scan: Volume) -> None:
+        labels, mask, extras = self.pipeline.model.learnt, segmented.mask, self._extras(output.path)
         with _guard(scan.path):
-            mask, suffix = postprocess(mask, scan.grid.spacing, self.postprocessing), suffix_of(output.path)
             if self.format in DICOM_SUFFIXES:
                 from autoseg.dicom import writing
 
-                content = writing.encode(mask, scan, self._model.learnt, contours=self.format == "rtstruct")
+                content = writing.encode(mask, scan, labels, contours=self.format == "rtstruct")
             else:
-                content = encode_mask(mask, scan, suffix)
-        if moved := output.write(content):
-            say(f"{output.path} was yours: it is kept as {moved}.")
+                content = encode_mask(mask, scan, suffix_of(output.path))
+            output.write(content, measure_mask(case, mask, scan, labels, segmented.confidence))
+            if segmented.probabilities is not None:
+                content = nifti.encode(segmented.probabilities, scan, ".nii.gz", 1 / CERTAIN)
+                save_result(extras["probabilities"], content, output.origin)
+            if self.preview:
+                save_result(extras["previews"], draw_overlay(View.of(scan, mask), labels.values), output.origin)
 
 
 def _guard(path: Path) -> AbstractContextManager[None]:
     return memory_guard(f"Crop {path}, or predict it on a larger machine.")
-
-
-def _is_due(output: Output) -> bool:
-    state = output.state()
-    if state == "foreign":
-        raise AutosegError(
-            f"{output.path} exists and autoseg did not make it. Choose another -o, or use --overwrite, "
-            "which moves it into replaced/."
-        )
-    if state == "corrected":
-        say(f"{output.path} has been changed since autoseg made it, so it is left as it is.")
-    return state in ("absent", "outdated")

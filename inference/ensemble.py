@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from autoseg.errors import AutosegError, unknown
+from autoseg.evaluation.overlap import Evaluation
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
 from autoseg.reports.progress import say
@@ -118,3 +119,14 @@ def selected_runs(workspace: Workspace, selection: Selection, folds: Sequence[st
         [run for run in usable if run.configuration == name and run.model().family == member.family]
         for name, member in selection.members.items()
     ]
+
+
+def validation_of(runs: Sequence[Run]) -> Evaluation:
+    """The scores of some validated folds of one family, as one."""
+    stored = [read_json(run.scores_file, dict) for run in runs]
+    cases = {name: case for scores in stored for name, case in scores["cases"].items()}
+    return Evaluation(
+        labels={name: case["labels"] for name, case in cases.items()},
+        regions={name: case.get("regions", {}) for name, case in cases.items()},
+        names=stored[0]["names"],
+    )

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from autoseg.errors import AutosegError
-from autoseg.images.frame import Frame, mask_out
+from autoseg.images.frame import Frame, add_maps, mask_out
 from autoseg.images.label_maps import WHOLE
 from autoseg.images.preprocessing import preprocess
 from autoseg.images.regions import body_mask, candidate_region, spanned
 from autoseg.images.resampling import nearest
 from autoseg.images.scores import Scores
-from autoseg.images.volume import Volume
+from autoseg.images.volume import Volume, check_size
 from autoseg.inference.cascade import coarse_labels, find_in_body
 from autoseg.inference.recurrence import rounds
 from autoseg.inference.stage import NotFiniteError, OnProgress, Stage
@@ -26,6 +26,7 @@ from autoseg.plans.model import Region
 from autoseg.plans.preparation import FAT_HU
 from autoseg.plans.tiles import lay_tiles
 
+CERTAIN = 2**16 - 2
 _HELD_VALUES = 2**27
 _AIR_HU = -1024  # scanners pad with less outside their field of view
 _BODY_LEVEL, _BODY_VOXELS = 0.25, 96  # the threshold for a quick look at the body, and that look's side
@@ -39,6 +40,10 @@ class Search:
     found: bool  # whether the coarse stage found anything
     tiles: int
     sweep_tiles: int
+
+    def __str__(self) -> str:
+        where = "the candidate region" if self.found else "the coarse stage found nothing, so the whole body"
+        return f"{where} took {self.tiles:,} of a full sweep's {self.sweep_tiles:,} tiles."
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,28 @@ def mask_of(predictions: Sequence[Prediction]) -> np.ndarray:
     parts = [(scores(prediction.stage, prediction.logits), prediction.frame) for prediction in predictions]
     with _naming(predictions[0].path):
         return mask_out(parts, labels.mask_values, regions=labels.has_regions)
+
+
+def probabilities_of(predictions: Sequence[Prediction]) -> np.ndarray:
+    """(output, z, y, x) on the scan's canonical grid, with `CERTAIN` for 1. Several predictions are averaged."""
+    first, regions = predictions[0], predictions[0].stage.model.learnt.has_regions
+    check_size(shape := (first.logits.shape[0], *first.frame.scan_shape), f"{first.path}, with a map for each label,")
+    maps = np.zeros(shape, np.uint16)
+    if not regions:
+        maps[0] = CERTAIN
+        maps[0][first.frame.crop] = 0
+    for prediction in predictions:
+        stage, as_shares = prediction.stage, len(predictions) > 1 or prediction.stage.model.configuration.soft_labels
+
+        def finish(block: Tensor, as_shares: bool = as_shares) -> Tensor:
+            shares = block + 0.5 * regions if as_shares else block.sigmoid() if regions else block.softmax(0)
+            return shares.clamp(0, 1).mul_(CERTAIN // len(predictions)).round_()
+
+        with _naming(prediction.path):
+            add_maps(
+                maps, stage.shares(prediction.logits) if as_shares else prediction.logits, prediction.frame, finish
+            )
+    return maps
 
 
 @contextmanager

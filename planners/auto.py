@@ -14,10 +14,11 @@ from autoseg.planners.geometry import Geometry
 from autoseg.planners.presets import FULL_STEPS
 from autoseg.planners.recipes import Symmetry, short_recipe
 from autoseg.planners.topology import Topology, topology_for
+from autoseg.planners.tuning import around, spacing_of
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration, NetworkName, Window
 from autoseg.plans.fingerprint import Fingerprint, LabelFacts
-from autoseg.plans.plan import Length
+from autoseg.plans.plan import Init, Length
 from autoseg.units import GB, format_shape
 
 # Each width, with the work of a step (in GFLOP) from which it pays more than a larger patch does.
@@ -67,6 +68,7 @@ class TimePlanner:
     network: NetworkName
     seconds: float
     role: Role
+    init: Init | None = None
 
     def choose(self, ndim: int) -> Choice:
         training = max(self.seconds * (1 - _VALIDATION_SHARE / 2) - START_SECONDS - self.forecaster.file_seconds, 1)
@@ -123,7 +125,7 @@ class TimePlanner:
         role = self.role
         thickness = role.label.thickness_mm if role.label else np.inf
         size = min(ample, max(thickness / role.voxels_across, min(least, thickness / role.least_across)))
-        return self._snapped(np.maximum(native, max(size, role.finest_mm)), native)
+        return spacing_of(self.init, self._snapped(np.maximum(native, max(size, role.finest_mm)), native), native)
 
     @staticmethod
     def _snapped(spacing: np.ndarray, native: np.ndarray) -> np.ndarray:
@@ -151,7 +153,7 @@ class TimePlanner:
     ) -> Configuration:
         topology = self._topology(spacing, voxels).cut_to(self.role.most_stages)
         blocks = (1, 1, 2) if self.network == "resenc" else (2,)
-        return Configuration(
+        configuration = Configuration(
             spacing=tuple(spacing.tolist()),
             patch_size=topology.patch,
             batch_size=batch,
@@ -160,6 +162,7 @@ class TimePlanner:
             recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated),
             window=Window(overlap=0.5, mirror_axes=()),
         )
+        return around(self.init, configuration)
 
     def _passes(self, configuration: Configuration) -> float:
         forecast = self.forecaster.forecast(self.role.finish(configuration), Length(seconds=self.seconds))

@@ -58,6 +58,10 @@ def examine(dataset: Dataset) -> Findings:
             problems.append(f"The labels have {len(targets):,} names. Choose up to {MAX_LABELS:,} in dataset.json.")
             return Findings([], None, problems)
         labels = Labels(targets=targets)
+        if plain := [case.name for case in namings if case.name not in named]:
+            problems.append(
+                f"{next(iter(named))} has its labels by name and {plain[0]} by value. Give both in a dataset.json."
+            )
     if named and labels:
         say("\n  ".join(["The segments' names are mapped to labels:", *describe_mapping(named, labels)]))
 

@@ -44,6 +44,8 @@ def take_fingerprint(
                 "shape": look.shape,
                 "shape_after_crop": look.shape_after_crop,
                 "labels": sorted(found),
+                "labelled_mm3": sum(blob.volume_mm3 for blob in found.values()),
+                "intensity": look.intensity,
             }
         )
         for look, found in zip(looks, blobs, strict=True)

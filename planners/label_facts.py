@@ -7,11 +7,10 @@ from math import prod
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage
 
-from autoseg.datasets.labels import values_in
-from autoseg.images.pieces import pieces_of
-from autoseg.images.volume import Box, box_shape
+from autoseg.datasets.labels import boxes_of
+from autoseg.images.pieces import pieces_of, thickness_of
+from autoseg.images.volume import box_shape
 from autoseg.plans.fingerprint import LabelFacts
 
 _MOSTLY = 0.85
@@ -33,25 +32,20 @@ class Blob:
     spread_x: float
 
 
-def measure_labels(mask: np.ndarray, box: Box, spacing: Sequence[float]) -> dict[int, Blob]:
-    """The blobs of a canonical mask whose labels all lie in `box`."""
-    values = np.array([0, *values_in(mask[box])])
-    indices = np.searchsorted(values, mask[box]) if values[-1] > 2**16 else mask[box]
-    boxes = [found for found in ndimage.find_objects(indices) if found]
+def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Blob]:
+    """The blobs of a canonical mask."""
     blobs = {}
-    for value, part in zip(values[1:].tolist(), boxes, strict=True):
-        inside = mask[box][part] == value
+    for value, part in boxes_of(mask).items():
+        inside = mask[part] == value
         columns = inside.sum(axis=(0, 1))
         voxels = int(columns.sum())
         axes = [axis for axis in range(3) if mask.shape[axis] > 1] or [0]
-        # A line enters and leaves once per run, so half the boundaries along an axis count its runs.
-        runs = [np.count_nonzero(np.diff(inside, axis=a, prepend=False, append=False)) / 2 for a in axes]
-        x = (box[2].start + part[2].start + np.arange(len(columns)) + 0.5) / mask.shape[2] - 0.5
+        x = (part[2].start + np.arange(len(columns)) + 0.5) / mask.shape[2] - 0.5
         centre = float(np.average(x, weights=columns))
         blobs[value] = Blob(
             volume_mm3=voxels * prod(spacing),
             extent_mm=tuple(size * step for size, step in zip(box_shape(part), spacing, strict=True)),
-            thickness_mm=voxels / float(np.mean([r / spacing[a] for r, a in zip(runs, axes, strict=True)])),
+            thickness_mm=thickness_of(inside, spacing, axes),
             pieces_mm3=tuple((pieces_of(inside)[1] * prod(spacing)).tolist()),
             centre_x=centre,
             spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),

@@ -29,6 +29,7 @@ class Look:
     content: str | None
     samples: np.ndarray  # (channel, sample)
     low: np.ndarray  # each channel's second percentile
+    intensity: tuple[float, float]
     blobs: dict[int, Blob]
     outside_crop: set[int]
     placement: Placement
@@ -64,7 +65,8 @@ def look_at(case: Case, channels: tuple[str, ...] | None, labels: Labels | None,
         content=_content(scan.data),
         samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
         low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
-        blobs=measure_labels(mask, box, scan.grid.spacing),
+        intensity=(float(sparse[0].mean(dtype=float)), float(sparse[0].std(dtype=float))),
+        blobs=measure_labels(mask, scan.grid.spacing),
         outside_crop=outside,
         placement=reference.placement,
         palette=reference.palette,

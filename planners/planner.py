@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from autoseg.errors import AutosegError
 from autoseg.planners.auto import Role, TimePlanner
 from autoseg.planners.cascades import choose_default, plan_cascades, plan_rstn
 from autoseg.planners.choice import Choice
@@ -12,10 +13,11 @@ from autoseg.planners.handovers import CANDIDATE, LOWRES, RSTN, with_candidate_r
 from autoseg.planners.preparation import plan_preparation
 from autoseg.planners.presets import FULL_STEPS, PRESETS, Allowance, allowance_for_card, plan_by_memory
 from autoseg.planners.recipes import symmetry_of
+from autoseg.planners.tuning import around
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration, NetworkName
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.plan import Forecast, Length, Plan, Preset
+from autoseg.plans.plan import Forecast, Init, Length, Plan, Preset
 from autoseg.units import GB
 
 DEFAULT_SECONDS = 1800
@@ -33,6 +35,7 @@ class Request:
     budget: Budget
     validated: float  # the largest share of the cases that a fold leaves out
     folds_reason: str
+    init: Init | None = None
 
 
 def make_plan(fingerprint: Fingerprint, request: Request) -> Plan:
@@ -52,7 +55,9 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
     geometry, symmetry = native_geometry(fingerprint), symmetry_of(fingerprint)
     preparation, reasons = plan_preparation(fingerprint, geometry.axis_order)
     forecaster = Forecaster(fingerprint, geometry.axis_order, device, request.validated)
-    default = "2d" if geometry.is_flat else "3d_fullres"
+    if (init := request.init) and geometry.is_flat and init.network.ndim == 3:
+        raise AutosegError(f"{init.path} is a 3D network, and the scans are single slices. Give --init a 2D one.")
+    default = "2d" if geometry.is_flat or (init and init.network.ndim == 2) else "3d_fullres"
     memory_gb = (device.kind != "cpu" and request.budget.memory_gb) or device.memory_gb
     if seconds is None and request.preset == "auto" and device.kind != "cuda":
         seconds = max(DEFAULT_SECONDS, 60 * math.ceil(forecaster.file_seconds / _FILE_SHARE / 60))
@@ -62,14 +67,16 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
 
     def time_planner(seconds: float) -> TimePlanner:
         network, role = request.network or "unet", Role(label=fingerprint.thinnest)
-        return TimePlanner(fingerprint, geometry, symmetry, forecaster, device, memory_gb, network, seconds, role)
+        return TimePlanner(fingerprint, geometry, symmetry, forecaster, device, memory_gb, network, seconds, role, init)
 
     why = "the scans are single slices" if geometry.is_flat else "the scans are volumes"
     for allowance in _allowances(request, memory_gb):
         choices = plan_by_memory(fingerprint, geometry, allowance, symmetry, always_cascade=auto)
+        if init:
+            choices = {default: replace(choices[default], configuration=around(init, choices[default].configuration))}
         forecast = forecaster.forecast(choices[default].configuration, length)
         if not auto or (forecast.steps >= _LONG_SCHEDULE and forecast.memory_bytes <= memory_gb * GB):
-            if auto and not geometry.is_flat:
+            if auto and not geometry.is_flat and not init:
                 full = choices[default]
                 choices[CANDIDATE] = Choice(with_candidate_region(full.configuration), full.reasons)
                 choices[RSTN] = plan_rstn(time_planner(forecast.total_seconds))
@@ -78,8 +85,8 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
     else:
         seconds = seconds or DEFAULT_SECONDS
         length, planner = Length(seconds=seconds), time_planner(seconds)
-        choices = {"2d": planner.choose(2)}
-        if not geometry.is_flat:
+        choices = {default: planner.choose(init.network.ndim)} if init else {"2d": planner.choose(2)}
+        if not geometry.is_flat and not init:
             choices |= {"3d_fullres": planner.choose(3), **plan_cascades(planner), RSTN: plan_rstn(planner)}
             default, why = choose_default(planner, choices)
     configurations = {name: choice.configuration for name, choice in choices.items()}
@@ -91,11 +98,15 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
 
     reasons |= _shared_reasons(fingerprint, request, length, memory_gb) | {"configuration": why}
     reasons |= {f"{name}.{topic}": why for name, choice in choices.items() for topic, why in choice.reasons.items()}
+    if init:
+        reasons["configuration"] = reasons[f"{default}.network"] = "that of the model given with --init"
+        reasons[f"{default}.recipe"] += "; at a lower rate, for fine-tuning"
     return Plan(
         name=request.name,
         dataset=request.dataset,
         preset=request.preset,
         requested_network=request.network,
+        init=init,
         budget=request.budget,
         length=length,
         labels=fingerprint.labels,

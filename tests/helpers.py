@@ -32,6 +32,7 @@ LAPTOP = Device(
     file_workers=2,
     measured=True,
 )
+MASKS = "[!.]*.*[!v]"  # in a folder of predictions: neither what is hidden nor the CSV
 AFFINE = np.array([[2.0, 0, 0, -20], [0, 2, 0, 31], [0, 0, 3, 7], [0, 0, 0, 1]])
 ORIENTATIONS = [
     np.column_stack([order, flips])

@@ -42,7 +42,8 @@ def test_imports_run_one_way():
 def test_the_product_uses_no_pickles_no_network_and_no_nnunet():
     banned = {"pickle", "socket", "urllib", "http", "requests", "nnunetv2", "dynamic_network_architectures"}
     for path in SOURCES:
-        assert not {name.split(".")[0] for name in imports(path)} & banned, path
+        allowed = {"urllib", "http"} if path.name == "download.py" else set()
+        assert {name.split(".")[0] for name in imports(path)} & banned <= allowed, path
         text = (ROOT / path).read_text()
         assert not any(call in text for call in (" torch.save(", "allow_pickle")), path
         assert text.count(" torch.load(") == text.count("weights_only=True") == (path.name == "checkpoint.py"), path

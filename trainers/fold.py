@@ -16,7 +16,7 @@ from autoseg.networks.unet import UNet
 from autoseg.parallel import map_cases
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Model, Outcome, Region
+from autoseg.plans.model import Model, Outcome, Position, Region
 from autoseg.plans.tiles import lay_tiles
 from autoseg.reports.progress import say
 from autoseg.storage.files import write_json
@@ -25,8 +25,10 @@ from autoseg.storage.workspace import Run
 from autoseg.trainers.assignment import Assignment
 from autoseg.trainers.cache import CachedCase, cached_cases, fill
 from autoseg.trainers.guides import Pair, write_coarse_labels, write_regions
+from autoseg.trainers.learner import Learner
 from autoseg.trainers.loop import fit
 from autoseg.trainers.team import Team
+from autoseg.trainers.transfer import Donor, transfer
 from autoseg.trainers.validation import rehearse, try_one, validate
 from autoseg.units import format_duration
 
@@ -46,6 +48,7 @@ class Job:
     started: float  # on `time.monotonic`'s clock
     trained_for: str | None
     team: Team
+    donor: Donor | None
 
 
 def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
@@ -62,6 +65,12 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         cases = [CachedCase(case.path, run.guides / case.path.name) for case in cases]
         region = _guide(job, coarse, previous.model(), cases)
 
+    if job.donor and not run.checkpoint_file.exists():
+        # As a checkpoint of step 0, it is also where the other processes start, and where a diverging run returns.
+        first = Learner(model, job.runtime, run)
+        say(f"Starting from the weights of --init: {transfer(job.donor, model, first.network)}.")
+        first.save(Position())
+        del first
     weights = region.class_weights if region else None
     assignment = Assignment(folder=run.folder, model=model, runtime=job.runtime, cases=cases, class_weights=weights)
     learner, sampler = assignment.hand_out(job.team)

@@ -73,6 +73,11 @@ class Learner:
             objective = _Objective(self.network, self._loss)
             self._objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
 
+    @property
+    def run(self) -> Run:
+        assert self._run
+        return self._run
+
     def _loss(self, batch: Batch, done: float) -> Tensor:
         model = self.model
         if model.configuration.saliency:
@@ -102,10 +107,9 @@ class Learner:
         return self.network.state_dict() | self._optimiser.state
 
     def save(self, position: Position) -> None:
-        assert self._run
         if self._scaler.is_enabled():
             position = position.but(loss_scale=self._scaler.get_scale())
-        save_tensors(self._run.checkpoint_file, self._tensors(), {"position": position.model_dump_json()})
+        save_tensors(self.run.checkpoint_file, self._tensors(), {"position": position.model_dump_json()})
 
     def go_back(self) -> Position:
         """To the last checkpoint, or else to the start."""

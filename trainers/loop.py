@@ -12,6 +12,7 @@ from autoseg.parallel import cores
 from autoseg.plans.model import Position
 from autoseg.reports.progress import Progress, say
 from autoseg.trainers.batches import augment, load_ahead
+from autoseg.trainers.journal import Journal
 from autoseg.trainers.learner import Learner
 from autoseg.trainers.optimisers import rate_factor
 from autoseg.trainers.sampling import Sampler
@@ -71,7 +72,7 @@ def _stretch(
 ) -> Position:
     """From that position to the end, unless it is stopped or diverges."""
     model, runtime, team = learner.model, learner.runtime, learner.team
-    total_steps, stopped = model.length.steps, False
+    recipe, total_steps, stopped = model.configuration.recipe, model.length.steps, False
     step, done, loading = first.steps, first.done, first.loading_seconds
     begun = now = time.monotonic()
     next_save = now + _CHECKPOINT_SECONDS[0]
@@ -91,11 +92,13 @@ def _stretch(
         )
         if team.leads:
             learner.save(position)
+            journal.save()
         return position
 
     with (
         closing(load_ahead(sampler, step, threads, runtime.kind)) as stream,
         Progress(title, done, silent=not team.leads) as progress,
+        closing(Journal(learner.run, step)) as journal,
         _deferred_stop() as stop,
     ):
         while done < 1 and not stopped:
@@ -103,13 +106,15 @@ def _stretch(
             batch = augment(crops, model, runtime.kind)
             # On a CPU the loader's thread takes its time from the step that it runs beside.
             loading += time.monotonic() - now + crops.processor_seconds * (runtime.kind == "cpu")
-            loss = learner.step(batch, first.rate * rate_factor(model.configuration.recipe, step, done), done)
+            rate = first.rate * rate_factor(recipe, step, done)
+            loss = learner.step(batch, rate, done)
             step += 1
             if step % _STEPS_PER_LOOK[runtime.kind] == 0:
                 if not math.isfinite(value := float(loss)):  # it is the whole team's, so all go back together
                     raise _DivergedError(step)
                 smooth_loss = value if smooth_loss is None else 0.95 * smooth_loss + 0.05 * value
                 if team.leads:
+                    journal.note(step, done, {"loss": value, "learning rate": rate * recipe.learning_rate})
                     progress.update(done, f"step {step}, loss {smooth_loss:.3f}")
             now = time.monotonic()
             if total_steps:

@@ -9,9 +9,9 @@ from autoseg.datasets.phantoms import LABELS, write_phantoms
 from autoseg.errors import AutosegError
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.images.formats import read_mask, read_scan
-from autoseg.reports.overlay import save_overlay
+from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.progress import say
-from autoseg.storage.files import write_json
+from autoseg.storage.files import write_bytes, write_json
 
 
 def demo(folder: PathLike = "demo", *, time: str | float = "60s") -> Evaluation:
@@ -34,6 +34,6 @@ def demo(folder: PathLike = "demo", *, time: str | float = "60s") -> Evaluation:
     first = next(iter(predict(scans, masks, workspace=workspace).values()))
     evaluation = evaluate(masks, references, workspace=workspace)
     overlay = root / "overlay.png"
-    save_overlay(read_scan([scans / first.name]), read_mask(first).data[0], overlay)
+    write_bytes(overlay, draw_overlay(View.of(read_scan([scans / first.name]), read_mask(first).data[0])))
     print(f"Mean Dice on 4 unseen phantoms: {evaluation.mean['dice']:.3f}\nOverlay: {overlay}")
     return evaluation

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,15 +37,23 @@ def plan(
     folds: int = 5,
     groups: PathLike | None = None,
     modality: str | Sequence[str] | None = None,
+    init: PathLike | None = None,
     from_fingerprint: PathLike | None = None,
 ) -> Plan:
     """Reads the dataset, decides how to train on it, and writes the plan and folds into the workspace.
 
     `time` is the wall clock of one fold, in seconds or as text such as "10m". The workspace is
-    `runs/<dataset name>` unless one is given.
+    `runs/<dataset name>` unless one is given. With `init`, the plan keeps that model's network and fine-tunes it.
     """
     if (given := dataset or from_fingerprint) is None or (dataset and from_fingerprint):
         raise AutosegError("Give a dataset's folder, or --from-fingerprint, but not both.")
+    start = None
+    if init is not None:
+        if network is not None:
+            raise AutosegError("--init brings its own network. Leave out --network.")
+        from autoseg.api.donors import describe_donor, open_donor  # with torch
+
+        start = describe_donor(to_path(init), open_donor(to_path(init)))
     found = survey(
         to_path(given),
         is_dataset=bool(dataset),
@@ -59,7 +67,7 @@ def plan(
         groups=groups,
         modality=modality,
     )
-    result = make_plan(found.fingerprint, found.request)
+    result = make_plan(found.fingerprint, replace(found.request, init=start))
     publish(found, result)
     if result.dataset:
         say(f"Next: autoseg train --fold {0 if found.splits else 'all'}{found.space.option}")

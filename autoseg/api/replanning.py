@@ -9,7 +9,7 @@ from autoseg.networks.devices import Runtime
 from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.model import Model
-from autoseg.plans.plan import Length
+from autoseg.plans.plan import Init, Length
 from autoseg.reports.progress import say
 from autoseg.reports.tables import print_plan
 from autoseg.storage.files import write_json
@@ -34,6 +34,14 @@ def follow_device_and_time(project: Project, machine: Device, seconds: float | N
     if moved:
         budget = budget.but(device=machine, memory_gb=budget.memory_gb and min(budget.memory_gb, machine.memory_gb))
     return _adopt(_plan_again(project, budget), f"the plan was made for {other}")
+
+
+def follow_donor(project: Project, init: Init) -> Project:
+    """An untouched plan takes on the network of the model to start from. Any other must have it already."""
+    plan = project.plan
+    if plan.init == init or plan.edited or project.space.has_begun or plan.preset != "auto":
+        return project
+    return _adopt(_plan_again(replace(project, plan=plan.but(init=init)), plan.budget), "--init brings its own network")
 
 
 def follow_memory(project: Project, name: str | None, machine: Device, processes: int) -> Project:
@@ -79,6 +87,7 @@ def _plan_again(project: Project, budget: Budget) -> Project:
         budget=budget,
         validated=validated_share(project.splits),
         folds_reason=project.plan.reasons["folds"],
+        init=project.plan.init,
     )
     return replace(project, plan=make_plan(project.fingerprint, request))
 

@@ -23,6 +23,7 @@ from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.fold import Job, train_fold
 from autoseg.trainers.team import Team
+from autoseg.trainers.transfer import Donor
 from autoseg.units import GB, format_bytes, format_duration
 
 _TRIAL = 0.25  # a coarse stage that another run gave under this share of the steps that are due now was only a trial
@@ -35,6 +36,7 @@ class FoldTraining:
     machine: Device
     seed: int
     team: Team
+    donor: Donor | None = None
 
     def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
         """`length` is for all the stages that have to be trained."""
@@ -85,6 +87,9 @@ class FoldTraining:
             length=length,
             seed=self.seed,
             data=data_digest(self._split, self._keys),
+            init=donor.digest
+            if (donor := self.donor) and donor.model.configuration.network == configuration.network
+            else None,
         )
 
     def _forecaster(self, model: Model) -> Forecaster:
@@ -142,6 +147,7 @@ class FoldTraining:
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
             trained_for=trained_for,
             team=self.team,
+            donor=self.donor if model.init else None,
         )
         outcome, evaluation = train_fold(job)
         if evaluation:

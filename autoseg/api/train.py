@@ -1,11 +1,13 @@
 """`autoseg train`."""
 
 import contextlib
+from pathlib import Path
 from time import monotonic
 
-from autoseg.api.arguments import Folds, PathLike, parse_folds
+from autoseg.api.arguments import Folds, PathLike, parse_folds, to_path
+from autoseg.api.donors import describe_donor, open_donor
 from autoseg.api.project import open_project
-from autoseg.api.replanning import SMALLER, follow_device_and_time, follow_memory
+from autoseg.api.replanning import SMALLER, follow_device_and_time, follow_donor, follow_memory
 from autoseg.api.stages import FoldTraining
 from autoseg.errors import AutosegError, unknown
 from autoseg.networks.devices import memory_guard
@@ -31,6 +33,7 @@ def train(
     time: str | float | None = None,
     steps: int | None = None,
     seed: int = 0,
+    init: PathLike | None = None,
     started: float | None = None,
     suggest: bool = True,
 ) -> dict[str, Outcome]:
@@ -38,6 +41,7 @@ def train(
 
     `fold` is a number, several, or "all" for every case with no validation. `time` or `steps` replace the
     plan's length, and cover a cascade's coarse stage if it is missing. `label` is the one that `rstn` serves.
+    `init` is a model to start from; by default the plan's, if it has one.
     The first fold's time counts from `started`, on `time.monotonic`'s clock, or else from now.
     Under torchrun the processes share each batch, and only the first returns outcomes.
     """
@@ -52,6 +56,7 @@ def train(
     seconds = None if time is None else parse_duration(time)
     kind = available_kind(device)
     outcomes: dict[str, Outcome] = {}
+    donor = None
     with join(kind) as team, memory_guard(SMALLER), contextlib.ExitStack() as stack:
         if not team.leads:
             follow(team)
@@ -63,18 +68,26 @@ def train(
                 project.split(name)
             _choose(project.plan, config, label)
             machine = _machine(kind, project.plan, team)
+            start = to_path(init) if init is not None else project.plan.init and Path(project.plan.init.path)
+            if start and (donor := open_donor(start)) and init is not None:
+                project = follow_donor(project, describe_donor(start, donor))
             project = follow_device_and_time(project, machine, seconds)
             chosen = _choose(project.plan, config, label)[0]
             if kind == "cuda" and not all(space.run(chosen, name).model_file.exists() for name in folds):
                 project = follow_memory(project, config, machine, team.size)
             chosen, configuration = _choose(project.plan, config, label)
+            if donor and donor.model.configuration.network != configuration.network:
+                raise AutosegError(
+                    f"{start} has another network than {chosen} in this plan. "
+                    f"Run `autoseg plan DATASET --init MODEL{space.option}`: trained folds are kept."
+                )
             _check_batches(project.plan, chosen, team)
             # From here the plan is in use, and a fold that starts on another machine must not replace it.
             stack.enter_context(space.run(chosen, folds[0]).claimed())
         stated = Length(seconds=seconds, steps=steps) if seconds or steps else None
         length = stated or project.plan.length.share(configuration.time_share)
         for name in folds:
-            outcomes[name] = FoldTraining(project, name, machine, seed, team).train(
+            outcomes[name] = FoldTraining(project, name, machine, seed, team, donor).train(
                 chosen, configuration, length, started
             )
             started = monotonic()

@@ -31,8 +31,12 @@ def find_scans(source: Path, channels: Sequence[str], modality: str | None = Non
         found.scans = _in_folders([source.resolve()], channels, nested=False) or _group(paths + numbered, channels)
     if not pictures and (len(channels) == 1 or not found.scans):
         _add_dicom(found, source, modality)
-    if not found.scans and not found.skipped and source.is_dir():
-        found.scans = _in_folders(folders, channels, nested=True)
+    if source.is_dir():
+        nested = _in_folders(folders, channels, nested=True) if not paths and not found.scans else []
+        found.scans += nested
+        used = {file.parent for scan in found.scans for file in scan.files}
+        why = "it is not one case's scan" if nested else "give it with -i by itself"
+        found.skipped += [f"{folder}: {why}" for folder in folders if folder not in used and _files(folder)]
     if not found.scans:
         if found.skipped or found.problems:
             raise several(f"{source} holds no scan that the model can take:", found.problems + found.skipped)

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from autoseg.errors import AutosegError, unknown
 from autoseg.images.pictures import COLOUR
+from autoseg.images.volume import Box, bounding_box
 from autoseg.limits import MAX_LABELS
 from autoseg.plans.record import Record
 
@@ -123,6 +124,19 @@ def values_in(mask: np.ndarray) -> list[int]:
     # Labels come in long runs, so the voxels that start one are few, and quick to sort.
     starts = np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])
     return [int(value) for value in np.unique(starts) if value]
+
+
+def boxes_of(mask: np.ndarray) -> dict[int, Box]:
+    """The box around each value other than 0."""
+    from scipy import ndimage
+
+    outer = bounding_box(mask)
+    values = np.array([0, *values_in(part := mask[outer])])
+    boxes = filter(None, ndimage.find_objects(np.searchsorted(values, part) if values[-1] > 2**16 else part))
+    return {
+        value: tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(outer, box, strict=True))
+        for value, box in zip(values[1:].tolist(), boxes, strict=True)
+    }
 
 
 def is_binary(values_per_picture: Iterable[Iterable[int]]) -> bool:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoseg.datasets.channels import LABEL_WORDS, channel_key, split_word
+from autoseg.datasets.decathlon import find_task
 from autoseg.datasets.description import Description, read_description
 from autoseg.datasets.labels import Labels
 from autoseg.datasets.scans import Scan, by_case, by_name, by_named_channels, name_of, open_case_folder
+from autoseg.dicom.headers import referenced_images
 from autoseg.dicom.series import Series
 from autoseg.dicom.tree import read_tree
 from autoseg.errors import AutosegError, first_few, several
@@ -63,6 +65,8 @@ def open_dataset(root: Path) -> Dataset:
 
 def find_cases(root: Path) -> Dataset:
     """With its problems listed, not raised."""
+    if not root.exists() and root.name.lower().startswith("task") and (task := find_task(root.name)):
+        raise AutosegError(f"{root} does not exist. `autoseg download {task}` fetches it from the Decathlon.")
     if not root.is_dir():
         cause = "is not a folder" if root.exists() else "does not exist"
         raise AutosegError(f"{root} {cause}. Give the folder that holds imagesTr/ or images/.")
@@ -184,13 +188,17 @@ def _add_export(dataset: Dataset, *roots: Path) -> None:
         by_uid[volume.first.series].append(volume)
         by_frame[volume.first.frame_of_reference].append(volume)
     for file in tree.labels:
-        found = [by_uid[uid][0] for uid in file.refers_to if by_uid[uid]]
+        found = [volume for uid in file.refers_to for volume in by_uid[uid]]
+        if found[1:]:  # echoes or phases
+            images = Counter(referenced_images(file.path))
+            counts = [sum(images[plane.uid] for plane in volume.planes) for volume in found]
+            found = [volume for volume, count in zip(found, counts, strict=True) if count == max(counts)]
         if len(found := found if file.refers_to else by_frame[file.frame_of_reference]) == 1:
             labels[found[0]].append(file.path)
         else:
             named = ", ".join(file.refers_to) or "it names none"
             dataset.problems.append(
-                f"{file.path} refers to {len(found)} of the dataset's series ({named}). "
+                f"{file.path} refers to {len(found)} of the dataset's volumes ({named}). "
                 "Export it with the one series that it was drawn on."
             )
     dataset.cases += [Case(Scan(volume.name, (volume,)), tuple(files)) for volume, files in labels.items()]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
 from autoseg.datasets.labels import Labels
@@ -21,35 +21,41 @@ def _key(name: str) -> tuple[str, ...]:
     return "".join(word for word in words if word not in (*_SIDES, "left", "right")), *sides
 
 
-def _keys(name: str) -> list[tuple[str, ...]]:
-    """Its own, and then that without the number that an export gives to a copy: `liver_1`, `Liver (2)`."""
-    return [_key(name), _key(re.sub(r"[ _-]+\(?[0-9]{1,2}\)?$", "", name))]
+def _keys(names: Sequence[str]) -> list[list[tuple[str, ...]]]:
+    """For each name of one case: its own key, and then that without the number that an export gives to a copy.
+
+    `liver_1` and `Liver (2)` are such copies, unless the case has a `liver` too.
+    """
+    own = set(map(_key, names))
+    bare = (_key(re.sub(r"[ _-]+\(?[1-9]\)?$", "", name)) for name in names)
+    return [[_key(name)] + [key] * (key not in own) for name, key in zip(names, bare, strict=True)]
 
 
-def _numbered(name: str) -> int | None:
+def numbered(name: str) -> int | None:
     """The value in a name that says no more."""
     match = re.fullmatch(r"(?:segment|label)[ _]?([1-9][0-9]{0,6})", name.casefold())
     return int(match[1]) if match else None
 
 
-def value_of(name: str, labels: Labels) -> int | None:
-    """What a segment of that name paints, or None if it is no label of these."""
+def values_of(names: Sequence[str], labels: Labels) -> list[int | None]:
+    """What the segments of one case paint, with None for those that are no label of these."""
     painted = labels.regions_class_order or [value for (value,) in labels.targets.values()]
     values = {_key(target): value for target, value in zip(labels.targets, painted, strict=True)}
     values |= {_key("ignore"): labels.ignore} if labels.ignore else {}
-    found = next((values[key] for key in _keys(name) if key in values), None)
-    return found or (number if (number := _numbered(name)) in labels.values else None)
+    found = (next((values[key] for key in keys if key in values), None) for keys in _keys(names))
+    numbers = (number if number in labels.values else None for number in map(numbered, names))
+    return [value or number for value, number in zip(found, numbers, strict=True)]
 
 
-def targets_of(cases: Iterable[Sequence[Naming]]) -> dict[str, tuple[int, ...]]:
+def targets_of(cases: Collection[Sequence[Naming]]) -> dict[str, tuple[int, ...]]:
     """A label for each name, spelt as it most often is. It keeps its number if that is its own in every file."""
-    namings = [naming for case in cases for naming in case]
-    known = {_key(name) for name, _ in namings}
+    keyed = [pair for case in cases for pair in zip(case, _keys([name for name, _ in case]), strict=True)]
+    known, apart = {keys[0] for _, keys in keyed}, {keys[0] for _, keys in keyed if not keys[1:]}
     spellings, numbers = defaultdict[tuple[str, ...], Counter[str]](Counter), defaultdict(set)
-    for name, number in namings:
-        key = next(key for key in reversed(_keys(name)) if key in known)
-        spellings[key][name] += _key(name) == key
-        numbers[key].add(_numbered(name) or number)
+    for (name, number), keys in keyed:
+        key = keys[-1] if keys[-1] in known and keys[0] not in apart else keys[0]
+        spellings[key][name] += keys[0] == key
+        numbers[key].add(numbered(name) or number)
     own = [number for found in numbers.values() for number in found]
     kept = len(set(own)) == len(own) == len(numbers) and 0 < min(own, default=0) <= max(own) < 2**16
     return {
@@ -62,8 +68,9 @@ def describe_mapping(cases: Mapping[str, Sequence[Naming]], labels: Labels) -> l
     """A line for each label, and one for the names that are none."""
     names, holders = defaultdict[int | None, set[str]](set), defaultdict[int | None, set[str]](set)
     for case, namings in cases.items():
-        for name, _ in namings:
-            names[value := value_of(name, labels)].add(name)
+        own = [name for name, _ in namings]
+        for name, value in zip(own, values_of(own, labels), strict=True):
+            names[value].add(name)
             holders[value].add(case)
     lines = []
     for target in labels.targets:

@@ -10,13 +10,13 @@ import numpy as np
 
 from autoseg.datasets.labels import Labels, values_in
 from autoseg.datasets.layouts import Case
-from autoseg.datasets.names import value_of
+from autoseg.datasets.names import numbered, values_of
 from autoseg.datasets.scans import load_scan
 from autoseg.datasets.splits import Split
 from autoseg.errors import AutosegError, first_few, unreadable
 from autoseg.images.formats import read_mask, reading
 from autoseg.images.placement import Placement, place
-from autoseg.images.segments import Segment, read_segments
+from autoseg.images.segments import read_segments
 from autoseg.images.volume import Volume, bounding_box
 from autoseg.plans.model import Segmenter
 from autoseg.plans.record import Record
@@ -33,11 +33,8 @@ class Reference:
     palette: dict[int, tuple[int, ...]] = field(default_factory=dict)
 
     def beside(self, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both masks for scoring: without the voxels where the prediction has a label that cannot be judged."""
-        if not self.unknown:
-            return self.mask, prediction
-        judged = ~np.isin(prediction, self.unknown)
-        return self.mask * judged, prediction * judged
+        """Both masks for scoring: the prediction without the labels that cannot be judged."""
+        return self.mask, prediction * ~np.isin(prediction, self.unknown) if self.unknown else prediction
 
 
 def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> Reference:
@@ -46,15 +43,15 @@ def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> 
         label = read_mask(paths[0])
         mask, placement = place(label, on)
         return Reference(mask, (), placement, label.palette)
-    files = [(paths[0], segments), *((path, read_segments(path) or []) for path in paths[1:])]
-    chosen: list[tuple[int, Path, Segment]] = []
-    for path, own in files:
-        earlier = {value: other for value, other, _ in chosen}
-        for segment in own:
-            if (value := value_of(segment.name, labels) if labels else segment.number) in earlier:
-                raise AutosegError(f"{path} and {earlier[value]} both hold '{segment.name}'. Keep one.")
-            chosen += [(value, path, segment)] if value else []
-    if not chosen and (names := [segment.name for _, own in files for segment in own]):
+    found = [(paths[0], each) for each in segments] + [(p, each) for p in paths[1:] for each in read_segments(p) or ()]
+    names = [segment.name for _, segment in found]
+    values = values_of(names, labels) if labels else [numbered(each.name) or each.number for _, each in found]
+    chosen = [(value, path, segment) for value, (path, segment) in zip(values, found, strict=True) if value]
+    holders: dict[int, Path] = {}
+    for value, path, segment in chosen:
+        if holders.setdefault(value, path) != path:
+            raise AutosegError(f"{path} and {holders[value]} both hold '{segment.name}'. Keep one.")
+    if names and not chosen:
         raise AutosegError(
             f"{paths[0]} holds only {first_few(names)}, and none is a label. Use its names in dataset.json."
         )

@@ -11,7 +11,16 @@ import numpy as np
 
 from autoseg.datasets.channels import LABEL_WORDS, SEQUENCES, channel_key, modality_of, roles_of, split_word
 from autoseg.errors import AutosegError
-from autoseg.images.formats import SEGMENTS_SUFFIX, Source, files_of, list_images, path_of, read_scan, stem_of
+from autoseg.images.formats import (
+    SEGMENTS_SUFFIX,
+    Source,
+    files_of,
+    format_of,
+    list_images,
+    path_of,
+    read_scan,
+    stem_of,
+)
 from autoseg.images.volume import Grid, Volume
 
 
@@ -81,8 +90,10 @@ def _named(case: str, files: Sequence[tuple[str, Path]]) -> Scan:
 def open_case_folder(folder: Path) -> tuple[Scan | None, list[Path]]:
     """The scan in a folder of one case's files, and its labels. `mask` is the labels only where nothing else is."""
     paths = [path for path in list_images(folder) if path.suffix.lower() != ".dcm"]
+    paths = [path for path in paths if format_of(path) != "pictures"] or paths  # such as a screenshot
     files = list(zip(roles_of(list(map(name_of, paths)), name_of(folder)), paths, strict=True)) if paths else []
-    ranks = {path: LABEL_WORDS.index(role.lower()) for role, path in files if role.lower() in LABEL_WORDS}
+    words = {path: re.split(r"[_. -]", role.lower())[-1] for role, path in files}
+    ranks = {path: LABEL_WORDS.index(word) for path, word in words.items() if word in LABEL_WORDS}
     ranks |= {path: 0 for path in paths if path.name.lower().endswith(SEGMENTS_SUFFIX)}
     images = [(role, path) for role, path in files if path not in ranks]
     labels = [path for path, rank in ranks.items() if rank == min(ranks.values())]

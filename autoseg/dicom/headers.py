@@ -28,6 +28,7 @@ class Plane:
     """One frame. Positions are LPS millimetres; `across` and `down` are the steps to the next column and row."""
 
     path: Path
+    uid: str
     index: int
     position: tuple[float, ...]
     across: tuple[float, ...]
@@ -108,6 +109,7 @@ def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
         planes.append(
             Plane(
                 path=path,
+                uid=str(dataset.get("SOPInstanceUID", "")),
                 index=index,
                 position=tuple((np.array(position, float) + offset).tolist()),
                 across=tuple((row * float(spacing[1])).tolist()),
@@ -157,6 +159,11 @@ def read_instance(path: Path) -> Instance | None:
 def frames_of_reference(dataset: Any) -> list[str]:
     holders = (*dataset.get("ReferencedFrameOfReferenceSequence", ()), dataset)
     return [str(uid) for holder in holders if (uid := holder.get("FrameOfReferenceUID"))]
+
+
+def referenced_images(path: Path) -> list[str]:
+    """As often as a file of labels names each."""
+    return [str(each.value) for each in read_dataset(path).iterall() if each.keyword == "ReferencedSOPInstanceUID"]
 
 
 def _referenced_series(dataset: Any) -> tuple[str, ...]:

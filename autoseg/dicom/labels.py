@@ -78,7 +78,9 @@ def _rasterise(contours: list[Any], path: Path, grid: Grid) -> np.ndarray:
         planes[round(polygon[:, axis].mean(), 1)].append(np.delete(polygon, axis, axis=1))
     levels = np.sort(list(planes))
     # Planes finer than the slices cover them all. Coarser ones would leave slices between them as background.
-    between = np.abs(levels - levels.round()).max() > _OFF_SLICE and np.diff(levels).min(initial=1) > 1.1
+    gaps = np.diff(levels) if len(levels) > 1 else np.ones(1)
+    off, regular = np.abs(levels - levels.round()).max() > _OFF_SLICE, np.sum(gaps < gaps.min() + 0.2) >= 3
+    between = gaps.min() > 1.15 and (off or regular)
     if extents[axis] > 2 * _OFF_SLICE or between:
         raise AutosegError(f"{path} has contours that do not lie in its scan's slices. Export it with its own series.")
     for level in sorted(set(levels.round().astype(int).tolist()) & set(range(len(slices)))):

@@ -68,10 +68,10 @@ def read_tree(*roots: Path) -> Tree:
         part = "part of " * any(each.planes for each in instances)
         tree.skipped += [f"{part}{describe(each)}: {why}" for why, each in unfit.items()]
         tree.volumes += volumes_of(instances)
-    if any(len(volume.planes) > 1 for volume in tree.volumes):
-        single = [volume for volume in tree.volumes if len(volume.planes) == 1]
+    single = [volume for volume in tree.volumes if len({plane.position for plane in volume.planes}) == 1]
+    if len(single) < len(tree.volumes):  # such as the slice that watches a bolus arrive
         tree.skipped += dict.fromkeys(f"a single slice of {describe(volume.first)}" for volume in single)
-        tree.volumes = [volume for volume in tree.volumes if len(volume.planes) > 1]
+        tree.volumes = [volume for volume in tree.volumes if volume not in single]
     return tree
 
 

@@ -38,16 +38,18 @@ _SERIES_NUMBER = 9000
 def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) -> bytes:
     """Of a canonical mask. A region is written whole, with the regions inside it."""
     series: Series = scan.header
-    sources = {path: _source(path) for path in series.files}
     slices, file = scan.grid.to_file(mask).T, io.BytesIO()
     warnings.filterwarnings("ignore", module="highdicom")
     try:
+        sources = {path: _source(path) for path in series.files}
         if contours:
             dataset = _structure_set(slices, LPS @ scan.grid.file_affine, series, sources, labels)
         else:
             dataset = _segmentation(slices, series, sources, labels)
         dataset.save_as(file, enforce_file_format=True)
-    except (ValueError, AttributeError, TypeError, IndexError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # pydicom parses a value when it is asked for, and raises nearly anything
         raise AutosegError(
             f"The headers in {series.path} cannot be referred to ({error}). Correct them, or use --format nifti."
         ) from error
@@ -57,6 +59,8 @@ def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) ->
 def _source(path: Path) -> Any:
     """With the attributes that may be empty but must be there, which anonymisers remove."""
     dataset = read_dataset(path)
+    for tag in [tag for tag in dataset.keys() if tag.is_private]:  # noqa: SIM118  (its elements would be parsed)
+        del dataset[tag]
     dataset.decode()
     for keyword in _PATIENT_AND_STUDY:
         setattr(dataset, keyword, dataset.get(keyword) or "")

@@ -11,6 +11,7 @@ import numpy as np
 from autoseg.datasets.labels import Labels, default_name
 
 METRICS = ("dice", "iou", "precision", "recall")
+GEOMETRIC = ("hd95", "assd", "nsd", "volume_error", "lesion_precision", "lesion_recall", "cldice", "mse", "ssim")
 Scores = dict[str, float | None]
 Confusion = Counter[tuple[int, int]]  # voxels, by (reference value, predicted value)
 
@@ -37,7 +38,9 @@ def score(confusion: Confusion, values: Iterable[int], ignore: int | None = None
 
 def _mean(scores: Iterable[Scores]) -> Scores:
     rows = list(scores)
-    known = {name: [value for row in rows if (value := row[name]) is not None] for name in METRICS}
+    known = {
+        name: [value for row in rows if (value := row[name]) is not None] for name in (rows[0] if rows else METRICS)
+    }
     return {name: fmean(values) if values else None for name, values in known.items()}
 
 
@@ -48,6 +51,7 @@ class Evaluation:
     labels: dict[str, dict[str, Scores]]
     regions: dict[str, dict[str, Scores]]
     names: dict[str, str]
+    tolerance_mm: float | None = None  # of the normalised surface Dice, if that is among the scores
 
     @property
     def label_means(self) -> dict[str, Scores]:
@@ -70,6 +74,7 @@ class Evaluation:
             "format_version": 1,
             **section(self.label_means, self.region_means),
             "names": self.names,
+            **({} if self.tolerance_mm is None else {"tolerance_mm": self.tolerance_mm}),
             "cases": {case: section(labels, self.regions[case]) for case, labels in self.labels.items()},
         }
 

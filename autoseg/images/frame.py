@@ -1,13 +1,13 @@
 """How a scan's canonical grid maps to a network's: crop, flip, reorder the axes, resample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
 from autoseg.images import label_maps, nifti, resampling
-from autoseg.images.scores import Scores
+from autoseg.images.scores import Reader, Scores
 from autoseg.images.volume import Box, Volume, box_shape
 from autoseg.plans.configuration import Blueprint
 from autoseg.plans.preparation import Preparation
@@ -88,3 +88,14 @@ def mask_out(parts: Sequence[tuple[Scores, Frame]], values: np.ndarray, *, regio
     mask = np.zeros(first.scan_shape, values.dtype)
     label_maps.paint_resampled(sources, values, first.view(mask), regions=regions)
     return mask
+
+
+def add_maps(maps: np.ndarray, scores: Scores, frame: Frame, finish: Callable[[Tensor], Tensor]) -> None:
+    """Adds what `finish` makes of the resampled scores to canonical maps (output, z, y, x), a few slices at a time."""
+    reader, (first, *plane) = Reader(scores), frame.weights_out()
+    views = [frame.view(each) for each in maps]
+    for rows in resampling.slabs((len(first), len(maps), *frame.cropped_shape[1:])):
+        source = resampling.columns_of(first, rows)
+        block = resampling.apply(reader[source, slice(None), slice(None)], [first[rows, source], *plane])
+        for view, values in zip(views, finish(block).numpy(), strict=True):
+            view[rows] += values.astype(maps.dtype)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from autoseg.images import resampling
 from autoseg.images.scores import Reader, Scores
-from autoseg.images.volume import Box, bounding_box, box_shape
+from autoseg.images.volume import Box, bounding_box, box_shape, join_boxes
 
 WHOLE = 255  # a share of one voxel, in a byte
 _BLOCK_VALUES = 2**22
@@ -110,7 +110,7 @@ def _paint_block(
         return
     parts = [(leads[torch.from_numpy(leading)], weights) for leads, weights in parts]
     boxes = [resampling.reach(weights, bounding_box((leads.amax(0) > 0).numpy())) for leads, weights in parts]
-    box = tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*boxes, strict=True))
+    box = join_boxes(boxes)
     if not math.prod(box_shape(box)):
         return  # it lies wholly in slices that nearest-neighbour resampling drops
     total = torch.zeros(len(leading) + 1, *box_shape(box))

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from autoseg.errors import AutosegError
-from autoseg.images.volume import Grid, Volume
+from autoseg.images.volume import Grid, Stack, Volume
 from autoseg.units import format_shape
 
 Placement = Literal["same", "lost header", "resampled"]
@@ -18,7 +18,8 @@ def place(mask: Volume, image: Volume) -> tuple[np.ndarray, Placement]:
         return mask.data[0], "same"
     # A header is lost whole, or all but its spacing.
     spacings = ((1, 1, 1), np.linalg.norm(image.grid.file_affine[:3, :3], axis=0))
-    if mask.grid.file_shape == image.grid.file_shape and any(_is_bare(mask.grid, spacing) for spacing in spacings):
+    lost = isinstance(mask.header, Stack) or isinstance(image.header, Stack)  # these have no origin
+    if mask.grid.file_shape == image.grid.file_shape and (lost or any(_is_bare(mask.grid, own) for own in spacings)):
         return image.grid.to_canonical(mask.grid.to_file(mask.data[0])[None])[0], "lost header"
     if mask.is_picture or image.is_picture or (_is_bare(mask.grid) and not _is_bare(image.grid)):
         raise AutosegError(

@@ -4,7 +4,6 @@ import io
 import logging
 import math
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from pydantic import BaseModel
 
 from autoseg.errors import AutosegError
 from autoseg.images import pictures
-from autoseg.images.volume import LPS, Opened, Volume, checked_grid
+from autoseg.images.volume import LPS, Opened, Stack, Volume, checked_grid
 from autoseg.storage.files import read_json
 from autoseg.units import millimetres_in
 
@@ -24,11 +23,6 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs the f
 
 class _Sidecar(BaseModel):
     spacing: tuple[float, float, float]  # z, y, x
-
-
-@dataclass(frozen=True)
-class Stack:
-    """The header of a TIFF that is a volume."""
 
 
 def sidecar_of(path: Path) -> Path | None:
@@ -50,7 +44,7 @@ def open_file(path: Path, *, mask: bool) -> Opened:
         if imagej.get("images", 1) > math.prod(n for a, n in zip(axes, shape, strict=True) if a not in "YXS"):
             raise ValueError("it has fewer pages than it says")
         coloured = series.keyframe.photometric == tifffile.PHOTOMETRIC.RGB and axes.endswith("S")
-        if axes == "YX" or (axes == "YXS" and coloured and series.dtype == np.uint8):
+        if (axes == "YX" and series.dtype.itemsize < 8) or (axes == "YXS" and coloured and series.dtype == np.uint8):
             return pictures.open_file(path, mask=mask)
         depth = next((axis for axis in "ZIQT" if axis in axes), "")
         # Saved without naming its axes, a stack passes for channels or, with three or four slices, for colours.

@@ -60,6 +60,10 @@ class Grid:
         return tuple(float(f"{size:.6g}") for size in np.linalg.norm(self.affine[:3, :3], axis=0))
 
     @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.file_affine[:3, :3]))) / 1000
+
+    @property
     def corners(self) -> np.ndarray:
         """The eight corner voxels, as columns of (z, y, x, 1)."""
         return np.array([(*corner, 1) for corner in itertools.product(*((0, n - 1) for n in self.shape))]).T
@@ -93,6 +97,10 @@ class Volume:
     @property
     def is_picture(self) -> bool:
         return self.header is None
+
+
+class Stack:
+    """The header of a volume that has a spacing, but no place in the world."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +155,10 @@ def bounding_box(mask: np.ndarray) -> Box:
         used = np.flatnonzero(mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)))
         box.append(slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, mask.shape[axis]))
     return tuple(box)
+
+
+def join_boxes(boxes: Sequence[Box]) -> Box:
+    return tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*boxes, strict=True))
 
 
 def box_shape(box: Box) -> tuple[int, ...]:

@@ -19,6 +19,8 @@ class InstanceNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return functional.instance_norm(x, weight=self.weight, bias=self.bias, eps=EPS)
         if x.is_cpu and len(x) == 1:  # torch's own misreads the channels-last gradient of a single sample
             x = x.movedim(1, -1).contiguous().movedim(-1, 1)
         if x.is_cpu and x.movedim(1, -1).is_contiguous():

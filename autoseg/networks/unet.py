@@ -82,3 +82,8 @@ class UNet(nn.Module):
         for name, parameter in self.decoder.seg_layers.named_parameters():
             if name.endswith("bias"):
                 parameter.detach()[0] += logit
+
+
+def first_kernels(network: nn.Module) -> list[str]:
+    """The names of the kernels that see the image."""
+    return [next(name for name, parameter in network.named_parameters() if parameter.ndim > 1)]

@@ -52,7 +52,10 @@ def _open(path: Path, folds: Sequence[str] | None) -> ModelFolder:
             )
         if (path / "plan.json").is_file():
             raise AutosegError(f"{path} is a workspace of autoseg. Give it with -w, not -m.")
-        raise AutosegError(f"{path} is no model folder of nnU-Net v2, which holds plans.json, dataset.json and folds.")
+        raise AutosegError(
+            f"{path} is no exported model, and no model folder of nnU-Net v2, "
+            "which holds plans.json, dataset.json and folds."
+        )
     files = _checkpoints(path, folds)
     first = read_checkpoint(files[0])
     model = read_plans(path, first.configuration, first.mirror_axes)

@@ -103,7 +103,7 @@ class Blueprint(Record):
     spacing: tuple[PositiveFloat, ...]
     patch_size: Sizes
     interpolation: Literal["cubic", "area"] | Interpolation
-    previous_stage: str | None = None
+    previous_stage: str | None = Field(default=None, pattern=r"^[^/\\.:]+$")
     handover: Handover | CoarseMask | None = None
     network: Network
     window: Window

@@ -18,6 +18,8 @@ class CaseFacts(Record):
     shape: Shape
     shape_after_crop: Shape
     labels: tuple[int, ...]
+    labelled_mm3: float = 0
+    intensity: tuple[float, float] | None = None  # the first channel's mean and deviation
 
 
 class ChannelFacts(Record):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from autoseg.datasets.labels import Labels
 from autoseg.images.volume import Grid, check_resampled
@@ -51,12 +51,13 @@ class Model(Segmenter):
     seed: int
     data: str  # a digest of the fold's training and validation files
     parent: Parent | None = None
+    init: str | None = None  # a digest of the weights that it started from
 
     @property
     def family(self) -> str:
         """The same for the folds of one plan and budget, which make an ensemble."""
         coarse = self.parent and self.parent.configuration
-        return digest(self.labels, self.preparation, self.configuration, self.length, coarse)
+        return digest(self.labels, self.preparation, self.configuration, self.length, coarse, self.init)
 
 
 class Region(Record):
@@ -107,3 +108,10 @@ class Outcome(Record):
     searched: Searched | None = None
     iterated: Iterated | None = None
     trained_for: str | None = None  # a digest of the later stage's run, if this one came out of its time
+
+
+class Curves(Record):
+    """curves.json: steps and values, by what was measured."""
+
+    format_version: Literal[1] = 1
+    series: dict[str, list[tuple[int, float]]] = Field(default={})

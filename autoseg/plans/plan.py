@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from autoseg.datasets.labels import Labels
 from autoseg.plans.budget import Budget
-from autoseg.plans.configuration import Configuration, NetworkName
+from autoseg.plans.configuration import Configuration, Network, NetworkName
 from autoseg.plans.preparation import Preparation
 from autoseg.plans.record import Record
 from autoseg.storage.files import digest
@@ -49,12 +49,21 @@ class Forecast(Record):
     cache_bytes: int
 
 
+class Init(Record):
+    """The model that training starts from, and what the plan takes over from it."""
+
+    path: str
+    network: Network
+    spacing: tuple[PositiveFloat, ...]
+
+
 class Plan(Record):
     format_version: Literal[1] = 1
     name: str
     dataset: str | None  # its folder; a plan made from a fingerprint alone has none
     preset: Preset
     requested_network: NetworkName | None
+    init: Init | None = None
     budget: Budget
     length: Length
     labels: Labels

@@ -1,34 +1,94 @@
 """A picture of a mask on its scan."""
 
-import colorsys
-from pathlib import Path
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
+from scipy import ndimage
 
-from autoseg.images.volume import Volume
-from autoseg.storage.files import atomic
+from autoseg.datasets.labels import values_in
+from autoseg.images.volume import Grid, Volume
+from autoseg.reports.colours import colour_of
 
-_PANEL_HEIGHT = 320
+_PANEL = 360  # the longest side of a plane, in pixels
 
 
-def save_overlay(scan: Volume, mask: np.ndarray, path: Path) -> None:
-    """Axial, coronal and sagittal planes with the most labels, at true scale, as radiologists view them."""
-    low, high = np.percentile(scan.data[0], (0.5, 99.5))
-    values = [value for value in np.unique(mask) if value]
-    panels = []
-    for axis in range(1 if scan.is_picture else 3):
-        others = tuple(a for a in range(3) if a != axis)
-        areas = (np.sqrt((mask == value).sum(others)) for value in values)
-        index = int(np.argmax(sum(areas))) if values else mask.shape[axis] // 2
-        grey = np.clip((scan.data[0].take(index, axis) - low) / max(high - low, 1e-8), 0, 1)
-        pixels = np.repeat(grey[..., None], 3, axis=-1)
-        for number, value in enumerate(values):
-            inside = mask.take(index, axis) == value
-            pixels[inside] = 0.55 * pixels[inside] + 0.45 * np.array(colorsys.hsv_to_rgb(number * 0.382 % 1, 1, 1))
-        height, width = (mask.shape[a] * scan.grid.spacing[a] for a in others)
-        panel = Image.fromarray((255 * (pixels if scan.is_picture else pixels[::-1, ::-1])).astype(np.uint8))
-        size = (max(1, round(_PANEL_HEIGHT * width / height)), _PANEL_HEIGHT)
-        panels.append(np.asarray(panel.resize(size, Image.Resampling.BILINEAR)))
-    with atomic(path) as partial:
-        Image.fromarray(np.concatenate(panels, axis=1)).save(partial)
+@dataclass(frozen=True)
+class View:
+    """Canonical arrays. `image` is (channel, z, y, x)."""
+
+    grid: Grid
+    image: np.ndarray | None
+    mask: np.ndarray
+    reference: np.ndarray | None = None
+    is_picture: bool = False
+
+    @staticmethod
+    def of(scan: Volume, mask: np.ndarray, reference: np.ndarray | None = None) -> "View":
+        return View(scan.grid, scan.data, mask, reference, scan.is_picture)
+
+
+def draw_overlay(view: View, values: Sequence[int] = (), patch_mm: Sequence[float] = ()) -> bytes:
+    """A PNG of the axial, coronal and sagittal planes at true scale, as radiologists view them.
+
+    The planes are those where the mask is most wrong, or else has the most labels. The mask is filled, and the
+    reference outlined. `values` are all labels in their order, for the colours. `patch_mm` is a box to draw.
+    """
+    grid, masks = view.grid, [view.mask] if view.reference is None else [view.mask, view.reference]
+    found = sorted({value for mask in masks for value in values_in(mask)})
+    order = [*values, *(value for value in found if value not in values)]
+    extent = np.multiply(grid.shape, grid.spacing)
+    axes = [grid.shape.index(1)] if 1 in grid.shape else [0, 1, 2]
+    scale = _PANEL * (1.5 if axes[1:] == [] else 1) / extent[np.array(grid.shape) > 1].max(initial=1e-9)
+
+    def panel_of(axis: int) -> Image.Image:
+        level, others = _level(masks, axis), [a for a in range(3) if a != axis]
+        height, width = (int(np.clip(round(extent[a] * scale), 1, 2 * _PANEL)) for a in others)
+        size = width, height
+
+        def plane(array: np.ndarray, smooth: bool) -> np.ndarray:
+            pixels = array[(slice(None),) * axis + (level,)].astype(np.float32 if smooth else np.int32)
+            picture = Image.fromarray(np.ascontiguousarray(pixels if view.is_picture else pixels[::-1, ::-1]))
+            return np.asarray(picture.resize(size, Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST))
+
+        pixels = np.full((*size[::-1], 3), 40.0)
+        if view.image is not None:
+            shown = view.image if view.is_picture and len(view.image) == 3 else view.image[:1]
+            low, high = _window(shown)
+            pixels[:] = 255 * np.clip((np.stack([plane(c, True) for c in shown], -1) - low) / (high - low), 0, 1)
+        filled, outlined = (plane(mask, False) for mask in (masks[0], masks[-1]))
+        for value in found:
+            colour = np.array(colour_of(order.index(value)))
+            pixels[filled == value] = 0.65 * pixels[filled == value] + 0.35 * colour
+            pixels[(inside := outlined == value) & ~ndimage.binary_erosion(inside)] = colour
+        panel = Image.fromarray(pixels.astype(np.uint8))
+        if patch_mm:
+            half, middle = np.array([patch_mm[a] * scale / 2 for a in reversed(others)]), np.array(size) / 2
+            corners = (*np.maximum(middle - half, 0), *np.minimum(middle + half, np.array(size) - 1))
+            ImageDraw.Draw(panel).rectangle(corners, outline="white", width=2)
+        return panel
+
+    panels = list(map(panel_of, axes))
+    sheet = Image.new("RGB", (sum(p.width + 4 for p in panels) - 4, max(p.height for p in panels)))
+    for number, panel in enumerate(panels):
+        sheet.paste(panel, (sum(p.width + 4 for p in panels[:number]), (sheet.height - panel.height) // 2))
+    sheet.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def _level(masks: Sequence[np.ndarray], axis: int) -> int:
+    others = tuple(a for a in range(3) if a != axis)
+    if (wrong := np.count_nonzero(masks[0] != masks[-1], others)).any():
+        return int(wrong.argmax())
+    planes = np.moveaxis(masks[0], axis, 0)
+    areas = [np.sqrt(np.unique(plane[plane > 0], return_counts=True)[1]).sum() for plane in planes]
+    return int(np.argmax(areas)) if any(areas) else len(planes) // 2
+
+
+def _window(image: np.ndarray) -> tuple[float, float]:
+    """That of soft tissue for CT, whose air and bone would take all the range."""
+    sparse = image[(slice(None), *(slice(None, None, 1 + size // 64) for size in image.shape[1:]))]
+    low, high = np.percentile(sparse, (0.5, 99.5)).tolist()
+    return (-200, 300) if -3100 < low < -800 and 100 < high < 4000 else (low, max(high, low + 1e-8))

@@ -5,12 +5,21 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from autoseg.datasets.labels import Labels
-from autoseg.evaluation.overlap import METRICS, Evaluation, Scores
+from autoseg.evaluation.overlap import Evaluation, Scores
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
 from autoseg.units import format_bytes, format_duration, format_shape
 
-_HEADINGS = ("Dice", "IoU", "precision", "recall")
+HEADINGS = {
+    "dice": "Dice",
+    "iou": "IoU",
+    "precision": "precision",
+    "recall": "recall",
+    "hd95": "HD95",
+    "assd": "ASSD",
+    "nsd": "NSD",
+    "cldice": "clDice",
+}
 
 
 def show(content: Table | str) -> None:
@@ -24,7 +33,8 @@ def new_table(*headings: str) -> Table:
     return Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
 
 
-def print_plan(plan: Plan) -> None:
+def decisions_of(plan: Plan) -> list[tuple[str, str, str]]:
+    """Topic, choice and reason."""
     chosen, device = plan.configurations[plan.default], plan.budget.device
     network, recipe = chosen.network, chosen.recipe
     values = {
@@ -44,10 +54,14 @@ def print_plan(plan: Plan) -> None:
         "recipe": f"{recipe.optimiser}, learning rate {recipe.learning_rate:g}",
         "mirroring": ", ".join(f"axis {axis}" for axis in recipe.augmentation.mirror_axes) or "none",
     }
+    reasons = {topic: plan.reasons.get(topic) or plan.reasons.get(f"{plan.default}.{topic}") for topic in values}
+    return [(topic, value, reason) for topic, value in values.items() if (reason := reasons[topic])]
+
+
+def print_plan(plan: Plan) -> None:
     decisions = new_table("decision", "choice", "reason")
-    for topic, value in values.items():
-        if reason := plan.reasons.get(topic) or plan.reasons.get(f"{plan.default}.{topic}"):
-            decisions.add_row(topic, value, reason)
+    for row in decisions_of(plan):
+        decisions.add_row(*row)
     show(decisions)
 
     expected = new_table(
@@ -73,27 +87,30 @@ def print_plan(plan: Plan) -> None:
     show(expected)
 
 
-def _cells(scores: Scores) -> list[str]:
-    return ["-" if scores[metric] is None else f"{scores[metric]:.4f}" for metric in METRICS]
-
-
 def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
+    shown = {
+        metric: HEADINGS[metric] for metric, mean in evaluation.mean.items() if metric in HEADINGS and mean is not None
+    }
+
+    def cells(scores: Scores) -> list[str]:
+        return ["-" if scores[metric] is None else f"{scores[metric]:.4f}" for metric in shown]
+
     def titled(labels: dict[str, Scores], regions: dict[str, Scores]) -> list[tuple[str, Scores]]:
         rows = [(key, evaluation.names[key], scores) for key, scores in labels.items()]
         named = [(name if name.endswith(f" {key}") else f"{name} ({key})", s) for key, name, s in rows]
         return named + [(f"{name} (region)", scores) for name, scores in regions.items()]
 
     if cases:
-        table = new_table("case", "label", *_HEADINGS)
+        table = new_table("case", "label", *shown.values())
         for case, labels in evaluation.labels.items():
             for title, scores in titled(labels, evaluation.regions[case]):
                 if scores["dice"] is not None:
-                    table.add_row(case, title, *_cells(scores))
+                    table.add_row(case, title, *cells(scores))
         show(table)
-    table = new_table(f"over {len(evaluation.labels)} cases", *_HEADINGS)
+    table = new_table(f"over {len(evaluation.labels)} cases", *shown.values())
     for title, scores in titled(evaluation.label_means, evaluation.region_means):
-        table.add_row(title, *_cells(scores))
-    table.add_row("mean of labels", *_cells(evaluation.mean))
+        table.add_row(title, *cells(scores))
+    table.add_row("mean of labels", *cells(evaluation.mean))
     show(table)
 
 

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from autoseg.errors import AutosegError, several, unwritable
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.model import Model, Outcome, Parent, Position, Region
+from autoseg.plans.model import Curves, Model, Outcome, Parent, Position, Region
 from autoseg.plans.plan import Length, Plan
 from autoseg.reports.progress import say
 from autoseg.storage.files import digest, file_digest, read_json, sweep, unused_path
@@ -65,6 +65,10 @@ class Run:
         return self.folder / "request.json"
 
     @property
+    def curves_file(self) -> Path:
+        return self.folder / "curves.json"
+
+    @property
     def scores_file(self) -> Path:
         return self.folder / "validation.json"
 
@@ -102,6 +106,9 @@ class Run:
 
     def model(self) -> Model:
         return read_json(self.model_file, Model)
+
+    def curves(self) -> Curves:
+        return read_json(self.curves_file, Curves) if self.curves_file.exists() else Curves()
 
     def outcome(self) -> Outcome:
         return read_json(self.outcome_file, Outcome)
@@ -207,6 +214,7 @@ class Workspace:
             command += f" --steps {model.length.steps}" if model.length.steps else f" --time {_exactly(model.length)}"
         if (saliency := model.configuration.saliency) and saliency != planned.saliency:
             command += f" --label {shlex.quote(saliency.label)}"
+        command += " --init MODEL" * bool(model.init and not plan.init)
         return command + f" --seed {model.seed}" * bool(model.seed)
 
     def tidy(self) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoseg.inference import cohort
+from autoseg.inference import cohort, segmenting
 from autoseg.inference.window import SlidingWindow
 from tests.helpers import balls, dice, load, ok, read, refused, save
 
@@ -31,7 +31,7 @@ def test_a_shard_that_is_none_is_refused(text):
 
 def test_the_next_scan_is_read_while_this_one_runs_and_a_bad_one_stops_no_other(scans, monkeypatch):
     Path("scans/2.nii.gz").write_bytes(b"not a scan")
-    second_is_read, load_scan, mask_of = threading.Event(), cohort.load_scan, cohort.mask_of
+    second_is_read, load_scan, mask_of = threading.Event(), cohort.load_scan, segmenting.mask_of
 
     def loading(scan, channels):
         if scan.name == "1":
@@ -39,7 +39,7 @@ def test_the_next_scan_is_read_while_this_one_runs_and_a_bad_one_stops_no_other(
         return load_scan(scan, channels)
 
     monkeypatch.setattr(cohort, "load_scan", loading)
-    monkeypatch.setattr(cohort, "mask_of", lambda predictions: second_is_read.wait(20) and mask_of(predictions))
+    monkeypatch.setattr(segmenting, "mask_of", lambda predictions: second_is_read.wait(20) and mask_of(predictions))
     assert "1 of 5 scans have no mask" in refused("predict", "-i", scans, "-o", "masks")
     for number in (0, 1, 3, 4):
         assert dice(load(f"masks/{number}.nii.gz") > 0, balls(90 + number)[1] > 0) > 0.9

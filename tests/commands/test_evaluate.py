@@ -13,16 +13,18 @@ def pair(name, reference, prediction):
         save(Path(folder, f"{name}.nii.gz"), np.array(values, np.int16).reshape(-1, 1, 1).repeat(2, 1))
 
 
+def overlap(scores):
+    return [scores[metric] for metric in ("dice", "iou", "precision", "recall")]
+
+
 def test_scores_are_means_over_cases_and_then_over_labels():
     pair("a", [1, 1, 1, 1, 0, 0, 7], [0, 1, 1, 1, 1, 1, 0])
     pair("b", [1, 0], [1, 0])
     assert "0.6667" in ok(*EVALUATE)
     scores = read("scores.json")
-    assert scores["cases"]["a"]["labels"]["1"] == pytest.approx(
-        {"dice": 2 / 3, "iou": 0.5, "precision": 0.6, "recall": 0.75}
-    )
+    assert overlap(scores["cases"]["a"]["labels"]["1"]) == pytest.approx([2 / 3, 0.5, 0.6, 0.75])
     assert scores["cases"]["b"]["labels"]["7"]["dice"] is None  # absent from both
-    assert scores["labels"]["7"] == {"dice": 0, "iou": 0, "precision": None, "recall": 0}
+    assert overlap(scores["labels"]["7"]) == [0, 0, None, 0]
     assert scores["mean"]["dice"] == pytest.approx(((2 / 3 + 1) / 2 + 0) / 2)
 
 

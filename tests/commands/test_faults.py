@@ -14,7 +14,7 @@ import torch
 
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers import learner, loop, sampling
-from tests.helpers import ok, read, refused
+from tests.helpers import MASKS, ok, read, refused
 
 FOLD = Path("models/3d_fullres/fold_0")
 TRAIN = ("train", "--fold", 0, "--steps", 8, "-w")
@@ -63,7 +63,7 @@ def test_commands_killed_at_random_moments_end_as_if_left_alone(dataset):
     assert json.loads(result.stdout.splitlines()[-1])[5] >= 10
     assert "Resuming" in result.stderr
     assert weights(Path("killed")) == weights(Path("whole"))
-    for path in Path("whole/masks").glob("[!.]*"):
+    for path in Path("whole/masks").glob(MASKS):
         assert Path("killed/masks", path.name).read_bytes() == path.read_bytes()
     assert list(Path("killed").rglob(".partial-*")) == []
 

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 import autoseg
-from tests.helpers import AFFINE, ORIENTATIONS, balls, dice, load, ok, read, refused, save
+from tests.helpers import AFFINE, MASKS, ORIENTATIONS, balls, dice, load, ok, read, refused, save
 
 IMAGE, TRUTH = balls(100, values=(205, 850))
 PREDICT = ("predict", "-i", "scans", "-o", "masks")
@@ -21,7 +21,7 @@ def scan(workspace):
 
 
 def masks():
-    return sorted(path.name for path in Path("masks").glob("[!.]*"))
+    return sorted(path.name for path in Path("masks").glob(MASKS))
 
 
 def test_every_orientation_gives_the_same_mask_on_its_own_grid(scan):

@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from tests.dicom_files import write_series
-from tests.helpers import AFFINE, ORIENTATIONS, balls, dice, load, ok, plain_dataset, read, refused, save, write
+from tests.helpers import AFFINE, MASKS, ORIENTATIONS, balls, dice, load, ok, plain_dataset, read, refused, save, write
 
 IMAGE, LABELS = balls(0)
 
@@ -204,7 +204,7 @@ def test_row_24_pictures_give_the_same_mask_in_every_mode():
     exif[274] = 6
     grey.rotate(90, expand=True).save("scans/g.jpg", exif=exif, quality=100)
     ok("predict", "-i", "scans", "-o", "masks", "-w", "w0")
-    first, *others, photograph = (np.asarray(Image.open(path)) for path in sorted(Path("masks").glob("[!.]*")))
+    first, *others, photograph = (np.asarray(Image.open(path)) for path in sorted(Path("masks").glob(MASKS)))
     assert dice(first > 0, balls(0, (24, 22))[1] > 0) > 0.9
     assert [np.array_equal(mask, first) for mask in others] == [True] * 5
     assert dice(photograph > 0, first > 0) > 0.97
@@ -263,3 +263,14 @@ def test_plan_json_as_people_save_it(workspace):
     assert "Patch_Size" in refused("train", "--fold", 0)
     plan.write_text(text.replace(",", ";", 1))
     assert "line 2" in refused("train", "--fold", 0)
+
+
+def test_a_folder_as_slicer_saves_it_is_a_case_and_no_folder_is_passed_over_in_silence(workspace):
+    for number in range(3):
+        save(Path(f"cases/p{number}/vol.nii"), balls(number)[0])
+        save(Path(f"cases/p{number}/vol-label.nii"), balls(number)[1])
+        Image.new("L", (5, 5)).save(f"cases/p{number}/Scene.png")
+    assert "3 cases" in ok("check", "cases")
+    save(Path("cases/p2/other.nii"), IMAGE)
+    assert "Skipped cases/p2" in ok("predict", "-i", "cases", "-o", "masks")
+    assert sorted(path.name for path in Path("masks").glob("*.nii")) == ["p0.nii", "p1.nii"]

@@ -12,9 +12,10 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image
 
+import autoseg
 from autoseg.dicom.contours import fill, trace
-from tests.dicom_files import read_rtstruct, read_seg, series_uid, write_report, write_rtstruct, write_series
-from tests.helpers import AFFINE, DATA, balls, dice, load, needs_data, ok, read, refused, save, write
+from tests.dicom_files import item, read_rtstruct, read_seg, series_uid, write_report, write_rtstruct, write_series
+from tests.helpers import AFFINE, DATA, MASKS, balls, dice, load, needs_data, ok, read, refused, save, write
 
 IMAGE, TRUTH = balls(100, values=(205, 850))
 PREDICT = ("predict", "-i", "scans", "-o", "masks")
@@ -91,7 +92,7 @@ def test_row_27_a_tree_gives_a_mask_for_each_volume_of_the_models_modality(expec
     Path("scans/loop").symlink_to(".")
     text = ok(*PREDICT)
     names = {f"{name}.nii.gz" for name in (*map(series_uid, wanted), "1.2.3", "1.2.3-2")}
-    assert {path.name for path in Path("masks").glob("[!.]*")} == names
+    assert {path.name for path in Path("masks").glob(MASKS)} == names
     assert all(np.array_equal(load(f"masks/{name}"), expected) for name in names)
     for cause in ("it is a scout", "the model is for CT", "a single slice", "SR series", "it is a picture"):
         assert cause in text
@@ -111,7 +112,7 @@ def test_rows_28_and_30_a_faulty_series_is_refused_and_a_tilted_one_is_placed(ex
     text = refused(*PREDICT)
     for cause in ("has a missing slice", "has an uneven spacing", f"damaged ({cut[3].name}", f"{empty[3]} is empty"):
         assert cause in text
-    assert len(list(Path("masks").glob("[!.]*"))) == 1
+    assert len(list(Path("masks").glob(MASKS))) == 1
     assert np.allclose(mask_of(tilted).affine, TILTED)
     assert dice(mask_of(tilted).get_fdata() > 0, expected > 0) > 0.95
 
@@ -224,3 +225,33 @@ def test_a_real_series_gives_the_mask_of_its_nifti_copy(workspace):
     assert np.allclose(first.affine, second.affine)
     assert np.array_equal(first.dataobj, second.dataobj)
     assert np.any(first.dataobj)
+
+
+def test_labels_go_with_the_phase_that_they_refer_to_and_numbered_structures_stay_apart():
+    common = {"SeriesInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4"}
+    phases = [write_series("export", IMAGE, name=f"{n}-{{}}", AcquisitionNumber=n, **common) for n in (1, 2)]
+    for number in range(3):
+        write_series("export/bolus", IMAGE[..., :1], name=f"{number}", SeriesInstanceUID="1.2.5", TriggerTime=number)
+    path = write_rtstruct(Path("export/rs.dcm"), phases[1], {"Cord": TRUTH == 850, "Cord_5": TRUTH > 0})
+    assert "refers to 2" in refused("check", "export")
+    dataset = pydicom.dcmread(path)
+    image = item(ReferencedSOPInstanceUID=pydicom.dcmread(phases[1][8]).SOPInstanceUID)
+    dataset.ROIContourSequence[0].ContourSequence[0].ContourImageSequence = [image]
+    dataset.save_as(path)
+    write("export/dataset.json", {"labels": {"cord": 1}})
+    (case,) = autoseg.check("export").cases
+    assert (case.name, case.labelled_mm3) == ("1.2.3-2", 12 * np.sum(TRUTH == 850))
+
+
+def test_contours_of_thicker_slices_are_refused_rather_than_learnt_as_stripes():
+    files = write_series("export", IMAGE)
+    write_rtstruct(Path("export/rs.dcm"), files, {"liver": TRUTH[..., ::2] > 0}, AFFINE @ np.diag([1, 1, 2, 1]))
+    assert "do not lie in its scan's slices" in refused("check", "export")
+
+
+def test_a_private_tag_that_cannot_be_parsed_stops_no_output(workspace):
+    for path in write_series("scans", IMAGE):
+        tag = b"\x10\x00\x10\x00PN"
+        path.write_bytes(path.read_bytes().replace(tag, b"\x09\x00\x01\x10UL\x02\x00ab" + tag, 1))
+    ok(*PREDICT, "--format", "rtstruct")
+    assert read_rtstruct(next(Path("masks").glob("*.dcm")), IMAGE.shape, AFFINE)["label 850"].any()

@@ -13,7 +13,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from tests.dicom_files import LPS, series_uid, write_series
-from tests.helpers import AFFINE, ORIENTATIONS, balls, dice, load, ok, refused, save
+from tests.helpers import AFFINE, MASKS, ORIENTATIONS, balls, dice, load, ok, refused, save
 
 IMAGE, TRUTH = balls(100, values=(205, 850))
 PREDICT = ("predict", "-i", "scans", "-o", "masks")
@@ -119,7 +119,7 @@ def test_row_29_strays_are_ignored(expected):
     for name in ("._clean.nii", ".DS_Store", "Thumbs.db", "README", "README.md", "notes.txt"):
         Path("scans", name).write_bytes(b"\0\5\x16\7 stray")
     assert "kept 1" in ok(*PREDICT)
-    assert len(list(Path("masks").glob("[!.]*"))) == 1
+    assert len(list(Path("masks").glob(MASKS))) == 1
 
 
 @pytest.mark.parametrize("suffix", [".nrrd", ".mha", ".tif"])

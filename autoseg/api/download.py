@@ -1,0 +1,96 @@
+"""`autoseg download`: the only use of the network beside pretrained weights."""
+
+import hashlib
+import shlex
+import shutil
+import tarfile
+import tempfile
+from http.client import HTTPException
+from pathlib import Path, PureWindowsPath
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
+
+from filelock import FileLock
+
+from autoseg.api.arguments import PathLike, to_path
+from autoseg.datasets.decathlon import TASKS, URL, find_task
+from autoseg.errors import AutosegError, unknown
+from autoseg.reports.progress import Progress, say
+from autoseg.storage.files import partial_prefix, sweep
+from autoseg.units import format_bytes
+
+_PIECE, _PATIENCE_SECONDS = 2**20, 60
+_RANGE_NOT_SATISFIABLE, _PARTIAL_CONTENT = 416, 206
+
+
+def download(task: str, folder: PathLike = ".", *, mirror: str = URL) -> Path:
+    """Fetches a task of the Medical Segmentation Decathlon into `folder`, and returns the dataset's path."""
+    if (name := find_task(task)) is None:
+        raise unknown("task", task, TASKS)
+    if not mirror.lower().startswith(("http://", "https://")):
+        raise AutosegError(f"--mirror {mirror} is no web address. Begin it with https://.")
+    root = to_path(folder)
+    target, part = root / name, root / f"{name}.tar.part"
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / f".{name}.lock"):
+        sweep(root)
+        if target.exists():
+            if not (target / "dataset.json").is_file():
+                raise AutosegError(f"{target} exists and is not the dataset. Move it away, or choose another -o.")
+            say(f"{target} is already there.")
+        else:
+            _fetch(f"{mirror.rstrip('/')}/{name}.tar", part)
+            with part.open("rb") as file:
+                found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+            if found != TASKS[name]:
+                part.unlink()
+                raise AutosegError(f"The download of {name} has the checksum {found}, not {TASKS[name]}. Try again.")
+            _unpack(part, target)
+            part.unlink()
+            say("The Decathlon's data is under CC BY-SA 4.0. Cite Antonelli et al., Nature Communications 2022.")
+    say(f"Next: autoseg plan {shlex.quote(str(target))}")
+    return target
+
+
+def _fetch(url: str, part: Path) -> None:
+    have = part.stat().st_size if part.exists() else 0
+    try:
+        with urlopen(
+            Request(url, headers={"Range": f"bytes={have}-"} if have else {}), timeout=_PATIENCE_SECONDS
+        ) as reply:
+            have *= reply.status == _PARTIAL_CONTENT
+            total = have + (reply.length or 0)
+            if (needed := 2 * total - have) > (free := shutil.disk_usage(part.parent).free):
+                raise AutosegError(
+                    f"{part.parent} has {format_bytes(free)} free, and fetching and unpacking need "
+                    f"{format_bytes(needed)}. Free some, or choose another -o."
+                )
+            with part.open("ab" if have else "wb") as file, Progress("Downloading", have / max(total, 1)) as progress:
+                while piece := reply.read1(_PIECE):
+                    have += file.write(piece)
+                    progress.update(have / max(total, have), f"{format_bytes(have)} of {format_bytes(total)}")
+            if have < total:
+                raise ConnectionError(f"it ended after {format_bytes(have)} of {format_bytes(total)}")
+    except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
+        if not (isinstance(error, HTTPError) and error.code == _RANGE_NOT_SATISFIABLE):  # it is whole already
+            cause = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
+            raise AutosegError(f"{url} could not be fetched: {cause}. The same command resumes.") from error
+
+
+def _unpack(path: Path, target: Path) -> None:
+    """Beside the target, which appears only when it is whole."""
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=partial_prefix()) as scratch:
+        try:
+            with tarfile.open(path) as archive, Progress("Unpacking") as progress:
+                for done, member in enumerate(members := archive.getmembers(), 1):
+                    name = PureWindowsPath(member.name)
+                    if name.anchor or ".." in name.parts or not (member.isfile() or member.isdir()):
+                        raise AutosegError(f"{path} holds {member.name!r}, a link or a path that leaves its folder.")
+                    if member.isfile() and not name.name.startswith("._"):
+                        (file := Path(scratch, *name.parts)).parent.mkdir(parents=True, exist_ok=True)
+                        with archive.extractfile(member) as source, file.open("wb") as copy:  # type: ignore[union-attr]
+                            shutil.copyfileobj(source, copy, _PIECE)
+                    progress.update(done / len(members), f"{done}/{len(members)}")
+        except tarfile.TarError as error:
+            raise AutosegError(f"{path} cannot be unpacked ({error}). Remove it, and try again.") from error
+        Path(scratch, target.name).rename(target)

@@ -1,0 +1,77 @@
+"""`autoseg mesh`."""
+
+import re
+from pathlib import Path
+
+from autoseg.api.arguments import PathLike, one_of, to_path
+from autoseg.api.naming import known_labels
+from autoseg.datasets.labels import Labels, boxes_of, default_name
+from autoseg.datasets.scans import by_name
+from autoseg.errors import AutosegError, several
+from autoseg.images import nifti
+from autoseg.images.formats import KNOWN_FORMATS, list_images, read_mask
+from autoseg.images.volume import Volume
+from autoseg.meshes.surface import MeshFormat, surface_of
+from autoseg.meshes.thick import isotropic, rebuild, thick_axis
+from autoseg.parallel import attempt_each
+from autoseg.reports.colours import colour_of
+from autoseg.reports.progress import say
+from autoseg.storage.outputs import save_result
+
+
+def mesh(
+    masks: PathLike,
+    output: PathLike,
+    *,
+    format: str = "stl",
+    save_volume: bool = False,
+    workspace: PathLike | None = None,
+    dataset_json: PathLike | None = None,
+) -> dict[str, list[Path]]:
+    """Writes a closed surface for each label of each mask, and returns the files by case.
+
+    `save_volume` also writes each mask with cubic voxels, under volumes/. Labels are named as for `evaluate`.
+    """
+    source, target, kind = to_path(masks), to_path(output), one_of("format", format, MeshFormat)
+    if not source.exists():
+        raise AutosegError(f"{source} does not exist. Give a mask, or a folder of masks.")
+    if not (cases := by_name(list_images(source) if source.is_dir() else [source])):
+        raise AutosegError(f"{source} holds no masks: {KNOWN_FORMATS}.")
+    labels = known_labels(workspace, dataset_json, source)
+
+    def one(name: str) -> list[Path]:
+        if twins := cases[name][1:]:
+            raise AutosegError(f"{cases[name][0]} and {twins[0].name} are both case {name}. Remove one.")
+        return _mesh_one(name, read_mask(cases[name][0]), target, kind, labels, save_volume)
+
+    results = dict(zip(cases, attempt_each("Meshing", one, list(cases)), strict=True))
+    files = {name: paths for name, paths in results.items() if not isinstance(paths, AutosegError)}
+    say(f"Wrote {sum(map(len, files.values()))} files to {target}.")
+    if problems := [str(result) for result in results.values() if isinstance(result, AutosegError)]:
+        raise several(f"{len(problems)} of {len(cases)} masks have no surfaces:", problems)
+    return files
+
+
+def _mesh_one(
+    name: str, volume: Volume, target: Path, kind: MeshFormat, labels: Labels | None, save_volume: bool
+) -> list[Path]:
+    if volume.is_picture:
+        raise AutosegError(f"{volume.path} is a picture. A surface needs a volume.")
+    mask, grid, paths = volume.data[0], volume.grid, []
+    fine = grid if (axis := thick_axis(grid)) is None else isotropic(grid, axis, volume.path)
+    boxes = {value: box for value, box in boxes_of(mask).items() if not labels or value != labels.ignore}
+    if not boxes:
+        say(f"{volume.path} is empty, and has no surface.")
+    for value, box in boxes.items():
+        words = (
+            re.findall(r"\w+", labels.name_of(value)) if labels and labels.name_of(value) != default_name(value) else []
+        )
+        title = "_".join([str(value), *words])[:60]
+        colour = colour_of(labels.values.index(value) if labels and value in labels.values else value - 1)
+        content = surface_of(mask, [value], box, grid).encode(kind, colour)
+        paths.append(save_result(target / f"{name}_{title}.{kind}", content))
+    if save_volume:
+        rebuilt = mask if fine is grid else rebuild(mask, grid, fine)
+        content = nifti.encode(rebuilt, volume if fine is grid else Volume(rebuilt, fine, volume.path), ".nii.gz")
+        paths.append(save_result(target / "volumes" / f"{name}.nii.gz", content))
+    return paths

@@ -1,0 +1,22 @@
+"""Where the labels of some masks get their names from."""
+
+from pathlib import Path
+
+from autoseg.api.arguments import PathLike, to_path
+from autoseg.datasets.description import read_description
+from autoseg.datasets.labels import Labels
+from autoseg.datasets.layouts import find_description
+from autoseg.reports.progress import say
+from autoseg.storage.workspace import find_workspace
+
+
+def known_labels(workspace: PathLike | None, dataset_json: PathLike | None, masks: Path) -> Labels | None:
+    """From either of those, or else from a dataset.json beside the masks' folder."""
+    if dataset_json is not None:
+        return read_description(to_path(dataset_json))[1]
+    if workspace is not None:
+        return find_workspace(workspace).plan().labels
+    if path := find_description((masks if masks.is_dir() else masks.parent).absolute().parent):
+        say(f"Taking the labels' names and regions from {path}.")
+        return read_description(path)[1]
+    return None

@@ -1,0 +1,72 @@
+"""Scores of two masks' pieces, centrelines and likeness as images."""
+
+import numpy as np
+from scipy import ndimage
+
+from autoseg.images.pieces import pieces_of
+from autoseg.images.volume import bounding_box, pad_box
+
+_LEAST_IOU = 0.1
+WINDOW = 7
+_C1, _C2 = 0.01**2, 0.03**2
+
+
+def lesion_scores(reference: np.ndarray, prediction: np.ndarray) -> dict[str, float | None]:
+    """A piece is matched if it has an IoU of a tenth with the other mask's pieces that it touches."""
+    (true, true_sizes), (found, found_sizes), both = pieces_of(reference), pieces_of(prediction), reference & prediction
+    pairs, shared = np.unique(true[both].astype(np.int64) << 32 | found[both], return_counts=True)
+    numbers, sizes = ((pairs >> 32) - 1, (pairs & 2**32 - 1) - 1), (true_sizes, found_sizes)
+    scores: dict[str, float | None] = {}
+    for side, name in ((1, "lesion_precision"), (0, "lesion_recall")):
+        overlap = np.bincount(numbers[side], shared, len(sizes[side]))
+        touched = np.bincount(numbers[side], sizes[1 - side][numbers[1 - side]], len(sizes[side]))
+        matched = overlap >= _LEAST_IOU * (sizes[side] + touched - overlap)
+        scores[name] = float(matched.mean()) if len(matched) else None
+    return scores
+
+
+def dissimilarity(reference: np.ndarray, prediction: np.ndarray, axes: list[int]) -> float:
+    """The sum over the voxels of 1 - SSIM (Wang et al. 2004). Only windows that hold a difference add to it."""
+    if not (differs := reference != prediction).any():
+        return 0
+    box = pad_box(bounding_box(differs), [WINDOW - 1] * 3, differs.shape)
+
+    def counts(mask: np.ndarray) -> np.ndarray:
+        sums: np.ndarray = np.pad(
+            mask[box], [(WINDOW // 2,) * 2 if axis in axes else (0, 0) for axis in range(3)]
+        ).view(np.uint8)
+        for axis in axes:
+            rows = np.moveaxis(sums.astype(np.uint16 if axis == 2 else np.uint8, copy=False), axis, 0)
+            total = rows[WINDOW - 1 :].copy(order="K")
+            for start in range(WINDOW - 1):
+                total += rows[start : start - WINDOW + 1]
+            sums = np.moveaxis(total, 0, axis)
+        return sums
+
+    size, unlike = WINDOW ** len(axes), counts(differs)
+    x, y, d = (own[unlike > 0] / np.float32(size) for own in (counts(reference), counts(prediction), unlike))
+    unbiased = size / (size - 1)
+    covariance, variances = unbiased * ((x + y - d) / 2 - x * y), unbiased * (x - x * x + y - y * y)
+    similarity = (2 * x * y + _C1) * (2 * covariance + _C2) / ((x * x + y * y + _C1) * (variances + _C2))
+    return float((1 - similarity).sum(dtype=np.float64))
+
+
+def centreline_dice(reference: np.ndarray, prediction: np.ndarray) -> float:
+    """clDice (Shit et al. 2021): the harmonic mean of the shares of each skeleton that lie in the other mask."""
+    shares = [other[skeleton_of(own)] for own, other in ((reference, prediction), (prediction, reference))]
+    sensitivity, precision = (float(share.mean()) if len(share) else 0 for share in shares)
+    return 2 * sensitivity * precision / (sensitivity + precision) if sensitivity + precision else 0
+
+
+def skeleton_of(mask: np.ndarray) -> np.ndarray:
+    """Thinning in 3D erases a whole piece whose width is even, so such a piece keeps its innermost voxels."""
+    from skimage.morphology import skeletonize
+
+    flat = mask.take(0, mask.shape.index(1)) if 1 in mask.shape else mask
+    skeleton, pieces = skeletonize(np.array(flat)), pieces_of(flat)[0]
+    kept = set(np.unique(pieces[skeleton]).tolist())
+    for number, box in enumerate(ndimage.find_objects(pieces), 1):
+        if number not in kept:
+            depth = ndimage.distance_transform_cdt(np.pad(pieces[box] == number, 1))[(slice(1, -1),) * flat.ndim]
+            skeleton[box] |= depth == depth.max()
+    return skeleton.reshape(mask.shape)

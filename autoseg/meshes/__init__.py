@@ -1,0 +1,1 @@
+"""Shapes rebuilt from masks: the volume between thick slices, and surfaces."""

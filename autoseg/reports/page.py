@@ -1,0 +1,96 @@
+"""The sections of a page that show scores and masks. `report` and `evaluate --html` share them."""
+
+from collections.abc import Callable, Hashable, Mapping
+from statistics import fmean
+
+import numpy as np
+
+from autoseg.datasets.labels import values_in
+from autoseg.errors import AutosegError
+from autoseg.evaluation.intervals import interval
+from autoseg.evaluation.overlap import Evaluation, Scores
+from autoseg.meshes.surface import coarse_surfaces
+from autoseg.reports.colours import colour_of
+from autoseg.reports.html import Figure, Section, Table, render
+from autoseg.reports.overlay import View, draw_overlay
+from autoseg.reports.tables import HEADINGS
+
+_WORST = 4
+_MORE = {"volume_error": "volume error", "lesion_precision": "lesion precision", "lesion_recall": "lesion recall"}
+
+
+def evaluation_page(evaluation: Evaluation, view_of: Callable[[str], View]) -> bytes:
+    return render("Evaluation", [scores_section("Scores", evaluation, {}), *case_sections(evaluation, view_of)])
+
+
+def scores_section(title: str, evaluation: Evaluation, patients: Mapping[str, Hashable]) -> Section:
+    metrics = [metric for metric in HEADINGS | _MORE if evaluation.mean.get(metric) is not None]
+
+    def row(name: str, cases: Mapping[str, Scores]) -> list[object]:
+        cells: list[object] = [name, sum(scores["dice"] is not None for scores in cases.values())]
+        for metric in metrics:
+            known = {case: value for case, scores in cases.items() if (value := scores[metric]) is not None}
+            span = "({:.3f} to {:.3f})".format(*ends) if (ends := interval(known, patients)) else ""
+            cells.append(f"{fmean(known.values()):.3f} {span}" if known else "-")
+        return cells
+
+    rows = [row(name, {c: own[key] for c, own in evaluation.labels.items()}) for key, name in evaluation.names.items()]
+    rows += [
+        row(f"{n} (region)", {c: own[n] for c, own in evaluation.regions.items()}) for n in evaluation.region_means
+    ]
+    text = (
+        f"Means over {len(evaluation.labels)} cases, with 95% bootstrap intervals over "
+        f"{'patients' if patients else 'cases'}. A few give one that is too narrow, and one gives none."
+    )
+    if evaluation.tolerance_mm is not None:
+        text += f" Distances are in mm and volumes in ml, or in pixels. NSD allows {evaluation.tolerance_mm:g}."
+    return Section(title, text, tables=[Table(["label", "cases", *map((HEADINGS | _MORE).__getitem__, metrics)], rows)])
+
+
+def case_sections(evaluation: Evaluation, view_of: Callable[[str], View]) -> list[Section]:
+    """The worst cases, the surfaces of a typical one, and every case's Dice."""
+    dices = {case: [scores["dice"] for scores in own.values()] for case, own in evaluation.labels.items()}
+    means = {case: fmean(known) for case, own in dices.items() if (known := [d for d in own if d is not None])}
+    ranked, values = sorted(means, key=means.__getitem__), list(map(int, evaluation.names))
+    legend = [(name, "#{:02x}{:02x}{:02x}".format(*colour_of(n))) for n, name in enumerate(evaluation.names.values())]
+    worst = Section(
+        "The worst cases", "Predictions are filled and references outlined, where they differ most.", legend
+    )
+    sections = [worst]
+    try:
+        for case in ranked[:_WORST]:
+            view = view_of(case)
+            own = values if set(values_in(view.mask)) <= set(values) else ()
+            worst.figures.append(Figure(f"{case}: Dice {means[case]:.3f}", draw_overlay(view, own)))
+        if ranked and 1 not in (view := view_of(typical := ranked[len(ranked) // 2])).grid.shape:
+            sections += _mesh_section(typical, view, values, legend)
+    except AutosegError as error:
+        worst.text += f" Not all can be shown: {error}"
+    rows = [
+        [case, *("-" if d is None else f"{d:.3f}" for d in dices[case])] for case in (*ranked, *dices.keys() - means)
+    ]
+    return [*sections, Section("Dice of every case", tables=[Table(["case", *evaluation.names.values()], rows)])]
+
+
+def _mesh_section(case: str, view: View, values: list[int], legend: list[tuple[str, str]]) -> list[Section]:
+    if not (surfaces := coarse_surfaces(view.mask, view.grid)):
+        return []
+    points = np.concatenate([surface.vertices for surface in surfaces.values()])
+    centre = (points.min(axis=0) + points.max(axis=0)) / 2
+    radius = np.linalg.norm(points - centre, axis=1).max()
+    meshes = [
+        {
+            "colour": colour_of(values.index(value) if value in values else 0),
+            "vertices": np.rint((surface.vertices - centre) * 1000 / radius).astype(int).ravel().tolist(),
+            "faces": surface.faces.ravel().tolist(),
+        }
+        for value, surface in surfaces.items()
+    ]
+    return [
+        Section(
+            "In three dimensions",
+            f"The prediction for {case}, the median case. Drag to turn it.",
+            legend,
+            meshes=meshes,
+        )
+    ]

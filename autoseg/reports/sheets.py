@@ -1,0 +1,33 @@
+"""CSV files, for spreadsheets."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+from autoseg.evaluation.overlap import GEOMETRIC, METRICS, Evaluation
+
+
+def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    """With the mark that tells Excel that it is UTF-8. Text that would pass for a formula gets an apostrophe."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in ("\t", "\r")):
+            return f"'{value}"
+        return f"{value:.7g}" if isinstance(value, float) else value
+
+    csv.writer(text := io.StringIO()).writerows([cell(value) for value in row] for row in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+_COLUMNS = ("case", "label", "name", *METRICS, *GEOMETRIC)
+SCORES_HEADING = encode_csv([_COLUMNS])
+
+
+def scores_csv(evaluation: Evaluation) -> bytes:
+    """A row for each label and region of each case. A region has no value."""
+    rows: list[Sequence[object]] = [_COLUMNS]
+    for case, labels in evaluation.labels.items():
+        own = [(key, evaluation.names[key], scores) for key, scores in labels.items()]
+        own += [("", name, scores) for name, scores in evaluation.regions[case].items()]
+        rows += [(case, key, name, *map(scores.get, _COLUMNS[3:])) for key, name, scores in own]
+    return encode_csv(rows)

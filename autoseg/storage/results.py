@@ -1,0 +1,27 @@
+"""Files of results that the user names. Earlier results may be replaced; any other file is the user's."""
+
+import contextlib
+from pathlib import Path
+
+from autoseg.errors import AutosegError
+from autoseg.reports.sheets import SCORES_HEADING
+from autoseg.storage.files import read_json
+
+_PAGE_MARK = b'<meta name="generator" content="autoseg">'
+
+
+def _is_ours(path: Path, kind: str) -> bool:
+    with contextlib.suppress(AutosegError), path.open("rb") as file:
+        match kind:
+            case "json":
+                return {"format_version", "mean", "cases"} <= read_json(path, dict).keys()
+            case "csv":
+                return file.read(len(SCORES_HEADING)) == SCORES_HEADING
+            case "html":
+                return _PAGE_MARK in file.read(300)
+    return False
+
+
+def check_replaceable(path: Path, kind: str) -> None:
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_ours(path, kind))):
+        raise AutosegError(f"{path} exists and does not hold autoseg's scores. Choose another name.")

@@ -1,0 +1,51 @@
+"""A loaded model, with all its settings: from a scan to its finished mask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from autoseg.images.volume import Volume
+from autoseg.inference.confidence import Confidence
+from autoseg.inference.postprocessing import postprocess
+from autoseg.inference.predictor import Prediction, Predictor, mask_of, probabilities_of
+from autoseg.inference.stage import OnProgress
+from autoseg.plans.model import Segmenter
+from autoseg.plans.selection import Pruning
+
+
+@dataclass(frozen=True)
+class Segmented:
+    mask: np.ndarray
+    confidence: float
+    probabilities: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The predictors are averaged. `maker` is a digest of all but the scan that decides a mask."""
+
+    predictors: Sequence[Predictor]
+    postprocessing: Sequence[Pruning]
+    maker: str
+    dataset: str | None = None  # that it was trained on, if that is known
+
+    @property
+    def model(self) -> Segmenter:
+        return self.predictors[0].stage.model
+
+    def start(self, scan: Volume, on_progress: OnProgress = None) -> list[Prediction]:
+        """From here the scan's voxels are not needed."""
+        # They advance together, so the first tells the progress of all.
+        return [each(scan, None if n else on_progress) for n, each in enumerate(self.predictors)]
+
+    def finish(self, predictions: Sequence[Prediction], spacing: Sequence[float], *, probabilities: bool) -> Segmented:
+        predictions = [each.held() for each in predictions] if probabilities else predictions
+        meters, regions = [Confidence() for _ in predictions], self.model.learnt.has_regions
+        watched = [
+            replace(p, logits=m.watch(p.logits, regions=regions)) for p, m in zip(predictions, meters, strict=True)
+        ]
+        mask = postprocess(mask_of(watched), spacing, self.postprocessing)
+        confidence = fmean(meter.value for meter in meters)
+        return Segmented(mask, confidence, probabilities_of(predictions) if probabilities else None)
