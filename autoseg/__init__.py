@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from autoseg.api.select import select
     from autoseg.api.status import status
     from autoseg.api.train import train
+    from autoseg.api.vessels import vessels
 
 __all__ = [
     "AutosegError",
@@ -37,6 +38,7 @@ __all__ = [
     "select",
     "status",
     "train",
+    "vessels",
 ]
 
 

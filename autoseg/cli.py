@@ -33,7 +33,11 @@ NewWorkspace = Annotated[
 ]
 GpuMemory = Annotated[str | None, Option(metavar="SIZE", help="The GPU memory to plan for, such as 24GB.")]
 Preset = Annotated[str, Option(metavar="NAME", help="auto, nnunet, resenc-m, resenc-l or resenc-xl.")]
-Network = Annotated[str | None, Option(metavar="NAME", help="unet or resenc. Default: the planner's choice.")]
+Network = Annotated[
+    str | None, Option(metavar="NAME", help="unet, resenc, attention-unet, uception, dual-path or triplanar.")
+]
+Mask = Annotated[str | None, Option(metavar="PART", help="brain or body: blank what lies outside it.")]
+Slabs = Annotated[bool, Option("--slab-correction", help="Even out the slices where MR slabs meet.")]
 Groups = Annotated[Path | None, Option(metavar="CSV", help="Rows of case and patient, kept in one fold.")]
 Modality = Annotated[str | None, Option(metavar="NAME", help="CT, MR, ...: one name, or one a channel.")]
 Init = Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune an exported model, a workspace's or nnU-Net's.")]
@@ -81,6 +85,18 @@ def plan(
     groups: Groups = None,
     modality: Modality = None,
     init: Init = None,
+    loss: Annotated[str | None, Option(metavar="NAME", help="dice-ce, ce or dice.")] = None,
+    cycles: Annotated[
+        int | None, Option(metavar="N", help="Of the learning rate, with their weights averaged.")
+    ] = None,
+    early_stopping: Annotated[bool, Option("--early-stopping", help="By held-out training cases.")] = False,
+    no_skeleton: Annotated[bool, Option("--no-skeleton", help="No skeleton recall loss for tubular labels.")] = False,
+    compartments: Annotated[
+        str | None, Option(metavar="LEVEL", help="A network below and one above a share of the height, or `auto`.")
+    ] = None,
+    bias_correction: Annotated[bool, Option("--bias-correction", help="Remove MR's bias field, by N4.")] = False,
+    slab_correction: Slabs = False,
+    mask: Mask = None,
     from_fingerprint: Annotated[
         Path | None, Option(metavar="DIR", help="Plan from nnU-Net's dataset_fingerprint.json and dataset.json.")
     ] = None,
@@ -98,6 +114,14 @@ def plan(
         groups=groups,
         modality=modality,
         init=init,
+        loss=loss,
+        cycles=cycles,
+        early_stopping=early_stopping,
+        skeleton=not no_skeleton,
+        compartments=compartments,
+        bias_correction=bias_correction,
+        slab_correction=slab_correction,
+        mask=mask,
         from_fingerprint=from_fingerprint,
     )
 
@@ -299,6 +323,17 @@ def export(
 ) -> None:
     """Write the model as one archive with its card, for `predict -m`."""
     autoseg.export(output, workspace=workspace, config=config, folds=folds, onnx=onnx)
+
+
+@app.command()
+def vessels(
+    scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, a folder of scans, or DICOM.")],
+    masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
+    slab_correction: Slabs = False,
+    mask: Mask = None,
+) -> None:
+    """Segment bright vessels in MR angiography from its histogram, with no labels and no model."""
+    autoseg.vessels(scans, masks, slab_correction=slab_correction, mask=mask)
 
 
 @app.command()

@@ -18,7 +18,9 @@ _BESIDE_LARGEST = 0.5
 
 
 def prunings_for(facts: LabelFacts) -> list[Pruning]:
-    """The rules that may be tried on a label, mildest first."""
+    """The rules that may be tried on a label, mildest first. A vessel has none: its loose pieces are true."""
+    if facts.tubular:
+        return []
     specks = sorted({min(share * facts.smallest_piece_mm3, _LARGEST_SPECK_MM3) for share in _SPECKS})
     rules = [Pruning(value=facts.value, below_mm3=volume, keep_largest=False) for volume in specks]
     if facts.one_organ:

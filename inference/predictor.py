@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from autoseg.errors import AutosegError
+from autoseg.images.correction import correct
 from autoseg.images.frame import Frame, add_maps, mask_out
 from autoseg.images.label_maps import WHOLE
 from autoseg.images.preprocessing import preprocess
@@ -119,7 +120,7 @@ class Predictor:
 
     def __call__(self, scan: Volume, on_progress: OnProgress = None) -> Prediction:
         with _naming(scan.path):
-            return self._predict(scan, on_progress)
+            return self._predict(correct(scan, self.stage.model.preparation), on_progress)
 
     def _predict(self, scan: Volume, on_progress: OnProgress) -> Prediction:
         stage, configuration = self.stage, self.stage.model.configuration

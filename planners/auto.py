@@ -49,6 +49,7 @@ class Role:
     label: LabelFacts | None  # the one that the spacing must resolve
     voxels_across: float = 12  # with this many it is resolved well
     least_across: float = 3  # the view gives way altogether before it has fewer
+    native: bool = False  # it keeps the scans' spacing, as tubular labels need
     searched: float = 1  # the share of the scan in which a patch must find its way
     finest_mm: float = 0
     most_stages: int = 99
@@ -117,6 +118,8 @@ class TimePlanner:
     def _spacing(self, ndim: int, voxels: float) -> np.ndarray:
         """Voxels as near to cubes as the scans allow, weighing the thinnest label against the patch's view."""
         native, extent = self._native(ndim)
+        if self.role.native:
+            return native
         sizes = native.min() * 1.02 ** np.arange(400)
         cover = voxels / self.role.searched / np.prod(extent / np.maximum(native, sizes[:, None]), axis=1)
         ample, least = (sizes[np.argmax(cover >= share)] for share in (_AMPLE_COVER, _LEAST_COVER))
@@ -205,7 +208,9 @@ class TimePlanner:
         native, extent = self._native(len(configuration.spacing))
         cover = prod(np.minimum(np.array(configuration.patch_size) * configuration.spacing / extent, 1))
         if np.allclose(configuration.spacing, native):
-            spacing = f"{self.geometry.reason}: the time allows it"
+            spacing = (
+                f"{self.geometry.reason}: {'tubular labels need it' if self.role.native else 'the time allows it'}"
+            )
         else:
             cause = "validation fits in the time" if hurried else "a quick patch sees enough of the scan"
             spacing = f"coarser than the scans' {format_shape(native)}, so that {cause}"

@@ -12,13 +12,14 @@ from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import CaseFacts, Fingerprint
 from autoseg.plans.handover import VIEWS, CandidateRegion, Saliency
 from autoseg.plans.plan import Forecast, Length
-from autoseg.plans.preparation import slice_first
+from autoseg.plans.preparation import Preparation, slice_first
 from autoseg.plans.tiles import count_tiles
 from autoseg.units import format_duration
 
 # Rough estimates for one server core. They decide the plan, and what is refused; a run keeps its time by the clock.
 START_SECONDS = 5.0  # loading torch, and ending
 _CASE_SECONDS = 0.01
+_N4_SECONDS = 0.4
 _VOXEL_SECONDS = 12e-9  # reading, normalising and resampling one voxel of one channel or of the labels
 _PATCH_WORK = 2500  # augmentation and loss, per voxel and channel or output of a patch
 _MUON_WORK = 1500  # per parameter
@@ -31,8 +32,14 @@ _ROUNDS = 0.7  # of the most that a saliency stage may take
 class Forecaster:
     """For one dataset on one device. `validated` is the share of the cases that a fold leaves out."""
 
-    def __init__(self, fingerprint: Fingerprint, axis_order: tuple[int, ...], device: Device, validated: float) -> None:
-        self._fingerprint, self._order, self._device, self._validated = (fingerprint, axis_order, device, validated)
+    def __init__(self, fingerprint: Fingerprint, preparation: Preparation, device: Device, validated: float) -> None:
+        self._fingerprint, self._preparation, self._device, self._validated = (
+            fingerprint,
+            preparation,
+            device,
+            validated,
+        )
+        self._order = preparation.axis_order
         self._inputs = len(fingerprint.channels)
         self._previous: Configuration | None = None
         # A spread of sizes stands for a large dataset, so that trying a configuration stays quick.
@@ -47,7 +54,9 @@ class Forecaster:
         return other
 
     def _reading_seconds(self, case: CaseFacts) -> float:
-        return _CASE_SECONDS + _VOXEL_SECONDS * prod(case.shape) * (self._inputs + 1)
+        passes = self._inputs * (1 + len(self._preparation.corrections)) + 1
+        fixed = _CASE_SECONDS + _N4_SECONDS * self._inputs * self._preparation.bias_correction
+        return fixed + _VOXEL_SECONDS * prod(case.shape) * passes
 
     def _cost(self, configuration: Configuration) -> Cost:
         return cost_of(configuration.network, configuration.patch_size, *self._channels(configuration))
@@ -97,7 +106,8 @@ class Forecaster:
         cost = self._cost(configuration)
         around = _PATCH_WORK * prod(configuration.patch_size) * sum(self._channels(configuration))
         work: float = configuration.batch_size * (3 * cost.work + around)
-        networks = 1
+        networks = 1 + configuration.is_split  # at most: a batch may lie on one side
+        work *= networks
         if saliency := configuration.saliency:
             networks = 2
             work *= 1 + prod(min(1, self._crop(configuration, saliency) / side) for side in configuration.patch_size)
@@ -119,7 +129,7 @@ class Forecaster:
         value_bytes = 12 if self._device.precision == "fp32" else 6.5
         # Targets, and the loss's copies of the logits.
         outputs = 24 * self._channels(configuration)[1] * prod(configuration.patch_size)
-        running, held = (2, 2 * len(VIEWS)) if configuration.saliency else (1, 1)
+        running, held = (2, 2 * len(VIEWS)) if configuration.saliency else (1 + configuration.is_split,) * 2
         maps = running * configuration.batch_size * (value_bytes * cost.values + outputs)
         return _RUNTIME_BYTES + maps + 16 * held * cost.parameters
 

@@ -18,6 +18,8 @@ _LEAST_CASES = 2
 _STRAY = 0.005  # of an organ: a piece below this is a slip of the hand
 _ORGAN_SPREAD = 3  # between the volumes of nine in ten cases
 _ORGAN_RANGE = 10  # an organ's volume varies by less than this factor; a tumour's by far more
+_THIN_VOXELS, _LEAST_LENGTH = 12, 20  # a tube's thickness, and its length in those
+_PLACES, _FLAT = 60, 0.55
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Blob:
     extent_mm: tuple[float, ...]
     thickness_mm: float
     pieces_mm3: tuple[float, ...]
+    tubular: bool
     centre_x: float  # these two in widths of the scan, from its middle towards the patient's right
     spread_x: float
 
@@ -42,15 +45,37 @@ def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Blob
         axes = [axis for axis in range(3) if mask.shape[axis] > 1] or [0]
         x = (part[2].start + np.arange(len(columns)) + 0.5) / mask.shape[2] - 0.5
         centre = float(np.average(x, weights=columns))
+        thickness, pieces = thickness_of(inside, spacing, axes), pieces_of(inside)[1]
         blobs[value] = Blob(
             volume_mm3=voxels * prod(spacing),
             extent_mm=tuple(size * step for size, step in zip(box_shape(part), spacing, strict=True)),
-            thickness_mm=thickness_of(inside, spacing, axes),
-            pieces_mm3=tuple((pieces_of(inside)[1] * prod(spacing)).tolist()),
+            thickness_mm=thickness,
+            pieces_mm3=tuple((pieces * prod(spacing)).tolist()),
+            tubular=_is_tubular(inside, pieces, thickness / np.take(spacing, axes)),
             centre_x=centre,
             spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),
         )
     return blobs
+
+
+def _is_tubular(inside: np.ndarray, pieces: np.ndarray, across: np.ndarray) -> bool:
+    """Thin, long, and no sheet. `across` is its thickness in the voxels of each axis."""
+    typical = np.average(pieces, weights=pieces)
+    if across.min() > _THIN_VOXELS or len(across) < 2 or typical < _LEAST_LENGTH * prod(np.maximum(across, 1)):
+        return False
+    if len(across) == 2:
+        return True
+    # Around one of its voxels, a tube spreads in one direction and a sheet in two.
+    voxels, reach, flatness = np.argwhere(inside), np.maximum(2 * across, 2), []
+    for centre in voxels[:: len(voxels) // _PLACES + 1]:
+        box = tuple(
+            slice(max(int(place - side), 0), int(place + side) + 1) for place, side in zip(centre, reach, strict=True)
+        )
+        near = (np.argwhere(inside[box]) + [side.start for side in box] - centre) / reach
+        near = near[(near**2).sum(axis=1) <= 1]
+        spreads = np.linalg.eigvalsh(np.cov(near.T, bias=True))
+        flatness.append(spreads[1] / max(spreads[2], 1e-9))
+    return bool(np.median(flatness) < _FLAT)
 
 
 def summarise_labels(cases: Sequence[Mapping[int, Blob]]) -> tuple[LabelFacts, ...]:
@@ -67,6 +92,7 @@ def summarise_labels(cases: Sequence[Mapping[int, Blob]]) -> tuple[LabelFacts, .
                 extent_mm=tuple(np.median([blob.extent_mm for blob in blobs], axis=0)),
                 thickness_mm=float(np.median([blob.thickness_mm for blob in blobs])),
                 side=sides.get(value),
+                tubular=sum(blob.tubular for blob in blobs) > len(blobs) / 2,
                 one_organ=len(blobs) == len(cases) and _is_one_organ(pieces),
                 smallest_piece_mm3=min(map(min, pieces)),
             )
@@ -91,7 +117,7 @@ def _sides(cases: Sequence[Mapping[int, Blob]]) -> dict[int, Literal["left", "ri
 
     The second test serves scans that are not centred on the body. A side found by chance costs only mirroring.
     """
-    middle = Blob(0, (), 0, (), centre_x=0, spread_x=0.03)
+    middle = Blob(0, (), 0, (), False, centre_x=0, spread_x=0.03)
     cases = [{0: middle, **case} for case in cases]
     sides: dict[int, Literal["left", "right"]] = {}
     for first, second in itertools.combinations(sorted({value for case in cases for value in case}), 2):

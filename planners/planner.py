@@ -1,7 +1,7 @@
 """A plan from a fingerprint and a request: a pure function."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from autoseg.errors import AutosegError
 from autoseg.planners.auto import Role, TimePlanner
@@ -10,6 +10,7 @@ from autoseg.planners.choice import Choice
 from autoseg.planners.forecast import Forecaster, least_seconds, too_short
 from autoseg.planners.geometry import native_geometry
 from autoseg.planners.handovers import CANDIDATE, LOWRES, RSTN, with_candidate_region
+from autoseg.planners.options import check_options, with_options
 from autoseg.planners.preparation import plan_preparation
 from autoseg.planners.presets import FULL_STEPS, PRESETS, Allowance, allowance_for_card, plan_by_memory
 from autoseg.planners.recipes import symmetry_of
@@ -17,7 +18,7 @@ from autoseg.planners.tuning import around
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration, NetworkName
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.plan import Forecast, Init, Length, Plan, Preset
+from autoseg.plans.plan import Forecast, Init, Length, Options, Plan, Preset
 from autoseg.units import GB
 
 DEFAULT_SECONDS = 1800
@@ -36,6 +37,7 @@ class Request:
     validated: float  # the largest share of the cases that a fold leaves out
     folds_reason: str
     init: Init | None = None
+    options: Options = field(default_factory=Options)
 
 
 def make_plan(fingerprint: Fingerprint, request: Request) -> Plan:
@@ -53,8 +55,9 @@ def make_plan(fingerprint: Fingerprint, request: Request) -> Plan:
 def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> Plan:
     device = request.budget.device
     geometry, symmetry = native_geometry(fingerprint), symmetry_of(fingerprint)
-    preparation, reasons = plan_preparation(fingerprint, geometry.axis_order)
-    forecaster = Forecaster(fingerprint, geometry.axis_order, device, request.validated)
+    check_options(options := request.options, flat=geometry.is_flat)
+    preparation, reasons = plan_preparation(fingerprint, geometry.axis_order, options)
+    forecaster = Forecaster(fingerprint, preparation, device, request.validated)
     if (init := request.init) and geometry.is_flat and init.network.ndim == 3:
         raise AutosegError(f"{init.path} is a 3D network, and the scans are single slices. Give --init a 2D one.")
     default = "2d" if geometry.is_flat or (init and init.network.ndim == 2) else "3d_fullres"
@@ -63,20 +66,26 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
         seconds = max(DEFAULT_SECONDS, 60 * math.ceil(forecaster.file_seconds / _FILE_SHARE / 60))
     length = Length(seconds=seconds) if seconds else Length(steps=FULL_STEPS)
 
-    auto = request.preset == "auto"
+    auto, alone = request.preset == "auto", bool(init) or options.compartments is not None
+
+    def split(configuration: Configuration) -> Configuration:
+        return configuration.but(compartments=options.compartments)
 
     def time_planner(seconds: float) -> TimePlanner:
-        network, role = request.network or "unet", Role(label=fingerprint.thinnest)
+        network, role = (
+            request.network or "unet",
+            Role(label=fingerprint.thinnest, native=bool(fingerprint.tubular), finish=split),
+        )
         return TimePlanner(fingerprint, geometry, symmetry, forecaster, device, memory_gb, network, seconds, role, init)
 
     why = "the scans are single slices" if geometry.is_flat else "the scans are volumes"
     for allowance in _allowances(request, memory_gb):
         choices = plan_by_memory(fingerprint, geometry, allowance, symmetry, always_cascade=auto)
-        if init:
-            choices = {default: replace(choices[default], configuration=around(init, choices[default].configuration))}
+        if alone:
+            choices = {default: Choice(split(around(init, choices[default].configuration)), choices[default].reasons)}
         forecast = forecaster.forecast(choices[default].configuration, length)
         if not auto or (forecast.steps >= _LONG_SCHEDULE and forecast.memory_bytes <= memory_gb * GB):
-            if auto and not geometry.is_flat and not init:
+            if auto and not geometry.is_flat and not alone:
                 full = choices[default]
                 choices[CANDIDATE] = Choice(with_candidate_region(full.configuration), full.reasons)
                 choices[RSTN] = plan_rstn(time_planner(forecast.total_seconds))
@@ -85,10 +94,11 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
     else:
         seconds = seconds or DEFAULT_SECONDS
         length, planner = Length(seconds=seconds), time_planner(seconds)
-        choices = {default: planner.choose(init.network.ndim)} if init else {"2d": planner.choose(2)}
-        if not geometry.is_flat and not init:
+        choices = {default: planner.choose(2 if default == "2d" else 3)} if alone else {"2d": planner.choose(2)}
+        if not geometry.is_flat and not alone:
             choices |= {"3d_fullres": planner.choose(3), **plan_cascades(planner), RSTN: plan_rstn(planner)}
             default, why = choose_default(planner, choices)
+    choices = {name: with_options(choice, options, fingerprint) for name, choice in choices.items()}
     configurations = {name: choice.configuration for name, choice in choices.items()}
 
     def forecast_of(configuration: Configuration) -> Forecast:
@@ -107,6 +117,7 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
         preset=request.preset,
         requested_network=request.network,
         init=init,
+        options=options,
         budget=request.budget,
         length=length,
         labels=fingerprint.labels,

@@ -1,7 +1,9 @@
 """How each channel is normalised, and whether scans are cropped."""
 
 from autoseg.datasets.channels import channel_key
+from autoseg.errors import AutosegError
 from autoseg.plans.fingerprint import ChannelFacts, Fingerprint
+from autoseg.plans.plan import Options
 from autoseg.plans.preparation import Channel, CtWindow, Normalisation, Preparation
 
 # nnU-Net's channel names that stand for a normalisation.
@@ -13,7 +15,9 @@ _REASONS = {
 }
 
 
-def plan_preparation(fingerprint: Fingerprint, axis_order: tuple[int, ...]) -> tuple[Preparation, dict[str, str]]:
+def plan_preparation(
+    fingerprint: Fingerprint, axis_order: tuple[int, ...], options: Options
+) -> tuple[Preparation, dict[str, str]]:
     # With labels on zeros, neither cropping nor a non-zero mask can be trusted.
     crop = not fingerprint.foreground_outside_crop
     masked = crop and fingerprint.median_share_after_crop < 0.75
@@ -28,8 +32,18 @@ def plan_preparation(fingerprint: Fingerprint, axis_order: tuple[int, ...]) -> t
         else "some labels lie outside their image's non-zero box",
     }
     preparation = Preparation(
-        channels=channels, pictures=fingerprint.pictures, crop_to_nonzero=crop, axis_order=axis_order
+        channels=channels,
+        pictures=fingerprint.pictures,
+        crop_to_nonzero=crop,
+        axis_order=axis_order,
+        slab_correction=options.slab_correction,
+        bias_correction=options.bias_correction,
+        mask=options.mask,
     )
+    if preparation.corrections:
+        if all(channel.normalisation == "ct" for channel in channels):
+            raise AutosegError("--bias-correction, --slab-correction and --mask are for MR, and these scans are CT.")
+        reasons["corrections"] = "as asked for; prediction repeats them"
     return preparation, reasons
 
 

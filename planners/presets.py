@@ -47,7 +47,7 @@ def allowance_for_card(memory_gb: float, network: NetworkName | None) -> Allowan
     """The residual presets, which score higher, from 12 GB up: `resenc-m` needs more than its nominal 8."""
     if network == "unet" or (network is None and memory_gb < 11.5):
         return PRESETS["nnunet"].scaled(memory_gb)
-    return replace(PRESETS["resenc-l"].scaled(memory_gb), dataset_share=0.05)
+    return replace(PRESETS["resenc-l"].scaled(memory_gb), dataset_share=0.05, network=network or "resenc")
 
 
 def plan_by_memory(
@@ -92,7 +92,9 @@ def plan_by_memory(
             "batch": f"at most {allowance.dataset_share:.0%} of the dataset, and at least 2"
             if covering < fitting
             else "what the memory left by the patch holds, and at least 2",
-            "network": "nnU-Net's: it pools until the feature maps are 4 to 7 voxels long",
+            "network": "nnU-Net's shape: it pools until the feature maps are 4 to 7 voxels long"
+            if configuration.network.has_decoder
+            else "its paper's",
             "recipe": "nnU-Net's, the best published over long schedules",
             "mirroring": symmetry.reason,
         }

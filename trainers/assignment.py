@@ -25,18 +25,22 @@ class Assignment(Record):
     model: Model
     runtime: Runtime
     cases: list[CachedCase]
+    held_out: list[CachedCase]
     class_weights: tuple[float, ...] | None
 
-    def take_up(self, team: Team) -> tuple[Learner, Sampler]:
+    def take_up(self, team: Team) -> tuple[Learner, Sampler, Sampler | None]:
         if team.size > 1:
             gc.collect()  # DDP leaves an earlier stage's network in a cycle, and so on the GPU
         configuration = self.model.configuration
         learner = Learner(self.model, self.runtime, Run(self.folder), self.class_weights, team)
         if len(set(map(abs, team.most([learner.start.steps, -learner.start.steps])))) > 1:
             raise AutosegError(f"The processes see different checkpoints in {self.folder}. Put it on a shared disk.")
-        return learner, Sampler(self.cases, configuration, self.model.seed, team.share(configuration.batch_size))
+        share, recipe = team.share(configuration.batch_size), configuration.recipe
+        plain = configuration.but(recipe=recipe.but(augmentation=recipe.augmentation.none()))
+        held_out = Sampler(self.held_out, plain, self.model.seed, share) if self.held_out else None
+        return learner, Sampler(self.cases, configuration, self.model.seed, share), held_out
 
-    def hand_out(self, team: Team) -> tuple[Learner, Sampler]:
+    def hand_out(self, team: Team) -> tuple[Learner, Sampler, Sampler | None]:
         if team.size > 1:
             team.announce(json.dumps(self.model_dump(), default=lambda path: str(path.absolute())).encode())
         return self.take_up(team)

@@ -29,6 +29,7 @@ class Batch:
     view: int = 0
     seed: int = 0  # for what a loss draws
     unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that nobody contoured in a sample's case
+    skeletons: Tensor | None = None  # (batch, 1, *patch)
 
     def judged(self, logits: list[Tensor]) -> list[Tensor]:
         """Unknown labels leave the competition, so they are taught neither as present nor as background."""
@@ -70,7 +71,11 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
     grid = spatial.sampling_grid(affines, configuration.patch_size, images.shape[2:])
     for sample, knots in crops.knots.items():
         spatial.deform(grid[sample], knots, images.shape[2:])
-    images = _change_intensities(spatial.warp(images, grid), crops, model)
+    images = spatial.warp(images, grid)
+    if configuration.is_split:
+        images[:, :-1] = _change_intensities(images[:, :-1].contiguous(), crops, model)
+    else:
+        images = _change_intensities(images, crops, model)
 
     ignores = labels.ignore is not None
     count = len(labels.values) + 1 + ignores
@@ -91,7 +96,8 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
     if crops.unknown is not None:
         unknown = crops.unknown.to(device).view(*crops.unknown.shape, *[1] * len(configuration.patch_size))
         targets = targets.masked_fill(unknown, 0)
-    return Batch(images, targets, counted, crops.view, crops.seed, unknown)
+    skeletons = None if crops.skeletons is None else spatial.warp(crops.skeletons.to(device).float(), grid)
+    return Batch(images, targets, counted, crops.view, crops.seed, unknown, skeletons)
 
 
 def _change_intensities(images: Tensor, crops: Crops, model: Model) -> Tensor:

@@ -1,6 +1,6 @@
 """Preprocessed cases on disk, each under a digest of all that it was made from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,17 +9,22 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 from safetensors import SafetensorError
+from scipy import ndimage
 
 from autoseg.datasets.labels import Labels
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
 from autoseg.errors import AutosegError
+from autoseg.images.correction import correct
+from autoseg.images.pieces import skeleton_of
 from autoseg.images.preprocessing import preprocess
+from autoseg.images.volume import bounding_box
 from autoseg.plans.model import Model
 from autoseg.storage.files import digest, write_bytes
 
 _FORMAT_VERSION = 1
 _LOCATIONS_PER_LABEL = 2000
+_MOST_MASKED = 0.05
 
 
 class Arrays(NamedTuple):
@@ -28,6 +33,7 @@ class Arrays(NamedTuple):
     locations: np.ndarray  # rows of (label index, *voxel), sorted by label
     guide: np.ndarray | None = None  # (1, *axes): the coarse stage's label numbers, or 1 in its candidate region
     unknown: np.ndarray | None = None  # (output,): true for the labels that nobody contoured, if there are any
+    skeleton: np.ndarray | None = None  # (1, *axes): 1 near the tubular labels' centrelines
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,8 @@ def cached_cases(cache: Path, model: Model, keys: Iterable[str]) -> list[CachedC
     """`keys` are the digests of the cases' files."""
     configuration = model.configuration
     resampling = (configuration.spacing, configuration.interpolation, configuration.recipe.soft_labels)
-    folder = cache / digest(_FORMAT_VERSION, model.labels, model.learnt, model.preparation, resampling)
+    extras = configuration.compartments, configuration.recipe.skeleton_labels
+    folder = cache / digest(_FORMAT_VERSION, model.labels, model.learnt, model.preparation, resampling, extras)
     return [CachedCase(folder / f"{key}.safetensors") for key in keys]
 
 
@@ -84,9 +91,27 @@ def fill(entry: CachedCase, case: Case, model: Model) -> None:
     (scan, reference), learnt = load_case(case, model), model.learnt
     indices = learnt.to_indices(reference.mask, case.label)
     unknown = np.isin(learnt.mask_values[learnt.has_regions :], reference.unknown) if reference.unknown else None
-    image, frame = preprocess(scan, model.preparation, model.configuration)
+    corrected = correct(scan, model.preparation)
+    if model.preparation.mask:
+        labelled = (indices > 0) & (indices <= len(learnt.values))
+        if (lost := np.mean(~corrected.data[:, labelled].any(0)) if labelled.any() else 0) > _MOST_MASKED:
+            raise AutosegError(
+                f"The {model.preparation.mask} mask of {case.name} hides {lost:.0%} of its labels. Plan without --mask."
+            )
+    image, frame = preprocess(corrected, model.preparation, model.configuration)
     labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
-    entry.save(Arrays(image.numpy(), labels, locations_in(labels, learnt), unknown=unknown))
+    tubular = [learnt.values.index(v) + 1 for v in model.configuration.recipe.skeleton_labels if v in learnt.values]
+    skeleton = _skeleton(labels[0], tubular) if tubular else None
+    entry.save(Arrays(image.numpy(), labels, locations_in(labels, learnt), unknown=unknown, skeleton=skeleton))
+
+
+def _skeleton(indices: np.ndarray, tubular: Sequence[int]) -> np.ndarray:
+    """Thickened by a voxel. The loss takes what of that lies in each label."""
+    lines = np.zeros(indices.shape, bool)
+    for index in tubular:
+        box = bounding_box(inside := indices == index)
+        lines[box] |= skeleton_of(inside[box])
+    return ndimage.binary_dilation(lines).view(np.uint8)[None]
 
 
 def locations_in(maps: np.ndarray, labels: Labels, region: np.ndarray | None = None) -> np.ndarray:

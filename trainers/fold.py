@@ -11,8 +11,8 @@ from autoseg.evaluation.overlap import Evaluation
 from autoseg.inference.loading import load_stage
 from autoseg.inference.predictor import Predictor
 from autoseg.inference.stage import Stage
+from autoseg.networks.backbone import Backbone
 from autoseg.networks.devices import Runtime
-from autoseg.networks.unet import UNet
 from autoseg.parallel import map_cases
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
@@ -44,6 +44,7 @@ class Job:
     cache: Path
     training: dict[Case, str]  # with the digest of each one's files
     validation: dict[Case, tuple[int, ...]]  # with the shape that each is resampled to
+    held_out: Sequence[str]  # of the training cases, for early stopping
     effort: float  # the expected work of predicting, relative to one sweep
     started: float  # on `time.monotonic`'s clock
     trained_for: str | None
@@ -72,12 +73,20 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         first.save(Position())
         del first
     weights = region.class_weights if region else None
-    assignment = Assignment(folder=run.folder, model=model, runtime=job.runtime, cases=cases, class_weights=weights)
-    learner, sampler = assignment.hand_out(job.team)
+    held = [entry for case, entry in zip(job.training, cases, strict=True) if case.name in job.held_out]
+    assignment = Assignment(
+        folder=run.folder,
+        model=model,
+        runtime=job.runtime,
+        cases=[entry for entry in cases if entry not in held],
+        held_out=held,
+        class_weights=weights,
+    )
+    learner, sampler, held_out = assignment.hand_out(job.team)
 
     def predictor() -> Predictor:
         """With the weights as they are now."""
-        return Predictor(Stage(model, [learner.network], job.runtime), coarse, region)
+        return Predictor(Stage(model, [learner.network.eval()], job.runtime), coarse, region)
 
     origin = job.started - learner.start.seconds
     title = f"{run.configuration}, fold {run.fold}"
@@ -92,21 +101,22 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     position = fit(
         learner,
         sampler,
+        held_out,
         title=f"Training {title}",
         origin=origin,
         deadline=deadline,
         # How many rounds a saliency stage takes, and in how large a box, shows only once it has learnt.
         revise=revise if model.configuration.saliency and job.validation else None,
     )
+    learner.keeper.finish()
     if region and region.class_weights and not model.labels.has_regions:
         # The weights are to balance the labels. They also favour every label over the background, which this undoes.
-        assert isinstance(learner.network, UNet)
+        assert isinstance(learner.network, Backbone)
         learner.network.raise_background(math.log(min(region.class_weights[1:]) / region.class_weights[0]))
     save_tensors(run.weights_file, learner.network.state_dict(), {"format_version": "1"})
 
     result = None
     if job.validation:
-        learner.network.eval()
         result = validate(predictor(), list(job.validation), run.masks)
         write_json(run.scores_file, result.evaluation.to_json())
     outcome = Outcome(

@@ -18,7 +18,7 @@ _POINTS = 250  # over a whole run. Each is the mean since the one before.
 class Journal:
     def __init__(self, run: Run, step: int) -> None:
         """It goes on from that step, and forgets what a stopped run had noted after it."""
-        self._run, self._start, self._point = run, step, -1
+        self._run, self._start, self._points = run, step, dict[str, int]()
         self._series = {name: [p for p in points if p[0] <= step] for name, points in run.curves().series.items()}
         self._pending = defaultdict[str, list[float]](list)
         self._events: list[tuple[float, str, int, float]] = []
@@ -28,9 +28,8 @@ class Journal:
     def note(self, step: int, done: float, values: dict[str, float]) -> None:
         for name, value in values.items():
             self._pending[name].append(value)
-        if (point := int(done * _POINTS)) > self._point:
-            self._point = point
-            for name in list(self._pending):
+            if (point := int(done * _POINTS)) > self._points.get(name, -1):
+                self._points[name] = point
                 self._series.setdefault(name, []).append((step, mean := float(f"{fmean(self._pending.pop(name)):.5g}")))
                 self._events.append((time.time(), name, step, mean))
 

@@ -1,6 +1,6 @@
 """A network with its optimiser: one training step, and the checkpoint that holds it all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,13 +8,14 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from autoseg.networks.backbone import Backbone
 from autoseg.networks.devices import Runtime
-from autoseg.networks.unet import UNet
 from autoseg.plans.model import Model, Position
 from autoseg.storage.model import build_network, save_tensors
 from autoseg.storage.workspace import Run
 from autoseg.trainers.batches import Batch
-from autoseg.trainers.loss import supervised_loss
+from autoseg.trainers.keeping import Keeper
+from autoseg.trainers.loss import skeleton_recall, supervised_loss
 from autoseg.trainers.optimisers import Optimiser
 from autoseg.trainers.saliency import saliency_loss
 from autoseg.trainers.team import ALONE, Team
@@ -31,9 +32,10 @@ class _Objective(nn.Module):
 
 
 def compiles(model: Model, runtime: Runtime) -> bool:
-    """A saliency stage's crops change their shape at every step."""
+    """A saliency stage's crops change their shape at every step, and compartments their network."""
     long = (model.length.seconds or 0) >= _COMPILE_SECONDS or (model.length.steps or 0) >= _COMPILE_STEPS
-    return long and runtime.kind == "cuda" and not model.configuration.saliency and find_spec("triton") is not None
+    steady = not (model.configuration.saliency or model.configuration.is_split)
+    return long and runtime.kind == "cuda" and steady and find_spec("triton") is not None
 
 
 def first_network(model: Model) -> nn.Module:
@@ -41,7 +43,7 @@ def first_network(model: Model) -> nn.Module:
         torch.default_generator.manual_seed(model.seed)
         network = build_network(model)
         for module in network.modules():
-            if isinstance(module, UNet):
+            if isinstance(module, Backbone):
                 logit = model.configuration.recipe.foreground_logit
                 module.initialise(logit, background_first=not model.learnt.has_regions)
     return network
@@ -62,6 +64,7 @@ class Learner:
         recipe, self.network = model.configuration.recipe, first_network(model)
         runtime.place(self.network)
         self._optimiser: Any = Optimiser(self.network, recipe)
+        self.keeper = Keeper(self.network, recipe)
         self.start = self._restore(run) if run and run.checkpoint_file.exists() else Position()
         self._scaler = torch.GradScaler(runtime.kind, self.start.loss_scale, enabled=runtime.precision == "fp16")
         self._forward: Callable[..., list[Tensor]] = self.network
@@ -83,15 +86,29 @@ class Learner:
         if model.configuration.saliency:
             return saliency_loss(self.network, batch, done, model, self.runtime, self.team)
         logits = self.runtime.run(self._forward, batch.images, model.configuration.recipe.supervised_levels)
-        return supervised_loss(
-            batch.judged(logits), batch.targets, batch.counted, model, self._class_weights, self.team
-        )
+        logits = batch.judged(logits)
+        loss = supervised_loss(logits, batch.targets, batch.counted, model, self._class_weights, self.team)
+        if batch.skeletons is None:
+            return loss
+        recall = skeleton_recall(logits[0], batch.targets * batch.skeletons, model, self.team)
+        return loss + model.configuration.recipe.skeleton_weight * (1 - recall)
+
+    @torch.no_grad()
+    def loss_on(self, batches: Iterable[Batch], done: float) -> float:
+        """The mean, without learning."""
+        self.network.eval()
+        return float(torch.stack([self._loss(batch, done) for batch in batches]).mean())
 
     def step(self, batch: Batch, rate_factor: float, done: float = 0.0) -> Tensor:
         """Learns from this process's part of the batch, with that share of the run done, and returns the loss."""
         recipe = self.model.configuration.recipe
         self.network.zero_grad()
-        loss = self._objective(batch, done)
+        if not self.network.training:
+            self.network.train()
+        with torch.random.fork_rng(devices=[]):
+            if self.model.configuration.network.dropout:  # a resumed run must draw the same
+                torch.manual_seed(batch.seed + self.team.rank)
+            loss = self._objective(batch, done)
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimiser)
         if recipe.gradient_clip:
@@ -104,7 +121,7 @@ class Learner:
         return bool(torch.stack([parameter.detach().sum() for parameter in self.network.parameters()]).isfinite().all())
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.network.state_dict() | self._optimiser.state
+        return self.network.state_dict() | self._optimiser.state | self.keeper.state
 
     def save(self, position: Position) -> None:
         if self._scaler.is_enabled():
@@ -116,7 +133,7 @@ class Learner:
         if self._run and self._run.checkpoint_file.exists():
             return self._restore(self._run)
         self.network.load_state_dict(first_network(self.model).state_dict())
-        for tensor in self._optimiser.state.values():
+        for tensor in (self._optimiser.state | self.keeper.state).values():
             tensor.zero_()
         return Position()
 

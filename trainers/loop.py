@@ -19,6 +19,7 @@ from autoseg.trainers.sampling import Sampler
 
 _CHECKPOINT_SECONDS = (5, 50)  # within these, saving takes a hundredth of the time
 _REVISE_AT = 0.6
+_HELD_OUT_BATCHES = 24
 _STEPS_PER_LOOK = {"cpu": 1, "mps": 10, "cuda": 10}  # reading the loss makes a GPU wait
 _SETBACKS = 4  # without getting past the step that failed
 
@@ -30,6 +31,7 @@ class _DivergedError(Exception):
 def fit(
     learner: Learner,
     sampler: Sampler,
+    held_out: Sampler | None,
     *,
     title: str,
     origin: float,
@@ -45,7 +47,7 @@ def fit(
     first, worst, setbacks = learner.start, 0, 0
     while True:
         try:
-            return _stretch(learner, sampler, first, title, origin, deadline, revise)
+            return _stretch(learner, sampler, held_out, first, title, origin, deadline, revise)
         except _DivergedError as error:
             rate, first, (step,) = first.rate, learner.go_back(), error.args
         setbacks = 1 if first.steps > worst else setbacks + 1
@@ -64,6 +66,7 @@ def fit(
 def _stretch(
     learner: Learner,
     sampler: Sampler,
+    held_out: Sampler | None,
     first: Position,
     title: str,
     origin: float,
@@ -94,6 +97,12 @@ def _stretch(
             learner.save(position)
             journal.save()
         return position
+
+    def held_out_loss() -> float:
+        assert held_out
+        batches = (augment(held_out.crops(number), model, runtime.kind) for number in range(_HELD_OUT_BATCHES))
+        journal.note(step, done, {"held-out loss": (loss := learner.loss_on(batches, 1))})
+        return loss
 
     with (
         closing(load_ahead(sampler, step, threads, runtime.kind)) as stream,
@@ -127,6 +136,10 @@ def _stretch(
                     since, base = now, done
             agreed = team.most([done, stop.is_set(), team.leads and now >= next_save])
             done, stopped = agreed[0], bool(agreed[1])
+            if learner.keeper.after_step(done, held_out_loss) and done < 1:
+                done = 1.0
+                if team.leads:
+                    say(f"Stopping early at step {step}, as the loss on the held-out cases no longer falls.")
             if agreed[2]:
                 save()
                 cost, now = time.monotonic() - now, time.monotonic()

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from autoseg.networks.blocks import average_pool
+from autoseg.plans.configuration import Loss
 from autoseg.plans.model import Model
 from autoseg.trainers.team import ALONE, Team
 
@@ -22,6 +23,7 @@ def dice_and_cross_entropy(
     batch_dice: bool,
     weights: Tensor | None = None,
     team: Team = ALONE,
+    kind: Loss = "dice-ce",
 ) -> Tensor:
     """Cross-entropy minus Dice, so -1 is perfect. `targets` already leave out the ignored share of a voxel.
 
@@ -47,7 +49,21 @@ def dice_and_cross_entropy(
     dice = above / below
     sums = torch.stack([entropies.sum(over_voxels) @ weights, total, dice.sum(), torch.ones_like(dice).sum()])
     entropy, weight, dice_sum, count = team.total(sums)
-    return entropy / weight.clamp(min=1e-8) - (dice.mean() if batch_dice else dice_sum / count)
+    entropy, overlap = entropy / weight.clamp(min=1e-8), dice.mean() if batch_dice else dice_sum / count
+    return entropy if kind == "ce" else -overlap if kind == "dice" else entropy - overlap
+
+
+def skeleton_recall(logits: Tensor, skeletons: Tensor, model: Model, team: Team = ALONE) -> Tensor:
+    """The mean probability on the tubular labels' skeletons (Kirchhoff et al. 2024). `skeletons` are by output."""
+    labels, tubular = model.learnt, set(model.configuration.recipe.skeleton_labels)
+    members = labels.targets.values() if labels.has_regions else [(value,) for value in (0, *labels.values)]
+    outputs = [number for number, values in enumerate(members) if set(values) <= tubular]
+    if not outputs:
+        return logits.new_ones(())
+    probabilities, axes = logits.sigmoid() if labels.has_regions else logits.softmax(1), [0, *range(2, logits.ndim)]
+    sums = torch.stack([(probabilities * skeletons).sum(axes), skeletons.sum(axes)])[:, outputs]
+    found, total = team.total(sums) + _SMOOTH
+    return (found / total).mean()
 
 
 def supervised_loss(
@@ -79,5 +95,6 @@ def supervised_loss(
             batch_dice=recipe.batch_dice,
             weights=weights,
             team=team,
+            kind=recipe.loss,
         )
     return total / (2 - 0.5 ** (len(logits) - 1))

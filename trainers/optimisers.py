@@ -7,16 +7,30 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
-from autoseg.networks.unet import UNet
+from autoseg.networks.backbone import Backbone
 from autoseg.plans.configuration import Recipe
 
 _ADAM_RATE = 0.5  # of Muon's learning rate
+_FIRST_CYCLE, _LATER_PEAK = 0.6, 0.25
 
 
 def rate_factor(recipe: Recipe, step: int, done: float) -> float:
     """The share of the full learning rate at a step, with that share of the run done."""
-    warmed = (step + 1) / (recipe.warmup_steps + 1)
-    return min(1.0, warmed, ((1 - done) / (1 - recipe.hold)) ** recipe.decay_power)
+    warmed, (cycle, within) = (step + 1) / (recipe.warmup_steps + 1), divmod(cycles_done(recipe, done), 1)
+    if cycle:
+        return _LATER_PEAK * (1 - within) * (done < 1)
+    return min(1.0, warmed, ((1 - within) / (1 - recipe.hold)) ** recipe.decay_power)
+
+
+def cycles_done(recipe: Recipe, done: float) -> float:
+    """The first of several takes most of the run. The others stay near where it ends, so their mean is of use."""
+    if recipe.cycles == 1:
+        return done
+    return (
+        done / _FIRST_CYCLE
+        if done < _FIRST_CYCLE
+        else 1 + (done - _FIRST_CYCLE) / (1 - _FIRST_CYCLE) * (recipe.cycles - 1)
+    )
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -51,9 +65,8 @@ class Optimiser:
         self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self._hidden = []
         for prefix, module in network.named_modules():
-            if isinstance(module, UNet):
-                kernels = [n for n, p in module.named_parameters(prefix) if p.ndim > 1 and "seg_layers" not in n]
-                self._hidden += kernels[1:]
+            if isinstance(module, Backbone):
+                self._hidden += [f"{prefix}.{name}".lstrip(".") for name in module.hidden_kernels()]
         self.param_groups = [{"params": list(self._parameters.values())}]  # where `GradScaler` looks for them
         self.state: dict[str, Tensor] = {}
         for name, parameter in self._parameters.items():

@@ -27,6 +27,7 @@ class Crops:
     images: Tensor
     labels: Tensor
     guides: Tensor | None
+    skeletons: Tensor | None
     unknown: Tensor | None  # (batch, output)
     affines: Tensor
     knots: dict[int, np.ndarray]  # of the elastic deformations, by sample
@@ -41,6 +42,7 @@ class _Crop(NamedTuple):
     image: np.ndarray
     labels: np.ndarray
     guide: np.ndarray | None
+    skeleton: np.ndarray | None
     unknown: np.ndarray | None
     affine: np.ndarray
     knots: np.ndarray | None
@@ -83,13 +85,15 @@ class Sampler:
         crops = crops[self._share.start : self._share.stop]
         labels = _stack([crop.labels for crop in crops])
         guides = [crop.guide for crop in crops if crop.guide is not None]
-        channels = len(crops[0].image) // (len(NEIGHBOURS) if configuration.saliency else 1)
+        channels = len(crops[0].image) // (len(NEIGHBOURS) if configuration.saliency else 1) - configuration.is_split
+        skeletons = [crop.skeleton for crop in crops if crop.skeleton is not None]
         rows = range(self._share.start * channels, self._share.stop * channels)
         changes = (change.among(rows) for change in draw_changes(rng, recipe.augmentation, size, channels))
         return Crops(
             images=torch.from_numpy(_stack([crop.image for crop in crops])),
             labels=torch.from_numpy(labels if labels.dtype == np.uint8 else labels.astype(np.int16)),
             guides=torch.from_numpy(_stack(guides).astype(np.float32)) if guides else None,
+            skeletons=torch.from_numpy(_stack(skeletons)) if skeletons else None,
             unknown=_unknown(crops),
             affines=torch.from_numpy(np.array([crop.affine for crop in crops], np.float32)),
             knots={number: crop.knots for number, crop in enumerate(crops) if crop.knots is not None},
@@ -102,12 +106,13 @@ class Sampler:
 
     def _crop(self, rng: np.random.Generator, view: int, *, foreground: bool) -> _Crop:
         configuration, augmentation = self._configuration, self._configuration.recipe.augmentation
-        (image, labels, _, guide, unknown), voxel = self._draw_place(rng, foreground=foreground)
+        (image, labels, _, guide, unknown, skeleton), voxel = self._draw_place(rng, foreground=foreground)
         spacing = configuration.spacing
         if len(configuration.patch_size) == 2:
             level = rng.integers(image.shape[view + 1]) if voxel is None else voxel[view]
             image, labels = (np.moveaxis(array, view + 1, 1) for array in (image, labels))
             labels, voxel = labels[:, level], None if voxel is None else np.delete(voxel, view)
+            skeleton = None if skeleton is None else skeleton[(slice(None),) * (view + 1) + (level,)]
             if configuration.saliency:
                 slices = image[:, np.clip(level + np.array(NEIGHBOURS), 0, image.shape[1] - 1)]
                 image, spacing = slices.reshape(-1, *image.shape[2:]), spacing[:view] + spacing[view + 1 :]
@@ -122,11 +127,12 @@ class Sampler:
         low = np.clip(np.floor(centre - reach), 0, shape - 1).astype(int)
         high = np.clip(np.ceil(centre + reach) + 1, low + 1, shape).astype(int)
         box = (slice(None), *map(slice, low, high))
+        skeleton = None if skeleton is None else skeleton[box]
         if guide is not None:
             guide = guide[box]
             if isinstance(configuration.handover, CoarseLabels):
                 guide = perturb(rng, guide[0], configuration.handover, spacing)[None]
-        return _Crop(image[box], labels[box], guide, unknown, np.column_stack([matrix, centre - low]), knots)
+        return _Crop(image[box], labels[box], guide, skeleton, unknown, np.column_stack([matrix, centre - low]), knots)
 
 
 def draw_centre(rng: np.random.Generator, shape: np.ndarray, patch: np.ndarray, voxel: np.ndarray | None) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from autoseg.datasets.channels import channel_key
 from autoseg.datasets.labels import Labels, default_name
 from autoseg.datasets.names import values_of
-from autoseg.networks.unet import first_kernels
+from autoseg.networks.backbone import Backbone
 from autoseg.plans.model import Segmenter
 
 _HEAD = re.compile(r"(^|\.)seg_layers\.")
@@ -26,9 +26,11 @@ class Donor:
 @torch.no_grad()
 def transfer(donor: Donor, model: Segmenter, network: nn.Module) -> str:
     """Into a freshly initialised network of the same shape. Returns what it did, in words."""
+    if not isinstance(network, Backbone):  # each compartment starts alike
+        return [transfer(donor, model, part) for part in network.children()][-1]
     rows = _shared_outputs(donor.model.learnt, model.learnt)
     old, new = donor.model.preparation.channel_names, model.preparation.channel_names
-    firsts = first_kernels(network)
+    firsts = network.first_kernels()
     for name, own in network.state_dict().items():
         given = donor.weights[name]
         if _HEAD.search(name):

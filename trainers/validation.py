@@ -13,6 +13,7 @@ import torch
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
 from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts
+from autoseg.images.correction import correct
 from autoseg.images.formats import encode_mask, mask_suffix
 from autoseg.images.resampling import nearest
 from autoseg.inference.predictor import Prediction, Predictor, mask_of, prepare
@@ -79,7 +80,7 @@ def rehearse(predictor: Predictor, cases: Sequence[Case], shapes: Sequence[tuple
     sizes = [sum(path.stat().st_size for path in case.scan.files) for case in cases]
     typical = sizes.index(sorted(sizes)[(len(sizes) - 1) // 2])
     started = time.monotonic()
-    scan = load_case(cases[typical], stage.model)[0]
+    scan = correct(load_case(cases[typical], stage.model)[0], stage.model.preparation)
     for each in filter(None, (stage, coarse)):
         prepare(scan, each)
     seconds = (time.monotonic() - started) * (1 + _OUT_PER_IN) * sum(sizes) / sizes[typical]

@@ -28,8 +28,8 @@ def open_donor(path: Path) -> Donor:
 
 
 def _of_run(run: Run) -> Donor:
-    if (model := run.model()).configuration.saliency:
-        raise AutosegError("An rstn is six networks, and no start for one. Give --init another model.")
+    if (model := run.model()).configuration.saliency or model.configuration.is_split:
+        raise AutosegError("A model of rstn or of compartments is several networks. Give --init one of a single one.")
     return Donor(model, load_network(model, run).state_dict(), file_digest(run.weights_file))
 
 

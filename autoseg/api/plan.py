@@ -15,9 +15,10 @@ from autoseg.networks.machine import describe, device_kind
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request, make_plan
 from autoseg.plans.budget import Budget
-from autoseg.plans.configuration import NetworkName
+from autoseg.plans.configuration import Level, Loss, NetworkName
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.plan import Plan, Preset
+from autoseg.plans.plan import Options, Plan, Preset
+from autoseg.plans.preparation import Mask
 from autoseg.reports.progress import say
 from autoseg.reports.tables import print_plan
 from autoseg.storage.files import encode_json, write_bytes
@@ -38,6 +39,14 @@ def plan(
     groups: PathLike | None = None,
     modality: str | Sequence[str] | None = None,
     init: PathLike | None = None,
+    loss: str | None = None,
+    cycles: int | None = None,
+    early_stopping: bool = False,
+    skeleton: bool = True,
+    compartments: str | float | None = None,
+    bias_correction: bool = False,
+    slab_correction: bool = False,
+    mask: str | None = None,
     from_fingerprint: PathLike | None = None,
 ) -> Plan:
     """Reads the dataset, decides how to train on it, and writes the plan and folds into the workspace.
@@ -47,6 +56,18 @@ def plan(
     """
     if (given := dataset or from_fingerprint) is None or (dataset and from_fingerprint):
         raise AutosegError("Give a dataset's folder, or --from-fingerprint, but not both.")
+    if cycles is not None and cycles < 1:
+        raise AutosegError(f"--cycles must be 1 or more, not {cycles}.")
+    options = Options(
+        loss=None if loss is None else one_of("loss", loss, Loss),
+        cycles=cycles,
+        early_stopping=early_stopping,
+        skeleton=skeleton,
+        compartments=None if compartments is None else _parse_level(str(compartments)),
+        slab_correction=slab_correction,
+        bias_correction=bias_correction,
+        mask=None if mask is None else one_of("mask", mask, Mask),
+    )
     start = None
     if init is not None:
         if network is not None:
@@ -67,11 +88,20 @@ def plan(
         groups=groups,
         modality=modality,
     )
-    result = make_plan(found.fingerprint, replace(found.request, init=start))
+    result = make_plan(found.fingerprint, replace(found.request, init=start, options=options))
     publish(found, result)
     if result.dataset:
         say(f"Next: autoseg train --fold {0 if found.splits else 'all'}{found.space.option}")
     return result
+
+
+def _parse_level(text: str) -> Level:
+    if text.strip().lower() == "auto":
+        return "auto"
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(text.rstrip("% ")) / (100 if "%" in text else 1)) < 1:
+            return share
+    raise AutosegError(f"'{text}' is no level. Give a share of the scan's height, such as 0.4 or 40%, or `auto`.")
 
 
 @dataclass(frozen=True)

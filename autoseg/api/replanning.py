@@ -88,6 +88,7 @@ def _plan_again(project: Project, budget: Budget) -> Project:
         validated=validated_share(project.splits),
         folds_reason=project.plan.reasons["folds"],
         init=project.plan.init,
+        options=project.plan.options,
     )
     return replace(project, plan=make_plan(project.fingerprint, request))
 

@@ -1,5 +1,6 @@
 """`autoseg report`."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -18,7 +19,7 @@ from autoseg.plans.plan import Plan
 from autoseg.reports.charts import chart
 from autoseg.reports.dataset import dataset_sections
 from autoseg.reports.html import Figure, Section, Table, render
-from autoseg.reports.overlay import View, draw_overlay
+from autoseg.reports.overlay import View, draw_heat, draw_overlay
 from autoseg.reports.page import case_sections, scores_section
 from autoseg.reports.progress import say
 from autoseg.reports.tables import decisions_of, describe_selection
@@ -72,6 +73,9 @@ def report(output: PathLike | None = None, *, workspace: PathLike | None = None)
             return View.of(scan, *reference.beside(read_reference([masks[name]], scan, None).mask)[::-1])
 
         sections += case_sections(validation_of(families[0]), view_of)
+    attending = [r for r in space.runs() if r.finished and r.model().configuration.network.name == "attention-unet"]
+    with contextlib.suppress(AutosegError):  # the dataset has gone, as the plan's section says
+        sections += _attention(attending, case_of(_typical(fingerprint))) if attending else []
     write_bytes(path, render(plan.name, sections))
     say(f"Wrote {path}.")
     return path
@@ -91,6 +95,19 @@ def _patch_figure(plan: Plan, case: Case) -> Figure:
     view = View.of(scan, read_reference(case.labels, scan, plan.labels).mask)
     caption = f"The patch of {plan.default}, {format_shape(chosen.patch_size)} voxels, on {case.name} and its labels."
     return Figure(caption, draw_overlay(view, plan.labels.values, patch_mm[np.argsort(order)].tolist()))
+
+
+def _attention(runs: Sequence[Run], case: Case) -> list[Section]:
+    from autoseg.inference.attention import attention_planes  # with torch
+
+    figures = []
+    for run in {run.configuration: run for run in reversed(runs)}.values():
+        scan, reference = load_case(case, run.model())
+        if found := attention_planes(run, scan, reference.mask):
+            png = draw_heat(found[0], list(found[1].values()), is_picture=scan.is_picture)
+            figures.append(Figure(f"{run.configuration}, fold {run.fold}: the image, {', '.join(found[1])}.", png))
+    text = f"One tile of {case.name}. Each map runs from blue at its least to red at its most."
+    return [Section("Attention", text, figures=figures)] if figures else []
 
 
 def _curves(runs: Sequence[Run]) -> list[Section]:

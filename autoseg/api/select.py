@@ -197,9 +197,10 @@ class _Masks:
         labels, declared = self._model.learnt, self._model.labels
         # What a region paints is not the label that the fingerprint measured, unless it is that label alone.
         rules = [
-            prunings_for(facts)
+            own
             for facts in self._project.fingerprint.label_facts
             if facts.value in labels.mask_values
+            and (own := prunings_for(facts))
             and (
                 not self._model.configuration.saliency or declared.targets[next(iter(labels.targets))] == labels.values
             )

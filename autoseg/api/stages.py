@@ -95,7 +95,7 @@ class FoldTraining:
     def _forecaster(self, model: Model) -> Forecaster:
         project, previous = self.project, model.configuration.previous_stage
         validated = validated_share([self._split])
-        forecaster = Forecaster(project.fingerprint, model.preparation.axis_order, self._device, validated)
+        forecaster = Forecaster(project.fingerprint, model.preparation, self._device, validated)
         return forecaster.after(project.plan.configurations[previous] if previous else None)
 
     def _forecast(self, model: Model) -> Forecast:
@@ -143,6 +143,7 @@ class FoldTraining:
             cache=space.cache,
             training={cases[name]: self._keys[name] for name in split.train},
             validation={cases[name]: forecaster.shape_of(facts[name], model.configuration) for name in split.val},
+            held_out=self._held_out(model),
             effort=forecaster.effort(model.configuration),
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
             trained_for=trained_for,
@@ -155,6 +156,18 @@ class FoldTraining:
         _report(outcome)
         say(f"{title} took {outcome.steps:,} steps and {format_duration(outcome.seconds)}. It is in {run.folder}.")
         return outcome
+
+    def _held_out(self, model: Model) -> list[str]:
+        """Whole patients of the training cases. The fold's validation cases must play no part in the choice."""
+        if not (stopping := model.configuration.recipe.early_stopping):
+            return []
+        patients = [
+            own for patient in self.project.fingerprint.patients if (own := set(patient) & set(self._split.train))
+        ]
+        if len(patients) < 2:
+            raise AutosegError("Early stopping needs two patients to train on. Plan without --early-stopping.")
+        patients.sort(key=lambda own: digest(self.seed, min(own)))
+        return sorted(set().union(*patients[: max(1, round(stopping.held_out * len(patients)))]))
 
     def _set_aside(self, run: Run, changes: list[str]) -> None:
         space = self.project.space

@@ -1,9 +1,8 @@
 """Scores of two masks' pieces, centrelines and likeness as images."""
 
 import numpy as np
-from scipy import ndimage
 
-from autoseg.images.pieces import pieces_of
+from autoseg.images.pieces import pieces_of, skeleton_of
 from autoseg.images.volume import bounding_box, pad_box
 
 _LEAST_IOU = 0.1
@@ -37,7 +36,7 @@ def dissimilarity(reference: np.ndarray, prediction: np.ndarray, axes: list[int]
         ).view(np.uint8)
         for axis in axes:
             rows = np.moveaxis(sums.astype(np.uint16 if axis == 2 else np.uint8, copy=False), axis, 0)
-            total = rows[WINDOW - 1 :].copy(order="K")
+            total: np.ndarray = rows[WINDOW - 1 :].copy(order="K")
             for start in range(WINDOW - 1):
                 total += rows[start : start - WINDOW + 1]
             sums = np.moveaxis(total, 0, axis)
@@ -56,17 +55,3 @@ def centreline_dice(reference: np.ndarray, prediction: np.ndarray) -> float:
     shares = [other[skeleton_of(own)] for own, other in ((reference, prediction), (prediction, reference))]
     sensitivity, precision = (float(share.mean()) if len(share) else 0 for share in shares)
     return 2 * sensitivity * precision / (sensitivity + precision) if sensitivity + precision else 0
-
-
-def skeleton_of(mask: np.ndarray) -> np.ndarray:
-    """Thinning in 3D erases a whole piece whose width is even, so such a piece keeps its innermost voxels."""
-    from skimage.morphology import skeletonize
-
-    flat = mask.take(0, mask.shape.index(1)) if 1 in mask.shape else mask
-    skeleton, pieces = skeletonize(np.array(flat)), pieces_of(flat)[0]
-    kept = set(np.unique(pieces[skeleton]).tolist())
-    for number, box in enumerate(ndimage.find_objects(pieces), 1):
-        if number not in kept:
-            depth = ndimage.distance_transform_cdt(np.pad(pieces[box] == number, 1))[(slice(1, -1),) * flat.ndim]
-            skeleton[box] |= depth == depth.max()
-    return skeleton.reshape(mask.shape)

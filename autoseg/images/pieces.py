@@ -1,4 +1,4 @@
-"""A mask's connected components, and its thickness."""
+"""A mask's connected components, thickness and skeleton."""
 
 from collections.abc import Sequence
 
@@ -17,3 +17,17 @@ def thickness_of(mask: np.ndarray, spacing: Sequence[float], axes: Sequence[int]
     # A line enters and leaves once per run, so half the boundaries along an axis count its runs.
     runs = [np.count_nonzero(np.diff(mask, axis=a, prepend=False, append=False)) / 2 / spacing[a] for a in axes]
     return np.count_nonzero(mask) / float(np.mean(runs))
+
+
+def skeleton_of(mask: np.ndarray) -> np.ndarray:
+    """Thinning in 3D erases a whole piece whose width is even, so such a piece keeps its innermost voxels."""
+    from skimage.morphology import skeletonize
+
+    flat = mask.take(0, mask.shape.index(1)) if 1 in mask.shape else mask
+    skeleton, pieces = skeletonize(np.array(flat)), pieces_of(flat)[0]
+    kept = set(np.unique(pieces[skeleton]).tolist())
+    for number, box in enumerate(ndimage.find_objects(pieces), 1):
+        if number not in kept:
+            depth = ndimage.distance_transform_cdt(np.pad(pieces[box] == number, 1))[(slice(1, -1),) * flat.ndim]
+            skeleton[box] |= depth == depth.max()
+    return skeleton.reshape(mask.shape)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from autoseg.errors import AutosegError
 from autoseg.images import resampling
+from autoseg.images.correction import peak_level
 from autoseg.images.frame import Frame, frame_for
 from autoseg.images.volume import Volume, bad_resampling, check_resampled
 from autoseg.parallel import memory_bytes
@@ -36,6 +37,11 @@ def preprocess(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> 
         read = _normalising(frame.view(data), channel, body)
         thick = method.thick_axis(*frame.spacings)
         channels.append(resampling.resample_image(read, frame.cropped_shape, frame.shape, method, thick))
+    if (level := blueprint.compartments) is not None:
+        depth, level = scan.grid.shape[0], peak_level(scan.data[0]) if level == "auto" else level
+        sides = np.where(np.arange(depth) + 0.5 < level * depth, -1, 1).astype(np.int8)[:, None, None]
+        arranged = frame.view(np.broadcast_to(sides, scan.grid.shape))
+        channels.append(torch.from_numpy(resampling.nearest(arranged, frame.shape).astype(np.float32)))
     return torch.stack(channels) if channels[1:] else channels[0][None], frame
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,6 +13,15 @@ LEAK = 0.01
 Sizes = Sequence[int]
 
 
+def convolution(ndim: int) -> Any:
+    return getattr(nn, f"Conv{ndim}d")
+
+
+def normalised(conv: nn.Module, width: int, ndim: int, activation: nn.Module) -> nn.Module:
+    """With batch norm, which unlike instance norm keeps a voxel's output to what lies near it."""
+    return nn.Sequential(conv, getattr(nn, f"BatchNorm{ndim}d")(width), activation)
+
+
 class ConvNorm(nn.Module):
     """Convolution, instance norm and, if `active`, leaky ReLU."""
 
@@ -20,7 +30,7 @@ class ConvNorm(nn.Module):
     ) -> None:
         super().__init__()
         padding = [size // 2 for size in kernel]
-        self.conv = getattr(nn, f"Conv{len(kernel)}d")(inputs, outputs, kernel, stride, padding, bias=bias)
+        self.conv = convolution(len(kernel))(inputs, outputs, kernel, stride, padding, bias=bias)
         self.norm = InstanceNorm(outputs)
         self.active = active
         self._convolve = getattr(functional, f"conv{len(kernel)}d")

@@ -15,6 +15,7 @@ from autoseg.plans.model import Segmenter
 
 _STEPS = (
     "Turn the scan to (channel, z, y, x), growing towards superior, anterior and right. A picture is one slice.",
+    "preparation's slab_correction, bias_correction and mask, and compartments, are as in autoseg's docs/networks.md.",
     "If preparation.crop_to_nonzero, crop to the box where any channel is not 0. Reorder the axes by its axis_order.",
     "Normalise each channel. ct: clip to low and high, less mean, over std. zscore: less its own mean, over its own "
     "deviation. masked_zscore: the same within the non-zero mask with its holes filled, and 0 outside. "
@@ -46,7 +47,8 @@ def check_installed() -> None:
 
 def to_onnx(network: nn.Module, inputs: int, patch: tuple[int, ...]) -> bytes:
     """From `image`, (batch, `inputs`, *patch), to `logits`."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         program = torch.onnx.export(
             _Finest(network).eval(),
@@ -74,6 +76,7 @@ def recipe_for(model: Segmenter, networks: list[str]) -> dict[str, Any]:
         "interpolation": configuration.methods,
         "patch_size": configuration.patch_size,
         "window": configuration.window,
+        "compartments": configuration.compartments,
         "previous_stage": configuration.previous_stage,
         "handover": configuration.handover,
         "resample_probabilities": configuration.soft_labels,

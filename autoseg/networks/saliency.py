@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from autoseg.networks.unet import UNet
+from autoseg.networks.catalogue import backbone
 from autoseg.plans.configuration import Network
 from autoseg.plans.handover import VIEWS
 
@@ -19,7 +19,7 @@ class Refiner(nn.Module):
         for parameter in last.parameters():
             nn.init.zeros_(parameter)  # so the image starts unchanged
         self.transform = nn.Sequential(nn.Conv2d(1, _HIDDEN, 3, padding=1), nn.ReLU(), last)
-        self.unet = UNet(spec, inputs, 2)
+        self.unet = backbone(spec, inputs, 2)
 
     def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
         gain = 1 + self.transform(x[:, -1:]) / _DAMPING
@@ -31,5 +31,5 @@ class SaliencyNetwork(nn.Module):
 
     def __init__(self, spec: Network, inputs: int) -> None:
         super().__init__()
-        self.coarse = nn.ModuleList(UNet(spec, inputs, 2) for _ in VIEWS)
+        self.coarse = nn.ModuleList(backbone(spec, inputs, 2) for _ in VIEWS)
         self.fine = nn.ModuleList(Refiner(spec, inputs) for _ in VIEWS)

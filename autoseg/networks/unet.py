@@ -1,8 +1,11 @@
 """The plain and the residual-encoder U-Net, in 2D and 3D. Weights have nnU-Net's names and shapes."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
-from autoseg.networks.blocks import LEAK, ConvStack, ResidualBlock, ResidualStack
+from autoseg.networks.backbone import Backbone
+from autoseg.networks.blocks import ConvStack, ResidualStack
 from autoseg.plans.configuration import Network
 
 
@@ -33,7 +36,7 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     """Its lists run from the coarsest level to the finest."""
 
-    def __init__(self, spec: Network, outputs: int) -> None:
+    def __init__(self, spec: Network, outputs: int, stack: Callable[..., nn.Module] = ConvStack) -> None:
         super().__init__()
         self.stages, self.transpconvs, self.seg_layers = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         levels = reversed(range(len(spec.strides) - 1))
@@ -41,7 +44,7 @@ class Decoder(nn.Module):
             width, below = spec.features_per_stage[level : level + 2]
             stride = spec.strides[level + 1]
             self.transpconvs.append(getattr(nn, f"ConvTranspose{spec.ndim}d")(below, width, stride, stride))
-            self.stages.append(ConvStack(2 * width, width, spec.kernel_sizes[level], [1] * spec.ndim, count))
+            self.stages.append(stack(2 * width, width, spec.kernel_sizes[level], [1] * spec.ndim, count))
             self.seg_layers.append(getattr(nn, f"Conv{spec.ndim}d")(width, outputs, 1))
 
     def forward(self, skips: list[Tensor], levels: int) -> list[Tensor]:
@@ -54,7 +57,7 @@ class Decoder(nn.Module):
         return logits[::-1]
 
 
-class UNet(nn.Module):
+class UNet(Backbone):
     def __init__(self, spec: Network, inputs: int, outputs: int) -> None:
         super().__init__()
         self.encoder = Encoder(spec, inputs)
@@ -63,27 +66,3 @@ class UNet(nn.Module):
     def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
         """Logits (batch, output, *patch) at the `levels` finest resolutions, finest first."""
         return self.decoder(self.encoder(x), levels)
-
-    def initialise(self, foreground_logit: float, *, background_first: bool) -> None:
-        """He's initialisation, with residual branches that start as nothing."""
-        for name, parameter in self.named_parameters():
-            if parameter.ndim > 1:
-                nn.init.kaiming_normal_(parameter, a=LEAK)
-            elif name.endswith("bias"):
-                nn.init.zeros_(parameter)
-        for module in self.modules():
-            if isinstance(module, ResidualBlock):
-                nn.init.zeros_(module.conv2.norm.weight)
-        for name, parameter in self.decoder.seg_layers.named_parameters():
-            if name.endswith("bias"):
-                parameter.detach()[int(background_first) :] = foreground_logit
-
-    def raise_background(self, logit: float) -> None:
-        for name, parameter in self.decoder.seg_layers.named_parameters():
-            if name.endswith("bias"):
-                parameter.detach()[0] += logit
-
-
-def first_kernels(network: nn.Module) -> list[str]:
-    """The names of the kernels that see the image."""
-    return [next(name for name, parameter in network.named_parameters() if parameter.ndim > 1)]

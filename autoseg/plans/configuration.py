@@ -11,25 +11,33 @@ from autoseg.plans.handover import NEIGHBOURS, CoarseLabels, CoarseMask, Handove
 from autoseg.plans.interpolation import NAMED, Interpolation
 from autoseg.plans.record import Record, Share
 
-NetworkName = Literal["unet", "resenc"]
+NetworkName = Literal["unet", "resenc", "attention-unet", "uception", "dual-path", "triplanar"]
+Loss = Literal["dice-ce", "ce", "dice"]
+Level = Share | Literal["auto"]
 Precision = Literal["fp32", "bf16", "fp16"]
 Sizes = tuple[PositiveInt, ...]
 
 
 class Network(Record):
+    """`dual-path` and `triplanar` have a stage a layer, and no decoder. A last stride is `dual-path`'s context's."""
+
     name: NetworkName
     features_per_stage: Sizes = Field(min_length=2)
     kernel_sizes: tuple[Sizes, ...]
     strides: tuple[Sizes, ...]
     blocks_per_stage: Sizes  # convolutions in `unet`, residual blocks in `resenc`
     decoder_convs_per_stage: Sizes  # coarsest first
+    attention_stages: int = Field(default=0, ge=0)  # of `attention-unet`: the coarsest, which have self-attention
+    dropout: float = Field(default=0.0, ge=0, lt=1)  # of `uception` and `dual-path`
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         stages = len(self.features_per_stage)
         if {len(self.kernel_sizes), len(self.strides), len(self.blocks_per_stage)} != {stages}:
             raise ValueError(f"kernel_sizes, strides and blocks_per_stage need {stages} entries, one a stage")
-        if len(self.decoder_convs_per_stage) != stages - 1:
+        if self.name == "triplanar" and stages != 3:
+            raise ValueError("triplanar needs 3 stages: two convolutions and a dense layer")
+        if self.has_decoder and len(self.decoder_convs_per_stage) != stages - 1:
             raise ValueError(f"decoder_convs_per_stage needs {stages - 1} entries")
         if {len(sizes) for sizes in (*self.kernel_sizes, *self.strides)} not in ({2}, {3}):
             raise ValueError("kernel_sizes and strides must all have 2 axes, or all 3")
@@ -38,6 +46,10 @@ class Network(Record):
         if set(self.strides[0]) != {1}:
             raise ValueError("the first stage's strides must be 1")
         return self
+
+    @property
+    def has_decoder(self) -> bool:
+        return self.name not in ("dual-path", "triplanar")
 
     @property
     def ndim(self) -> int:
@@ -70,6 +82,19 @@ class Augmentation(Record):
     tone: Share
     shading: Share
 
+    def none(self) -> "Augmentation":
+        settings = ("rotation_degrees", "elastic_sigma")
+        chances = (name for name, value in self if isinstance(value, float) and name not in settings)
+        return self.but(**dict.fromkeys(chances, 0), mirror_axes=())
+
+
+class EarlyStopping(Record):
+    """Some training patients are held out. The weights with the least loss on them are kept."""
+
+    held_out: float = Field(default=0.15, gt=0, le=0.5)
+    looks: PositiveInt = 20  # in a whole run
+    patience: PositiveInt = 6  # looks without a gain that end it
+
 
 class Recipe(Record):
     optimiser: Literal["sgd", "muon"]
@@ -86,6 +111,17 @@ class Recipe(Record):
     soft_labels: bool  # a voxel's target is the share of it that each label fills
     foreground_share: Share
     augmentation: Augmentation
+    loss: Loss = "dice-ce"
+    skeleton_labels: tuple[int, ...] = ()  # the values whose skeleton's recall is part of the loss
+    skeleton_weight: PositiveFloat = 1.0
+    cycles: PositiveInt = 1  # of the learning rate. The weights at their ends are averaged.
+    early_stopping: EarlyStopping | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cycles > 1 and self.early_stopping:
+            raise ValueError("cycles and early_stopping each choose the final weights: use one")
+        return self
 
 
 class Window(Record):
@@ -107,6 +143,8 @@ class Blueprint(Record):
     handover: Handover | CoarseMask | None = None
     network: Network
     window: Window
+    # A network for each side of a level along the patient's long axis: a share of the scan, from the feet.
+    compartments: Level | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -120,6 +158,8 @@ class Blueprint(Record):
             raise ValueError("previous_stage and handover go together, and only in 3D")
         if any(size % step for size, step in zip(self.patch_size, stride, strict=True)):
             raise ValueError(f"patch_size must be a multiple of the network's total stride, {list(stride)}")
+        if self.compartments is not None and self.handover:
+            raise ValueError("compartments are for a configuration of one stage")
         if self.patch_size == stride:
             raise ValueError(f"patch_size must be larger than the network's total stride, {list(stride)}")
         if not set(self.window.mirror_axes) <= set(range(ndim)):
@@ -129,6 +169,10 @@ class Blueprint(Record):
     @property
     def saliency(self) -> Saliency | None:
         return self.handover if isinstance(self.handover, Saliency) else None
+
+    @property
+    def is_split(self) -> bool:
+        return self.compartments is not None
 
     @property
     def methods(self) -> Interpolation:
@@ -155,7 +199,7 @@ class Blueprint(Record):
 
     def inputs(self, channels: int, labels: Labels) -> int:
         """The network's input channels, for scans of that many."""
-        return channels * len(NEIGHBOURS) if self.saliency else channels + self.guides(labels)
+        return channels * len(NEIGHBOURS) if self.saliency else channels + self.guides(labels) + self.is_split
 
     @property
     def tile(self) -> tuple[int, ...]:

@@ -44,6 +44,7 @@ class LabelFacts(Record):
     extent_mm: tuple[float, ...]
     thickness_mm: float  # the mean length of a straight line through it
     side: Literal["left", "right"] | None
+    tubular: bool = False
     # These two are over all cases, and leave out stray voxels.
     one_organ: bool  # one piece in every case, of much the same size
     smallest_piece_mm3: float
@@ -74,6 +75,10 @@ class Fingerprint(Record):
     def common_labels(self) -> list[LabelFacts]:
         """Those that enough cases have to learn them, so that a stray speck decides nothing."""
         return [facts for facts in self.label_facts if facts.cases >= 0.1 * max(x.cases for x in self.label_facts)]
+
+    @property
+    def tubular(self) -> tuple[int, ...]:
+        return tuple(facts.value for facts in self.common_labels if facts.tubular)
 
     @property
     def thinnest(self) -> LabelFacts | None:

@@ -7,8 +7,8 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from autoseg.datasets.labels import Labels
 from autoseg.plans.budget import Budget
-from autoseg.plans.configuration import Configuration, Network, NetworkName
-from autoseg.plans.preparation import Preparation
+from autoseg.plans.configuration import Configuration, Level, Loss, Network, NetworkName
+from autoseg.plans.preparation import Mask, Preparation
 from autoseg.plans.record import Record
 from autoseg.storage.files import digest
 from autoseg.units import format_duration
@@ -57,6 +57,19 @@ class Init(Record):
     spacing: tuple[PositiveFloat, ...]
 
 
+class Options(Record):
+    """What the user asked of the recipe and the preparation. None leaves it to the planner."""
+
+    loss: Loss | None = None
+    cycles: PositiveInt | None = None
+    early_stopping: bool = False
+    skeleton: bool = True
+    compartments: Level | None = None
+    slab_correction: bool = False
+    bias_correction: bool = False
+    mask: Mask | None = None
+
+
 class Plan(Record):
     format_version: Literal[1] = 1
     name: str
@@ -64,6 +77,7 @@ class Plan(Record):
     preset: Preset
     requested_network: NetworkName | None
     init: Init | None = None
+    options: Options = Options()
     budget: Budget
     length: Length
     labels: Labels

@@ -11,6 +11,7 @@ Normalisation = Literal["ct", "zscore", "masked_zscore", "rgb", "rescale", "none
 Reader = Literal[
     "SimpleITKIO", "SimpleITKIOWithReorient", "NibabelIO", "NibabelIOWithReorient", "NaturalImage2DIO", "Tiff3DIO"
 ]
+Mask = Literal["brain", "body"]
 FAT_HU = -50  # fat and air lie below this, and a magnitude image never does
 
 
@@ -41,6 +42,10 @@ class Preparation(Record):
     crop_to_nonzero: bool
     axis_order: tuple[int, ...]  # of the canonical z, y and x, or of the reader's axes
     reader: Reader | None = None  # nnU-Net's models must see arrays as that class of its own gave them
+    # These come first, and leave CT channels alone.
+    slab_correction: bool = False
+    bias_correction: bool = False
+    mask: Mask | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -51,6 +56,11 @@ class Preparation(Record):
     @property
     def channel_names(self) -> tuple[str, ...]:
         return tuple(channel.name for channel in self.channels)
+
+    @property
+    def corrections(self) -> list[str]:
+        steps = {"slabs": self.slab_correction, "bias field": self.bias_correction, f"{self.mask} mask": self.mask}
+        return [name for name, wanted in steps.items() if wanted]
 
     @property
     def keeps_file_axes(self) -> bool:

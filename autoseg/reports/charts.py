@@ -1,10 +1,14 @@
-"""Charts as coordinates, which the pages' template draws as SVG."""
+"""Charts as coordinates, which the pages' template draws as SVG, and as pictures."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont
 
 from autoseg.reports.colours import colour_of
 
@@ -31,13 +35,13 @@ def chart(
     title: str,
     x_label: str,
     y_label: str,
-    series: Mapping[str, tuple[Sequence[float], Sequence[float]]],
+    series: Mapping[str, tuple[ArrayLike, ArrayLike]],
     *,
     dots: bool = False,
 ) -> Chart:
     xs, ys = (_ticks(np.concatenate([own[side] for own in series.values()])) for side in (0, 1))
 
-    def place(values: Sequence[float], ticks: Sequence[float], start: int, end: int) -> list[float]:
+    def place(values: Any, ticks: Sequence[float], start: int, end: int) -> list[float]:
         return np.interp(values, (ticks[0], ticks[-1]), (start, end)).round(1).tolist()
 
     drawn = [
@@ -57,3 +61,28 @@ def _ticks(values: np.ndarray) -> list[float]:
     unit = 10 ** math.floor(math.log10((high - low) / 5))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5 >= high - low)
     return [step * number for number in range(math.floor(low / step), math.ceil(high / step) + 1)]
+
+
+def draw_chart(drawn: Chart) -> bytes:
+    """As a PNG, with lines."""
+    zoom, font = 2.5, ImageFont.load_default(20)
+    picture = Image.new("RGB", (1000, 660), "white")
+    pen = ImageDraw.Draw(picture)
+
+    def at(x: float, y: float) -> tuple[float, float]:
+        return zoom * x, zoom * (y + 16)
+
+    for x, text in drawn.x_ticks:
+        pen.line([at(x, _TOP), at(x, _BOTTOM)], "#e3e7eb")
+        pen.text(at(x, _BOTTOM + 4), text, "black", font, "ma")
+    for y, text in drawn.y_ticks:
+        pen.line([at(_LEFT, y), at(_RIGHT, y)], "#e3e7eb")
+        pen.text(at(_LEFT - 4, y), text, "black", font, "rm")
+    pen.text(at(_LEFT, -8), f"{drawn.title}: {drawn.y_label} by {drawn.x_label}", "black", font)
+    left = float(_LEFT)
+    for name, colour, points in drawn.series:
+        pen.line([at(*point) for point in points], colour, 3)
+        pen.text(at(left, _BOTTOM + 26), name, colour, font)
+        left += pen.textlength(name, font) / zoom + 12
+    picture.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

@@ -43,6 +43,7 @@ def decisions_of(plan: Plan) -> list[tuple[str, str, str]]:
         "folds": "splits.json",
         "normalisation": ", ".join(channel.normalisation for channel in plan.preparation.channels),
         "cropping": "to the non-zero box" if plan.preparation.crop_to_nonzero else "none",
+        "corrections": ", ".join(plan.preparation.corrections),
         "device": f"{device.kind} ({device.name})",
         "precision": device.precision + ", channels-last" * device.channels_last,
         "length": str(plan.length),
@@ -52,6 +53,7 @@ def decisions_of(plan: Plan) -> list[tuple[str, str, str]]:
         "batch": str(chosen.batch_size),
         "network": f"{network.name}, {'-'.join(map(str, network.features_per_stage))} features",
         "recipe": f"{recipe.optimiser}, learning rate {recipe.learning_rate:g}",
+        "loss": recipe.loss + " and skeleton recall" * bool(recipe.skeleton_labels),
         "mirroring": ", ".join(f"axis {axis}" for axis in recipe.augmentation.mirror_axes) or "none",
     }
     reasons = {topic: plan.reasons.get(topic) or plan.reasons.get(f"{plan.default}.{topic}") for topic in values}

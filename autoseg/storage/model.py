@@ -7,8 +7,8 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from autoseg.errors import AutosegError
+from autoseg.networks.catalogue import Compartments, backbone
 from autoseg.networks.saliency import SaliencyNetwork
-from autoseg.networks.unet import UNet
 from autoseg.plans.model import Model
 from autoseg.storage.files import write_bytes
 from autoseg.storage.workspace import Run
@@ -17,7 +17,8 @@ from autoseg.storage.workspace import Run
 def build_network(model: Model) -> nn.Module:
     if model.configuration.saliency:
         return SaliencyNetwork(model.configuration.network, model.inputs)
-    return UNet(model.configuration.network, model.inputs, model.labels.outputs)
+    kind = Compartments if model.configuration.is_split else backbone
+    return kind(model.configuration.network, model.inputs, model.labels.outputs)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:

@@ -14,10 +14,12 @@ import nibabel
 import numpy as np
 import onnxruntime
 import torch
+from scipy.ndimage import gaussian_filter
 from scipy.stats import spearmanr
 
 import autoseg
 from autoseg.inference.stage import Stage
+from tests.helpers import dice, load
 
 
 def main():
@@ -41,6 +43,16 @@ def main():
     print(f"{len(scans)} scans: ONNX Runtime agrees on at least {min(agree):.4%} of a scan's voxels")
     rank = spearmanr([result.confidence for result in results], [case["mean"]["dice"] for case in scores.values()])
     print(f"Spearman's correlation of the confidence with the Dice: {rank.statistic:.2f}")
+    rng, pairs = np.random.default_rng(0), []
+    for number, (case, scan) in enumerate(zip(scores, scans, strict=True)):
+        image, truth = scan.get_fdata(), load(next(Path(plan["dataset"]).glob(f"labelsTr/{case}.*")))
+        strength = rng.uniform(0, 2)
+        spoilt = [image + rng.normal(0, strength * image.std(), image.shape), gaussian_filter(image, 1.5 * strength)]
+        result = predictor.segment(spoilt[number % 2], affine=scan.affine)
+        pairs.append((result.confidence, np.mean([dice(result.mask == v, truth == v) for v in np.unique(truth)[1:]])))
+    print(
+        f"With noise or blur, at Dice {np.percentile(pairs, (0, 100), axis=0)[:, 1]}: {spearmanr(pairs).statistic:.2f}"
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Against a server of the test's own, on loopback."""
 
+import contextlib
 import hashlib
 import io
 import tarfile
@@ -20,7 +21,7 @@ class Handler(BaseHTTPRequestHandler):
         server, wanted = self.server, self.headers["Range"]
         start = int(wanted[6:-1]) if wanted and server.ranges else 0
         server.starts.append(start)
-        if self.path != f"/{TASK}.tar" or start >= len(server.content):
+        if self.path != f"/{server.task}.tar" or start >= len(server.content):
             return self.send_error(416 if start else 404)
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", len(server.content) - start)
@@ -33,23 +34,32 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(dataset, monkeypatch):
+    with serving(dataset, monkeypatch, TASK) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def serving(dataset, monkeypatch, task):
     def serve(*extras):
         with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
-            archive.add(dataset, TASK)
+            archive.add(dataset, task)
             for extra in extras:
                 archive.addfile(extra)
         server.content = file.getvalue()
-        monkeypatch.setitem(decathlon.TASKS, TASK, hashlib.md5(server.content).hexdigest())
+        monkeypatch.setitem(decathlon.TASKS, task, hashlib.md5(server.content).hexdigest())
 
     write(dataset / "dataset.json", {})
     monkeypatch.setenv("no_proxy", "*")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.serve, server.starts, server.cut, server.ranges = serve, [], None, True
         server.command = ("download", "hippocampus", "--mirror", f"http://127.0.0.1:{server.server_port}")
+        server.task = task
         serve()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @pytest.mark.parametrize("ranges", [True, False])

@@ -1,0 +1,91 @@
+"""A U-Net with self-attention at its coarsest stages, and gates on its skips (Oktay et al. 2018)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from autoseg.networks.backbone import Backbone
+from autoseg.networks.blocks import ConvStack, Sizes, convolution
+from autoseg.networks.unet import Decoder, Encoder
+from autoseg.plans.configuration import Network
+
+_HEAD_WIDTH = 32
+
+
+class SelfAttention(nn.Module):
+    """Multi-head, over all positions of a feature map. The convolutions before it tell each one where it is."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.heads = max(2, width // _HEAD_WIDTH) if width % _HEAD_WIDTH == 0 else math.gcd(width, 2)
+        self.norm, self.inward, self.outward = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.gain = nn.Parameter(torch.zeros(width))  # so it starts as a plain U-Net
+
+    def _parts(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Queries, keys and values, each (batch, head, position, feature)."""
+        tokens = self.inward(self.norm(x.movedim(1, -1).flatten(1, -2)))
+        return tokens.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        queries, keys, values = self._parts(x)
+        mixed = self.outward(functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2))
+        return x + (self.gain * mixed).to(x.dtype).unflatten(1, x.shape[2:]).movedim(-1, 1)
+
+    def received(self, x: Tensor) -> Tensor:
+        """(batch, 1, *axes): how much each position is attended to."""
+        queries, keys, _ = self._parts(x)
+        weights = (queries @ keys.transpose(2, 3) / keys.shape[-1] ** 0.5).softmax(-1)
+        return weights.mean((1, 2)).view(len(x), 1, *x.shape[2:])
+
+
+class Gate(nn.Module):
+    """From a skip and what comes up beside it: 0 to 1 for each voxel."""
+
+    def __init__(self, width: int, ndim: int) -> None:
+        super().__init__()
+        self.of_below, self.of_skip = (convolution(ndim)(width, max(width // 2, 1), 1) for _ in range(2))
+        self.score = convolution(ndim)(self.of_skip.out_channels, 1, 1)
+
+    def forward(self, below: Tensor, skip: Tensor) -> Tensor:
+        return self.score(self.of_below(below).add_(self.of_skip(skip)).relu_()).sigmoid()
+
+
+class GatedStack(ConvStack):
+    def __init__(self, inputs: int, outputs: int, kernel: Sizes, stride: Sizes, count: int) -> None:
+        super().__init__(inputs, outputs, kernel, stride, count)
+        self.gate = Gate(outputs, len(kernel))
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        below, skip = parts
+        return super().forward(below, skip * self.gate(below, skip))
+
+
+class AttentionUNet(Backbone):
+    def __init__(self, spec: Network, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.encoder, self.decoder = Encoder(spec, inputs), Decoder(spec, outputs, GatedStack)
+        stages = list(zip(self.encoder.stages, spec.features_per_stage, strict=True))
+        for stage, width in stages[::-1][: spec.attention_stages]:
+            stage.add_module("attention", SelfAttention(width))
+
+    def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
+        return self.decoder(self.encoder(x), levels)
+
+    @torch.inference_mode()
+    def attention_maps(self, x: Tensor) -> dict[str, Tensor]:
+        """Each (batch, 1, *axes) at its own resolution."""
+        maps: dict[str, Tensor] = {}
+
+        def keep(module: nn.Module, given: tuple[Tensor, ...], result: Tensor) -> None:
+            name = (
+                f"{'gate' if isinstance(module, Gate) else 'self-attention'} at {'x'.join(map(str, result.shape[2:]))}"
+            )
+            maps[name] = module.received(*given) if isinstance(module, SelfAttention) else result
+
+        hooks = [each.register_forward_hook(keep) for each in self.modules() if isinstance(each, Gate | SelfAttention)]
+        self(x)
+        for hook in hooks:
+            hook.remove()
+        return maps

@@ -1,0 +1,40 @@
+"""What every network has: training, fine-tuning and inference need no more of it."""
+
+from torch import nn
+
+from autoseg.networks.blocks import LEAK, ResidualBlock
+
+
+class Backbone(nn.Module):
+    """Called on (batch, channel, *patch) and a number of levels, it gives up to so many logits, finest first.
+
+    Its outputs are the layers named `seg_layers`.
+    """
+
+    def first_kernels(self) -> list[str]:
+        """The names of those that see the image."""
+        return [next(name for name, parameter in self.named_parameters() if parameter.ndim > 1)]
+
+    def hidden_kernels(self) -> list[str]:
+        kernels = [name for name, p in self.named_parameters() if p.ndim > 1 and "seg_layers" not in name]
+        return [name for name in kernels if name not in self.first_kernels()]
+
+    def initialise(self, foreground_logit: float, *, background_first: bool) -> None:
+        """He's initialisation, with residual branches that start as nothing."""
+        for name, parameter in self.named_parameters():
+            if parameter.ndim > 1:
+                nn.init.kaiming_normal_(parameter, a=LEAK)
+            elif name.endswith("bias"):
+                nn.init.zeros_(parameter)
+        for module in self.modules():
+            if isinstance(module, ResidualBlock):
+                nn.init.zeros_(module.conv2.norm.weight)
+        for bias in self._output_biases():
+            bias.detach()[int(background_first) :] = foreground_logit
+
+    def raise_background(self, logit: float) -> None:
+        for bias in self._output_biases():
+            bias.detach()[0] += logit
+
+    def _output_biases(self) -> list[nn.Parameter]:
+        return [p for name, p in self.named_parameters() if "seg_layers" in name and name.endswith("bias")]
