@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+CELLS ?= .venv-cells
 BIN = $(abspath $(VENV))/bin
 INSTALL = "$(BIN)/pip" install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test peer
+.PHONY: demo test test-cells peer
 
 demo: $(VENV)/.installed
 	@"$(BIN)/autoseg" demo
@@ -16,6 +17,17 @@ test: $(VENV)/.installed-dev
 	$(INSTALL) --no-deps --target build/installed .
 	cd build/installed && "$(BIN)/mypy" --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p autoseg
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" -q --numprocesses 2
+
+# torchvision needs another build of torch than the pinned one, so the classifiers are tested apart.
+test-cells: $(CELLS)/.installed
+	"$(CELLS)/bin/pytest" -q tests/cells
+
+$(CELLS)/.installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv "$(CELLS)"
+	grep -v '^torch==' constraints.txt > "$(CELLS)/constraints.txt"
+	"$(CELLS)/bin/pip" install --quiet --disable-pip-version-check --no-compile -c "$(CELLS)/constraints.txt" \
+		torch==2.14.1 torchvision==0.29.1 pytest -e '.[cells]'
+	@touch $@
 
 $(VENV)/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -7,6 +7,7 @@ from autoseg.errors import AutosegError
 
 if TYPE_CHECKING:
     from autoseg.api.check import check
+    from autoseg.api.classify_cells import classify_cells
     from autoseg.api.demo import demo
     from autoseg.api.download import download
     from autoseg.api.evaluate import evaluate
@@ -17,15 +18,18 @@ if TYPE_CHECKING:
     from autoseg.api.predictor import Predictor
     from autoseg.api.report import report
     from autoseg.api.run import run
+    from autoseg.api.segment_cells import segment_cells
     from autoseg.api.select import select
     from autoseg.api.status import status
     from autoseg.api.train import train
+    from autoseg.api.train_cells import train_cells
     from autoseg.api.vessels import vessels
 
 __all__ = [
     "AutosegError",
     "Predictor",
     "check",
+    "classify_cells",
     "demo",
     "download",
     "evaluate",
@@ -35,9 +39,11 @@ __all__ = [
     "predict",
     "report",
     "run",
+    "segment_cells",
     "select",
     "status",
     "train",
+    "train_cells",
     "vessels",
 ]
 

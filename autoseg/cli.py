@@ -346,6 +346,74 @@ def download(
     autoseg.download(task, folder, mirror=mirror)
 
 
+cells = typer.Typer(help="Pap images of single cells: segment and classify them.", no_args_is_help=True)
+app.add_typer(cells, name="cells")
+Images = Annotated[Path, Option("-i", "--input", metavar="IN", help="An image, or a folder of images at any depth.")]
+
+
+@cells.command("segment")
+def segment_cells(
+    images: Images,
+    output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks and cells.csv.")],
+    pixel_size: Annotated[float | None, Option(metavar="MICRONS", help="Herlev's is 0.201.")] = None,
+    preview: Annotated[bool, Option("--preview", help="Also save a picture of each mask on its image.")] = False,
+) -> None:
+    """Find each cell's nucleus and cytoplasm without labels, and measure them."""
+    autoseg.segment_cells(images, output, pixel_size=pixel_size, preview=preview)
+
+
+@cells.command("train")
+def train_cells(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="With a folder of images for each class.")],
+    backbone: Annotated[str, Option(metavar="NAME", help="vgg16, resnet50 or alexnet.")] = "resnet50",
+    workspace: NewWorkspace = None,
+    weights: Annotated[str | None, Option(metavar="FILE|random", help="In place of ImageNet's.")] = None,
+    binary: Annotated[bool, Option("--binary", help="The folders named normal... against all others.")] = False,
+    crop: Annotated[int | None, Option(metavar="PIXELS", help="Learn from a window around the nucleus.")] = None,
+    size: Annotated[
+        int | None, Option(metavar="PIXELS", help="The network's input. Default: 224; on a CPU 128.")
+    ] = None,
+    fold: Annotated[str | None, Option(metavar="N[,N...]|all", help="The folds to train. Default: 0.")] = None,
+    folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
+    groups: Groups = None,
+    time: Time = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Train for this many steps, not for a time.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="For the sampling.")] = 0,
+    device: Device = "auto",
+) -> None:
+    """Fine-tune an ImageNet network to classify cells, and score it. The same command resumes."""
+    started = monotonic()
+    autoseg.train_cells(
+        folder,
+        backbone=backbone,
+        workspace=workspace,
+        weights=weights,
+        binary=binary,
+        crop=crop,
+        size=size,
+        fold=fold,
+        folds=folds,
+        groups=groups,
+        time=time,
+        steps=steps,
+        seed=seed,
+        device=device,
+        started=started,
+    )
+
+
+@cells.command("classify")
+def classify_cells(
+    images: Images,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="Such as classes.csv.")],
+    workspace: Workspace = None,
+    backbone: Annotated[str | None, Option(metavar="NAME", help="Default: the one that was trained last.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Write each image's class and probabilities."""
+    autoseg.classify_cells(images, output, workspace=workspace, backbone=backbone, device=device)
+
+
 def main(arguments: list[str] | None = None) -> None:
     # Importing torch makes a million objects that all live on. Sweeping them, then and at exit, takes a second.
     gc.set_threshold(50_000)

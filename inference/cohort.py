@@ -75,9 +75,12 @@ class Cohort:
             finish_writing()
         return results
 
-    def _extras(self, mask: Path) -> dict[str, Path]:
+    def _extras(self, mask: Path, *, every: bool = False) -> dict[str, Path]:
         """In folders of their own, where nothing takes them for masks."""
-        wanted = {"probabilities": ".nii.gz" * self.probabilities, "previews": ".png" * self.preview}
+        wanted = {
+            "probabilities": ".nii.gz" * (every or self.probabilities),
+            "previews": ".png" * (every or self.preview),
+        }
         return {name: mask.parent / name / f"{stem_of(mask)}{suffix}" for name, suffix in wanted.items() if suffix}
 
     def _read(self, scan: Scan, path: Path) -> tuple[Output, Volume | None]:
@@ -118,6 +121,8 @@ class Cohort:
             else:
                 content = encode_mask(mask, scan, suffix_of(output.path))
             output.write(content, measure_mask(case, mask, scan, labels, segmented.confidence))
+            for path in self._extras(output.path, every=True).values():
+                Output(path, output.origin).discard("outdated")
             if segmented.probabilities is not None:
                 content = nifti.encode(segmented.probabilities, scan, ".nii.gz", 1 / CERTAIN)
                 save_result(extras["probabilities"], content, output.origin)

@@ -59,7 +59,7 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
     preparation, reasons = plan_preparation(fingerprint, geometry.axis_order, options)
     forecaster = Forecaster(fingerprint, preparation, device, request.validated)
     if (init := request.init) and geometry.is_flat and init.network.ndim == 3:
-        raise AutosegError(f"{init.path} is a 3D network, and the scans are single slices. Give --init a 2D one.")
+        raise AutosegError("--init is a 3D network, and the scans are single slices. Give a 2D one.")
     default = "2d" if geometry.is_flat or (init and init.network.ndim == 2) else "3d_fullres"
     memory_gb = (device.kind != "cpu" and request.budget.memory_gb) or device.memory_gb
     if seconds is None and request.preset == "auto" and device.kind != "cuda":
@@ -98,7 +98,8 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
         if not geometry.is_flat and not alone:
             choices |= {"3d_fullres": planner.choose(3), **plan_cascades(planner), RSTN: plan_rstn(planner)}
             default, why = choose_default(planner, choices)
-    choices = {name: with_options(choice, options, fingerprint) for name, choice in choices.items()}
+    applied = options if auto and not options.loss else options.but(skeleton=False)  # a preset or --loss is as named
+    choices = {name: with_options(choice, applied, fingerprint) for name, choice in choices.items()}
     configurations = {name: choice.configuration for name, choice in choices.items()}
 
     def forecast_of(configuration: Configuration) -> Forecast:

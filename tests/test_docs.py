@@ -1,5 +1,4 @@
 import re
-import shlex
 import shutil
 import time
 from pathlib import Path
@@ -12,11 +11,8 @@ from autoseg.trainers import fold
 from tests import nnunet_models
 from tests.commands.test_download import serving
 from tests.dicom_files import write_rtstruct, write_series
-from tests.helpers import balls, ok, read, save, write
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"^(?:    )?(autoseg [a-z]+(?: [^`\n]*)?)$|^```python\n((?s:.*?))^```", re.MULTILINE)
+from tests.examples import EXAMPLE, PAGES, run_examples
+from tests.helpers import balls, read, save, write
 
 
 def test_links_lead_to_files_and_headings():
@@ -39,17 +35,6 @@ def test_every_option_is_in_the_manual():
         for parameter in command.params:
             spellings = [name for name in parameter.opts if name.startswith("-")]
             assert not spellings or any(name in manual for name in spellings), spellings
-
-
-def run_examples(page, *download_options):
-    variables, examples = {}, EXAMPLE.findall(page.read_text())
-    for command, code in examples:
-        words = shlex.split(command.replace("$SLURM_ARRAY_TASK_ID", "0"), comments=True)[1:]
-        if code:
-            exec(code, variables)
-        else:
-            ok(*words, *download_options * (words[0] == "download"))
-    return len(examples)
 
 
 @pytest.mark.parametrize(

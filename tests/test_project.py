@@ -1,5 +1,6 @@
 import ast
 import configparser
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,7 +47,13 @@ def test_the_product_uses_no_pickles_no_network_and_no_nnunet():
         assert {name.split(".")[0] for name in imports(path)} & banned <= allowed, path
         text = (ROOT / path).read_text()
         assert not any(call in text for call in (" torch.save(", "allow_pickle")), path
-        assert text.count(" torch.load(") == text.count("weights_only=True") == (path.name == "checkpoint.py"), path
+        loads = [line for line in text.splitlines() if re.search(r"\btorch\.load\(|get_state_dict\(", line)]
+        assert all("weights_only=True" in line for line in loads), path
+
+
+def test_only_its_own_commands_depend_on_cells():
+    for path in SOURCES:
+        assert "cells" in str(path) or not any(name.startswith("autoseg.cells") for name in imports(path)), path
 
 
 def test_every_package_is_listed_for_the_wheel():

@@ -109,7 +109,7 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         revise=revise if model.configuration.saliency and job.validation else None,
     )
     learner.keeper.finish()
-    if region and region.class_weights and not model.labels.has_regions:
+    if region and region.class_weights and not model.labels.has_regions and model.configuration.recipe.loss != "dice":
         # The weights are to balance the labels. They also favour every label over the background, which this undoes.
         assert isinstance(learner.network, Backbone)
         learner.network.raise_background(math.log(min(region.class_weights[1:]) / region.class_weights[0]))

@@ -62,6 +62,8 @@ class Learner:
         self.model, self.runtime, self.team, self._run = model, runtime, team, run
         self._class_weights = torch.tensor(class_weights, device=runtime.kind) if class_weights else None
         recipe, self.network = model.configuration.recipe, first_network(model)
+        if team.size > 1 and runtime.kind == "cuda":
+            self.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
         runtime.place(self.network)
         self._optimiser: Any = Optimiser(self.network, recipe)
         self.keeper = Keeper(self.network, recipe)

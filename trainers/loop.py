@@ -1,23 +1,21 @@
 """The training loop, for every configuration and recipe."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 
 from autoseg.errors import AutosegError
 from autoseg.parallel import cores
 from autoseg.plans.model import Position
 from autoseg.reports.progress import Progress, say
+from autoseg.stopping import deferred_stop, next_save_after
 from autoseg.trainers.batches import augment, load_ahead
 from autoseg.trainers.journal import Journal
 from autoseg.trainers.learner import Learner
 from autoseg.trainers.optimisers import rate_factor
 from autoseg.trainers.sampling import Sampler
 
-_CHECKPOINT_SECONDS = (5, 50)  # within these, saving takes a hundredth of the time
 _REVISE_AT = 0.6
 _HELD_OUT_BATCHES = 24
 _STEPS_PER_LOOK = {"cpu": 1, "mps": 10, "cuda": 10}  # reading the loss makes a GPU wait
@@ -78,7 +76,7 @@ def _stretch(
     recipe, total_steps, stopped = model.configuration.recipe, model.length.steps, False
     step, done, loading = first.steps, first.done, first.loading_seconds
     begun = now = time.monotonic()
-    next_save = now + _CHECKPOINT_SECONDS[0]
+    next_save = now + next_save_after(0)
     smooth_loss, since, base = None, now, done
     threads = 1 if runtime.kind == "cpu" else min(cores(), 8)
 
@@ -108,7 +106,7 @@ def _stretch(
         closing(load_ahead(sampler, step, threads, runtime.kind)) as stream,
         Progress(title, done, silent=not team.leads) as progress,
         closing(Journal(learner.run, step)) as journal,
-        _deferred_stop() as stop,
+        deferred_stop() as stop,
     ):
         while done < 1 and not stopped:
             crops = next(stream)
@@ -143,7 +141,7 @@ def _stretch(
             if agreed[2]:
                 save()
                 cost, now = time.monotonic() - now, time.monotonic()
-                next_save = now + min(max(100 * cost, _CHECKPOINT_SECONDS[0]), _CHECKPOINT_SECONDS[1])
+                next_save = now + next_save_after(cost)
         position = save()
         stopped = bool(team.most([stopped or stop.is_set()])[0])  # so no one leaves before it is saved
     if stopped:
@@ -151,16 +149,3 @@ def _stretch(
             say(f"Stopped and saved at step {step}. The same command resumes.")
         raise KeyboardInterrupt
     return position
-
-
-@contextmanager
-def _deferred_stop() -> Iterator[threading.Event]:
-    """Ctrl-C and SIGTERM set an event, so that the step can finish and be saved."""
-    stop = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -57,7 +57,7 @@ def skeleton_recall(logits: Tensor, skeletons: Tensor, model: Model, team: Team 
     """The mean probability on the tubular labels' skeletons (Kirchhoff et al. 2024). `skeletons` are by output."""
     labels, tubular = model.learnt, set(model.configuration.recipe.skeleton_labels)
     members = labels.targets.values() if labels.has_regions else [(value,) for value in (0, *labels.values)]
-    outputs = [number for number, values in enumerate(members) if set(values) <= tubular]
+    outputs = [number for number, values in enumerate(members) if set(values) & tubular]
     if not outputs:
         return logits.new_ones(())
     probabilities, axes = logits.sigmoid() if labels.has_regions else logits.softmax(1), [0, *range(2, logits.ndim)]

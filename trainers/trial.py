@@ -16,7 +16,10 @@ def take_step(model: Model, runtime: Runtime, samples: int) -> None:
     def patches(channels: int) -> torch.Tensor:
         return torch.ones(samples, channels, *model.configuration.patch_size, device=runtime.kind)
 
-    Learner(model, runtime, None).step(Batch(patches(model.inputs), patches(model.learnt.outputs), None), 0)
+    images = patches(model.inputs)
+    if model.configuration.is_split:
+        images[:, -1, 0] = -1  # so that both compartments run
+    Learner(model, runtime, None).step(Batch(images, patches(model.learnt.outputs), None), 0)
 
 
 def peak_bytes(model: Model, runtime: Runtime, samples: int) -> int | None:

@@ -1,20 +1,32 @@
 """The trained network that fine-tuning starts from."""
 
 from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
 
 from autoseg.errors import AutosegError
 from autoseg.inference.ensemble import choose_runs, current_selection
 from autoseg.nnunet.folder import open_stages
+from autoseg.plans.model import Segmenter
 from autoseg.plans.plan import Init
+from autoseg.plans.record import Record
 from autoseg.storage.archive import is_archive, open_archive
-from autoseg.storage.files import file_digest
-from autoseg.storage.model import load_network
+from autoseg.storage.files import file_digest, read_json, write_json
+from autoseg.storage.model import load_network, save_tensors
 from autoseg.storage.workspace import Run, Workspace
 from autoseg.trainers.transfer import Donor
 
 
-def open_donor(path: Path) -> Donor:
+class _Kept(Record):
+    format_version: Literal[1] = 1
+    model: Segmenter
+
+
+def open_donor(path: Path, into: Workspace) -> Donor:
     """The first fold of an exported model, a workspace's model, or nnU-Net's; or one fold's own folder."""
+    if path.is_dir() and path.resolve().is_relative_to(into.root.resolve()):
+        raise AutosegError(f"{path} has seen the cases that {into.root} validates on. Fine-tune it in another -w.")
     if is_archive(path):
         with open_archive(path) as (_, members):
             return _of_run(members[0][0])
@@ -33,7 +45,19 @@ def _of_run(run: Run) -> Donor:
     return Donor(model, load_network(model, run).state_dict(), file_digest(run.weights_file))
 
 
-def describe_donor(path: Path, donor: Donor) -> Init:
-    return Init(
-        path=str(path.resolve()), network=donor.model.configuration.network, spacing=donor.model.configuration.spacing
+def describe_donor(donor: Donor) -> Init:
+    blueprint = donor.model.configuration
+    return Init(weights=donor.digest, network=blueprint.network, spacing=blueprint.spacing)
+
+
+def keep_donor(space: Workspace, donor: Donor) -> None:
+    """So that every fold starts alike, whatever becomes of the original."""
+    save_tensors(space.root / "init" / f"{donor.digest}.safetensors", donor.weights, {"format_version": "1"})
+    write_json(space.root / "init" / f"{donor.digest}.json", _Kept(model=donor.model))
+
+
+def kept_donor(space: Workspace, init: Init) -> Donor:
+    path = space.root / "init" / f"{init.weights}.json"
+    return Donor(
+        read_json(path, _Kept).model, safetensors.torch.load_file(path.with_suffix(".safetensors")), init.weights
     )

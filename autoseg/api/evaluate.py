@@ -38,6 +38,7 @@ from autoseg.reports.progress import say
 from autoseg.reports.sheets import scores_csv
 from autoseg.reports.tables import print_scores
 from autoseg.storage.files import write_bytes, write_json
+from autoseg.storage.outputs import save_result
 from autoseg.storage.results import check_replaceable
 from autoseg.storage.workspace import find_workspace
 
@@ -91,12 +92,15 @@ def evaluate(
         if "json" in files:
             write_json(files["json"], evaluation.to_json())
         if "csv" in files:
-            write_bytes(files["csv"], scores_csv(evaluation))
+            files["csv"].unlink(missing_ok=True)
+            save_result(files["csv"], scores_csv(evaluation))
         if "html" in files:
             from autoseg.reports.page import evaluation_page
 
             images = _scans(truth, scans)
-            page = evaluation_page(evaluation, lambda name: _view(pairs[name], images.get(name), labels))
+            page = evaluation_page(
+                evaluation, lambda name: _view(pairs[name], images.get(name) or images.get(f"{name}_0000"), labels)
+            )
             write_bytes(files["html"], page)
     if problems:
         raise several(f"{len(problems)} masks could not be scored:", problems)
@@ -187,8 +191,8 @@ def _score(labels: Labels | None, tolerance: float, unify: bool, pair: Pair) -> 
     counts, binary = count_pairs(reference, prediction), unify and _is_binary(on, labels, reference, prediction)
     if binary:
         reference, prediction = np.minimum(reference, 1), np.minimum(prediction, 1)
-    elif labels and labels.ignore is not None:
-        reference, prediction = (mask * (reference != labels.ignore) for mask in (reference, prediction))
+    elif labels:
+        reference, prediction = labels.without_ignored(reference, prediction)
     regions = labels.targets if labels and labels.has_regions else {}
     return _Scored(
         counts, *measure_case(reference, prediction, on.grid, regions, tolerance, picture=on.is_picture), binary
@@ -214,7 +218,8 @@ def _scans(references: Path, given: PathLike | None) -> dict[str, Scan]:
     if given is not None:
         return {scan.name: scan for scan in find_scans(to_path(given), ["any"]).scans}
     folder = (references if references.is_dir() else references.parent).absolute()
-    if not folder.name.lower().startswith(("labels", "masks")):
+    if not any(path.name.lower() in ("images", "imagestr") for path in folder.parent.iterdir()):
+        say("The page draws the masks on grey. --scans names the scans to draw them on.")
         return {}
     return {case.name: case.scan for case in find_cases(folder.parent).cases if case.label.parent == folder}
 
@@ -225,4 +230,6 @@ def _view(pair: Pair, scan: Scan | None, labels: Labels | None) -> View:
     background = image.data if image and image.grid.matches(on.grid) else None
     if _is_binary(on, labels, reference, prediction):
         reference, prediction = np.minimum(reference, 1), np.minimum(prediction, 1)
+    elif labels:
+        reference, prediction = labels.without_ignored(reference, prediction)
     return View(on.grid, background, prediction, reference, on.is_picture)

@@ -1,5 +1,6 @@
 """`autoseg mesh`."""
 
+import glob
 import re
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from autoseg.meshes.thick import isotropic, rebuild, thick_axis
 from autoseg.parallel import attempt_each
 from autoseg.reports.colours import colour_of
 from autoseg.reports.progress import say
-from autoseg.storage.outputs import save_result
+from autoseg.storage.outputs import Output, save_result
 
 
 def mesh(
@@ -69,7 +70,9 @@ def _mesh_one(
         title = "_".join([str(value), *words])[:60]
         colour = colour_of(labels.values.index(value) if labels and value in labels.values else value - 1)
         content = surface_of(mask, [value], box, grid).encode(kind, colour)
-        paths.append(save_result(target / f"{name}_{title}.{kind}", content))
+        paths.append(save_result(target / f"{name}_{title}.{kind}", content, name))
+    for path in set(target.glob(f"{glob.escape(name)}_*.{kind}")) - set(paths):  # of labels that it has lost
+        Output(path, name).discard("current")
     if save_volume:
         rebuilt = mask if fine is grid else rebuild(mask, grid, fine)
         content = nifti.encode(rebuilt, volume if fine is grid else Volume(rebuilt, fine, volume.path), ".nii.gz")

@@ -68,13 +68,13 @@ def plan(
         bias_correction=bias_correction,
         mask=None if mask is None else one_of("mask", mask, Mask),
     )
-    start = None
+    donor = None
     if init is not None:
         if network is not None:
             raise AutosegError("--init brings its own network. Leave out --network.")
-        from autoseg.api.donors import describe_donor, open_donor  # with torch
+        from autoseg.api.donors import describe_donor, keep_donor, open_donor  # with torch
 
-        start = describe_donor(to_path(init), open_donor(to_path(init)))
+        donor = open_donor(to_path(init), workspace_for(to_path(given), workspace))
     found = survey(
         to_path(given),
         is_dataset=bool(dataset),
@@ -88,7 +88,11 @@ def plan(
         groups=groups,
         modality=modality,
     )
-    result = make_plan(found.fingerprint, replace(found.request, init=start, options=options))
+    result = make_plan(
+        found.fingerprint, replace(found.request, init=describe_donor(donor) if donor else None, options=options)
+    )
+    if donor:
+        keep_donor(found.space, donor)
     publish(found, result)
     if result.dataset:
         say(f"Next: autoseg train --fold {0 if found.splits else 'all'}{found.space.option}")

@@ -1,5 +1,6 @@
 """An automatic plan follows the device, its real memory and the time, until it is edited or a fold has begun."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from autoseg.api.plan import validated_share
@@ -9,7 +10,7 @@ from autoseg.networks.devices import Runtime
 from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.model import Model
-from autoseg.plans.plan import Init, Length
+from autoseg.plans.plan import Init, Length, Plan
 from autoseg.reports.progress import say
 from autoseg.reports.tables import print_plan
 from autoseg.storage.files import write_json
@@ -20,28 +21,25 @@ SMALLER = "Plan again with a smaller --gpu-memory, or lower patch_size or batch_
 _SHRINK, _TRIALS = 0.75, 3
 
 
-def follow_device_and_time(project: Project, machine: Device, seconds: float | None) -> Project:
+def follow_request(
+    project: Project, machine: Device, seconds: float | None, init: Init | None, accept: Callable[[Plan], object]
+) -> Project:
+    """`init` is the model that `train` is to start from. `accept` may refuse the new plan before it is written."""
     plan = project.plan
     moved = not machine.is_same_as(plan.budget.device)
     retimed = seconds is not None and seconds != plan.length.seconds
-    if plan.preset != "auto" or plan.edited or not (moved or retimed):
+    if plan.preset != "auto" or plan.edited or not (moved or retimed or init not in (None, plan.init)):
         return project
-    other = "another device" if moved else "another time"
+    other = "another device" if moved else "another time" if retimed else "another start than --init"
     if project.space.has_begun:
         say(f"The plan was made for {other}, and is kept because training has begun. `autoseg plan` makes a new one.")
         return project
     budget = plan.budget.but(seconds=seconds or plan.budget.seconds)
     if moved:
         budget = budget.but(device=machine, memory_gb=budget.memory_gb and min(budget.memory_gb, machine.memory_gb))
-    return _adopt(_plan_again(project, budget), f"the plan was made for {other}")
-
-
-def follow_donor(project: Project, init: Init) -> Project:
-    """An untouched plan takes on the network of the model to start from. Any other must have it already."""
-    plan = project.plan
-    if plan.init == init or plan.edited or project.space.has_begun or plan.preset != "auto":
-        return project
-    return _adopt(_plan_again(replace(project, plan=plan.but(init=init)), plan.budget), "--init brings its own network")
+    project = _plan_again(replace(project, plan=plan.but(init=init or plan.init)), budget)
+    accept(project.plan)
+    return _adopt(project, f"the plan was made for {other}")
 
 
 def follow_memory(project: Project, name: str | None, machine: Device, processes: int) -> Project:

@@ -70,7 +70,9 @@ def report(output: PathLike | None = None, *, workspace: PathLike | None = None)
             scan, reference = load_case(case_of(name), model)
             if name not in masks:
                 raise AutosegError(f"The validation mask of {name} has gone.")
-            return View.of(scan, *reference.beside(read_reference([masks[name]], scan, None).mask)[::-1])
+            pair = reference.beside(read_reference([masks[name]], scan, None).mask)
+            truth, prediction = model.labels.without_ignored(*pair)
+            return View.of(scan, prediction, truth)
 
         sections += case_sections(validation_of(families[0]), view_of)
     attending = [r for r in space.runs() if r.finished and r.model().configuration.network.name == "attention-unet"]

@@ -1,13 +1,12 @@
 """`autoseg train`."""
 
 import contextlib
-from pathlib import Path
 from time import monotonic
 
 from autoseg.api.arguments import Folds, PathLike, parse_folds, to_path
-from autoseg.api.donors import describe_donor, open_donor
+from autoseg.api.donors import describe_donor, keep_donor, kept_donor, open_donor
 from autoseg.api.project import open_project
-from autoseg.api.replanning import SMALLER, follow_device_and_time, follow_donor, follow_memory
+from autoseg.api.replanning import SMALLER, follow_memory, follow_request
 from autoseg.api.stages import FoldTraining
 from autoseg.errors import AutosegError, unknown
 from autoseg.networks.devices import memory_guard
@@ -56,7 +55,6 @@ def train(
     seconds = None if time is None else parse_duration(time)
     kind = available_kind(device)
     outcomes: dict[str, Outcome] = {}
-    donor = None
     with join(kind) as team, memory_guard(SMALLER), contextlib.ExitStack() as stack:
         if not team.leads:
             follow(team)
@@ -68,17 +66,18 @@ def train(
                 project.split(name)
             _choose(project.plan, config, label)
             machine = _machine(kind, project.plan, team)
-            start = to_path(init) if init is not None else project.plan.init and Path(project.plan.init.path)
-            if start and (donor := open_donor(start)) and init is not None:
-                project = follow_donor(project, describe_donor(start, donor))
-            project = follow_device_and_time(project, machine, seconds)
+            if donor := None if init is None else open_donor(to_path(init), space):
+                keep_donor(space, donor)
+            start = describe_donor(donor) if donor else None
+            project = follow_request(project, machine, seconds, start, lambda plan: _choose(plan, config, label))
+            donor = donor or (kept_donor(space, project.plan.init) if project.plan.init else None)
             chosen = _choose(project.plan, config, label)[0]
             if kind == "cuda" and not all(space.run(chosen, name).model_file.exists() for name in folds):
                 project = follow_memory(project, config, machine, team.size)
             chosen, configuration = _choose(project.plan, config, label)
             if donor and donor.model.configuration.network != configuration.network:
                 raise AutosegError(
-                    f"{start} has another network than {chosen} in this plan. "
+                    f"The model of --init has another network than {chosen} in this plan. "
                     f"Run `autoseg plan DATASET --init MODEL{space.option}`: trained folds are kept."
                 )
             _check_batches(project.plan, chosen, team)

@@ -90,6 +90,11 @@ class Labels(Record):
         alone = self.only(name).mask_values[np.isin(mask, self.targets[name]).view(np.uint8)]
         return alone if self.ignore is None else np.where(mask == self.ignore, mask, alone)
 
+    def without_ignored(self, reference: np.ndarray, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.ignore is None:
+            return reference, prediction
+        return reference * (counted := reference != self.ignore), prediction * counted
+
     def membership(self) -> np.ndarray:
         """(index, region): 1 where a voxel of that index lies in that region. Ignored voxels lie in none."""
         rows = [[value in region for region in self.targets.values()] for value in (0, *self.values, None)]

@@ -54,7 +54,7 @@ def _measure(reference: np.ndarray, prediction: np.ndarray, grid: Grid, toleranc
         surface = {"hd95": diagonal, "assd": diagonal, "nsd": float(all(counts))}
     guide = reference if counts[0] else prediction
     thin = len(axes) > 1 and (any(flat) or thickness_of(guide, (1, 1, 1), axes) < _THIN_VOXELS)
-    return {
+    scores = {
         **surface,
         "volume_error": abs(counts[0] - counts[1]) * (1 if picture else grid.voxel_ml),
         **lesion_scores(reference, prediction),
@@ -62,3 +62,4 @@ def _measure(reference: np.ndarray, prediction: np.ndarray, grid: Grid, toleranc
         "mse": np.count_nonzero(reference != prediction) / voxels,
         "ssim": 1 - dissimilarity(reference, prediction, axes) / voxels if axes else None,
     }
+    return {name: None if score is None else float(score) for name, score in scores.items()}

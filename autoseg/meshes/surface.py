@@ -47,6 +47,7 @@ class Surface:
 def surface_of(mask: np.ndarray, values: Sequence[int], box: Box, grid: Grid, step: int = 1) -> Surface:
     """Of the labels that lie in `box`. Its vertices lie about `step` of the finest voxels apart."""
     inside = np.isin(mask[box], values)
+    volume_ml = np.count_nonzero(inside) * grid.voxel_ml
     if (axis := thick_axis(grid)) is not None:
         field, place = field_of(mask, values, box, grid, fine := isotropic(grid, axis, "The mask"))
         if (field > 0).any():
@@ -54,11 +55,11 @@ def surface_of(mask: np.ndarray, values: Sequence[int], box: Box, grid: Grid, st
     level = _smoothed(np.pad(inside, _MARGIN), sigma := _SIGMA * max(1, step / 2))
     step = step if level[::step, ::step, ::step].max() > _LEAST else 1
     level = np.pad(level[::step, ::step, ::step], 1, constant_values=-0.5)
-    # Flat faces cut off what is round. So the level is lowered by as much as gives back the mask's volume.
+    # Flat faces cut off what is round. So the level is moved by as much as gives back the mask's volume.
     vertices, faces = _contour(level)
     volume = abs(np.linalg.det(vertices[faces]).sum()) / 6
-    deficit = (np.count_nonzero(inside) / step**3 - volume) / measure.mesh_surface_area(vertices, faces)
-    vertices, faces = _contour(level + np.clip(deficit * step * _SLOPE / sigma, 0, 0.25))
+    deficit = (volume_ml / grid.voxel_ml / step**3 - volume) / measure.mesh_surface_area(vertices, faces)
+    vertices, faces = _contour(level + np.clip(deficit * step * _SLOPE / sigma, -level.max() / 3, 0.25))
     affine = LPS @ grid.affine
     indices = (vertices - 1) * step - _MARGIN + [side.start for side in box]
     return Surface(indices @ affine[:3, :3].T + affine[:3, 3], faces[:, ::-1] if np.linalg.det(affine) > 0 else faces)
@@ -70,7 +71,8 @@ def _smoothed(inside: np.ndarray, sigma: float) -> np.ndarray:
     once = ndimage.gaussian_filter(signs, sigma, mode="nearest")
     level = 2 * once - ndimage.gaussian_filter(once, sigma, mode="nearest")
     # A vessel or a gap that is too thin to survive that stays as it is.
-    if (lost := level * signs < -_LOST / 2).any():
+    lost = np.where(inside, ndimage.maximum_filter(level, 3) <= 0, ndimage.minimum_filter(level, 3) >= 0)
+    if (lost := lost | (level * signs < -_LOST / 2)).any():
         kept = ndimage.maximum_filter(lost, 3)
         level[kept] = signs[kept]
     return level if level.max() > 0 else signs

@@ -10,6 +10,7 @@ from autoseg.datasets.labels import boxes_of
 from autoseg.images.volume import Box, Grid, check_size, join_boxes, pad_box
 
 _THICK = 1.2  # times the finest spacing
+_CLOSING = 0.3
 
 
 def thick_axis(grid: Grid) -> int | None:
@@ -31,7 +32,7 @@ def isotropic(grid: Grid, axis: int, what: object) -> Grid:
 def signed_distances(inside: np.ndarray, spacing: Sequence[float], thickness: float) -> np.ndarray:
     """Of each slice of (slice, row, column): millimetres, positive inside.
 
-    Where a piece ends, the next slice says nothing of it. There it is taken to shrink to nothing half way.
+    Where a piece ends, the next slice says nothing of it. There it gets a dome of about half a slice's volume.
     """
     far = 4 * thickness
     maps = np.full(inside.shape, -far, np.float32)
@@ -47,7 +48,7 @@ def signed_distances(inside: np.ndarray, spacing: Sequence[float], thickness: fl
             lone = np.setdiff1d(np.arange(1, count + 1), pieces[inside[other]])
             for number in lone.tolist():
                 own = pieces == number
-                ends[other][own] = maps[level][own] - maps[level][own].max() * 2
+                ends[other][own] = -_CLOSING * maps[level][own].max()
     return ends
 
 
@@ -71,8 +72,9 @@ def field_of(mask: np.ndarray, values: Sequence[int], box: Box, grid: Grid, fine
     field = between(inside := np.isin(mask[box], values), grid.spacing, axis, positions[levels])
     # The slices' areas give the volume without bias, and interpolation shrinks what is round. So the level is moved.
     near, count = field[field > -min(grid.spacing)], round(np.count_nonzero(inside) * grid.voxel_ml / fine.voxel_ml)
-    if 0 < count < len(near):
-        field -= min(np.partition(near, -count - 1)[-count - 1], min(grid.spacing) / 4)
+    if count and len(near):
+        place = max(len(near) - count - 1, 0)
+        field -= min(np.partition(near, place)[place], min(grid.spacing) / 4)
     return field, (*box[:axis], slice(int(levels[0]), int(levels[-1]) + 1), *box[axis + 1 :])
 
 

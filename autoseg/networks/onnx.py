@@ -15,13 +15,15 @@ from autoseg.plans.model import Segmenter
 
 _STEPS = (
     "Turn the scan to (channel, z, y, x), growing towards superior, anterior and right. A picture is one slice.",
-    "preparation's slab_correction, bias_correction and mask, and compartments, are as in autoseg's docs/networks.md.",
+    "preparation's slab_correction, bias_correction and mask are as in autoseg's docs/networks.md.",
     "If preparation.crop_to_nonzero, crop to the box where any channel is not 0. Reorder the axes by its axis_order.",
     "Normalise each channel. ct: clip to low and high, less mean, over std. zscore: less its own mean, over its own "
     "deviation. masked_zscore: the same within the non-zero mask with its holes filled, and 0 outside. "
     "rescale: to 0..1. rgb: over 255.",
     "Resample each axis to round(size * its spacing / spacing) voxels between the same outer edges, by "
     "interpolation.image. area: the mean over each new voxel, or linear where that is smaller. In 2D, slices stay.",
+    "With compartments, add a last channel: -1 below that share of the scan's height, and 1 above. For auto, see "
+    "docs/networks.md.",
     "Pad with 0, evenly, to at least patch_size. Run tiles of patch_size that are spread evenly and overlap by "
     "window.overlap. Average their logits under a Gaussian of an eighth of the patch, over the mirrorings of "
     "window.mirror_axes, and over the folds' networks.",

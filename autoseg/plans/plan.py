@@ -52,7 +52,7 @@ class Forecast(Record):
 class Init(Record):
     """The model that training starts from, and what the plan takes over from it."""
 
-    path: str
+    weights: str  # their digest, which names their copy in the workspace
     network: Network
     spacing: tuple[PositiveFloat, ...]
 

@@ -56,7 +56,7 @@ def dataset_sections(fingerprint: Fingerprint) -> list[Section]:
         measures |= {"deviation of intensities": deviations}
     measures["labelled volume"] = np.array([case.labelled_mm3 / volume for case in cases])
     rows = [[cases[n].name, name, *rest] for name, values in measures.items() for n, *rest in _outliers(values)]
-    rows += [[case.name, "labelled volume", "0", ""] for case in cases if not case.labels]
+    rows += [[case.name, "labelled volume", "0", ""] for case in cases if fingerprint.label_facts and not case.labels]
     text = f"Cases that lie {_DEVIATIONS} robust deviations and a factor of {_LEAST_RATIO} from the median"
     outliers = Section("Outliers", f"{text}{'.' if rows else ': none.'}")
     outliers.tables = [Table(["case", "in", "value", "median"], rows)] * bool(rows)

@@ -56,7 +56,7 @@ def draw_overlay(view: View, values: Sequence[int] = (), patch_mm: Sequence[floa
         pixels = np.full((*size[::-1], 3), 40.0)
         if view.image is not None:
             shown = view.image if view.is_picture and len(view.image) == 3 else view.image[:1]
-            low, high = _window(shown)
+            low, high = (0, 255) if len(shown) == 3 and shown.dtype == np.uint8 else _window(shown)
             pixels[:] = 255 * np.clip((np.stack([plane(c, True) for c in shown], -1) - low) / (high - low), 0, 1)
         filled, outlined = (plane(mask, False) for mask in (masks[0], masks[-1]))
         for value in found:

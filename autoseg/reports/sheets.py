@@ -20,7 +20,6 @@ def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
 
 
 _COLUMNS = ("case", "label", "name", *METRICS, *GEOMETRIC)
-SCORES_HEADING = encode_csv([_COLUMNS])
 
 
 def scores_csv(evaluation: Evaluation) -> bytes:

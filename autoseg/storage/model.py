@@ -27,7 +27,10 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
 
 
 def load_network(model: Model, run: Run) -> nn.Module:
-    network = build_network(model)
+    return load_weights(build_network(model), run)
+
+
+def load_weights(network: nn.Module, run: Run) -> nn.Module:
     try:
         network.load_state_dict(safetensors.torch.load_file(run.weights_file))
     except (OSError, SafetensorError, RuntimeError) as error:

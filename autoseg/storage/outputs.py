@@ -82,11 +82,17 @@ class Output:
             receipt = _Receipt(origins={**previous, new: self.origin}, measures={new: measures} if measures else {})
             write_json(self._receipt, receipt)
 
+    def discard(self, *states: State) -> None:
+        """Removes a file of autoseg's own that is in one of those states, since it no longer holds."""
+        if self.state() in states:
+            self.path.unlink()
+            self._receipt.unlink()
+
 
 def save_result(path: Path, content: bytes, origin: str = "") -> Path:
     """Replaces only what autoseg wrote there. Beside a file of the user's it takes another name, which it returns."""
-    for number in itertools.count(1):
-        name = re.sub(r"(?=(\.nii)?\.\w+$)", f"-{number}", path.name, count=1) if number > 1 else path.name
+    for number in itertools.count():
+        name = re.sub(r"(?=(\.nii)?\.\w+$)|$", f".new{number if number > 1 else ''}" * bool(number), path.name, count=1)
         if (output := Output(path.with_name(name), origin)).state() not in ("foreign", "corrected"):
             break
     if output.path != path:

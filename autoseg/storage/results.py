@@ -4,8 +4,8 @@ import contextlib
 from pathlib import Path
 
 from autoseg.errors import AutosegError
-from autoseg.reports.sheets import SCORES_HEADING
 from autoseg.storage.files import read_json
+from autoseg.storage.outputs import Output
 
 _PAGE_MARK = b'<meta name="generator" content="autoseg">'
 
@@ -15,8 +15,8 @@ def _is_ours(path: Path, kind: str) -> bool:
         match kind:
             case "json":
                 return {"format_version", "mean", "cases"} <= read_json(path, dict).keys()
-            case "csv":
-                return file.read(len(SCORES_HEADING)) == SCORES_HEADING
+            case "csv":  # people add to these
+                return Output(path, "").state() == "current"
             case "html":
                 return _PAGE_MARK in file.read(300)
     return False
@@ -24,4 +24,4 @@ def _is_ours(path: Path, kind: str) -> bool:
 
 def check_replaceable(path: Path, kind: str) -> None:
     if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_ours(path, kind))):
-        raise AutosegError(f"{path} exists and does not hold autoseg's scores. Choose another name.")
+        raise AutosegError(f"{path} exists and does not hold autoseg's scores as it wrote them. Choose another name.")

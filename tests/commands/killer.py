@@ -11,11 +11,11 @@ import sys
 import time
 
 import autoseg
+from autoseg import stopping
 from autoseg.cli import main
-from autoseg.trainers import loop
 
 autoseg.plan, autoseg.train, autoseg.predict, autoseg.select  # noqa: B018
-loop._CHECKPOINT_SECONDS = (0.15, 0.15)
+stopping.CHECKPOINT_SECONDS = (0.15, 0.15)
 rng = random.Random(0)
 
 

@@ -124,7 +124,7 @@ def test_the_table_has_every_masks_volumes_with_the_doubtful_first(expected):
     assert [row["case"] for row in rows()] == ["empty", "'=1+1", "a"]
     assert float(rows()[2]["label 850 (ml)"]) == pytest.approx(np.sum(expected == 850) * 0.012)
     Path("masks/volumes.csv").write_text("my notes")
-    assert "volumes-2.csv" in ok(*PREDICT, "masks")
+    assert "volumes.new.csv" in ok(*PREDICT, "masks")
     assert Path("masks/volumes.csv").read_text() == "my notes"
 
 
@@ -138,3 +138,6 @@ def test_probabilities_and_previews_are_added_to_finished_masks(workspace):
     assert np.array_equal(np.array([0, 205, 850])[maps.get_fdata().argmax(-1)], load("masks/a.nii"))
     assert np.ptp(np.asarray(Image.open("masks/previews/a.png")), axis=-1).max() > 100  # it has colour
     assert "kept 1" in ok(*PREDICT, "masks", "--probabilities", "--preview")
+    save(Path("scans/a.nii"), IMAGE)
+    ok(*PREDICT, "masks")
+    assert not list(Path("masks").glob("p*/a.*"))  # they were of the scan before

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from autoseg import stopping
 from autoseg.storage.workspace import Workspace
-from autoseg.trainers import learner, loop, sampling
+from autoseg.trainers import learner, sampling
 from tests.helpers import MASKS, ok, read, refused
 
 FOLD = Path("models/3d_fullres/fold_0")
@@ -30,7 +31,7 @@ def unbroken(dataset, monkeypatch):
     for name in ("whole", "w"):
         ok("plan", dataset, "--time", "20s", "-w", name)
     ok(*TRAIN, "whole")
-    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", (0, 0))
+    monkeypatch.setattr(stopping, "CHECKPOINT_SECONDS", (0, 0))
     return weights(Path("whole"))
 
 

@@ -57,3 +57,15 @@ def test_nnunets_network_is_kept_and_its_labels_go_by_name(dataset, preset):
     assert "1 of 2 labels keep" in ok("train", "--fold", 0, "-w", "w", "--steps", 2)
     ok("plan", dataset, "-w", "w", "--time", "1m")
     assert "plan DATASET --init" in refused("train", "--fold", 0, "-w", "w", "--steps", 2, "--init", folder)
+
+
+def test_the_start_outlives_its_original_and_a_refusal_leaves_the_plan(trained, dataset):
+    ok("export", "-w", trained, "-o", "model.zip")
+    ok("plan", dataset, "--time", "20s", "-w", "w")
+    before = read("w/plan.json")
+    assert "no configuration '2d'" in refused("train", "--fold", 0, "-w", "w", "--config", "2d", "--init", "model.zip")
+    assert read("w/plan.json") == before
+    ok("plan", dataset, "--time", "20s", "-w", "w", "--init", "model.zip")
+    Path("model.zip").unlink()
+    assert "Starting from" in ok("train", "--fold", 0, "-w", "w", "--steps", 1)
+    assert "has seen the cases" in refused("train", "--fold", 1, "-w", "w", "--init", "w")

@@ -79,4 +79,19 @@ def test_a_mesh_that_the_user_has_changed_is_kept_and_a_bad_mask_stops_no_other(
     Path("masks/0.nii").write_text("")
     assert "0.nii is empty" in refused("mesh", "-i", "masks", "-o", "meshes")
     assert Path("meshes/a_1.stl").read_text() == "mine"
-    assert trimesh.load("meshes/a_1-2.stl").is_watertight
+    assert trimesh.load("meshes/a_1.new.stl").is_watertight
+
+
+def test_a_vessel_beside_an_organ_stays_and_a_flat_lesion_keeps_its_volume():
+    mask = np.zeros((70, 40, 40), np.uint8)
+    mask[:30, 5:35, 5:35] = mask[30:, 19:21, 19:21] = 1
+    disc = np.zeros((40, 40, 5), np.uint8)
+    disc[..., 2] = np.hypot(*(np.indices((40, 40)) - 20)) < 12
+    save(Path("masks/organ.nii"), mask, np.eye(4))
+    save(Path("masks/disc.nii"), disc, np.diag([0.8, 0.8, 5, 1]))
+    ok("mesh", "-i", "masks", "-o", "meshes")
+    assert trimesh.load("meshes/organ_1.stl").extents[0] > 69
+    assert trimesh.load("meshes/disc_1.stl").volume == pytest.approx(disc.sum() * 3.2, rel=0.03)
+    save(Path("masks/disc.nii"), 2 * disc)
+    ok("mesh", "-i", "masks", "-o", "meshes")
+    assert sorted(path.name for path in Path("meshes").glob("*.stl")) == ["disc_2.stl", "organ_1.stl"]

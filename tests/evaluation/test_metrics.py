@@ -95,13 +95,14 @@ def test_pictures_have_outlines_and_names_stay_text_in_the_csv():
         Path(folder).mkdir()
         disc = np.hypot(*(np.indices((80, 80)) - 39.5)) < radius
         Image.fromarray(value * disc.astype(np.uint8)).save(f"{folder}/=1+1.png")
-    ok("evaluate", "-p", "masks", "-r", "truth", "--csv", "scores.csv")
+    ok("evaluate", "-p", "masks", "-r", "truth", "--csv", "scores.csv", "--json", "scores.json", "--html", "s.html")
+    assert read("scores.json")["mean"]["volume_error"] == pytest.approx(math.pi * (26**2 - 20**2), rel=0.02)
     (row,) = csv.DictReader(Path("scores.csv").read_text("utf-8-sig").splitlines())
     assert (row["case"], row["label"]) == ("'=1+1", "255")
     assert (float(row["hd95"]), float(row["assd"])) == pytest.approx((6, 6), abs=0.6)
     ok("evaluate", "-p", "masks", "-r", "truth", "--csv", "scores.csv")
-    Path("mine.csv").write_text("case,notes\n")
-    assert "Choose another name" in refused("evaluate", "-p", "masks", "-r", "truth", "--csv", "mine.csv")
+    Path("scores.csv").write_text(Path("scores.csv").read_text() + "my note")
+    assert "Choose another name" in refused("evaluate", "-p", "masks", "-r", "truth", "--csv", "scores.csv")
 
 
 def deepminds(reference, prediction, spacing, tolerance=2):

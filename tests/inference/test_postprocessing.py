@@ -19,7 +19,7 @@ def cubes(*each):
 
 
 def choose(dataset, prediction, reference):
-    facts = summarise_labels([measure_labels(mask, (slice(0, 60),) * 3, SPACING) for mask in dataset])
+    facts = summarise_labels([measure_labels(mask, SPACING) for mask in dataset])
     rules = [prunings_for(label) for label in facts]
     return choose_prunings({"case": try_prunings(prediction, reference, SPACING, rules)}, rules, LABELS)
 

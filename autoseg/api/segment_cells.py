@@ -1,0 +1,71 @@
+"""`autoseg cells segment`."""
+
+import csv
+import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from autoseg.api.arguments import PathLike, to_path
+from autoseg.cells.images import find_images, read_image
+from autoseg.cells.nucleus import measure_cell, segment_cell
+from autoseg.datasets.scans import name_of
+from autoseg.errors import AutosegError, several
+from autoseg.images import pictures
+from autoseg.images.volume import Grid
+from autoseg.parallel import attempt_each
+from autoseg.reports.overlay import View, draw_overlay
+from autoseg.reports.progress import say
+from autoseg.reports.sheets import encode_csv
+from autoseg.storage.outputs import Output, save_result
+
+
+def segment_cells(
+    images: PathLike, output: PathLike, *, pixel_size: float | None = None, preview: bool = False
+) -> dict[str, dict[str, float | None]]:
+    """Writes a mask of each cell's image and cells.csv, and returns the measures by image.
+
+    `pixel_size` is in microns.
+    """
+    source, target = to_path(images), to_path(output)
+    if pixel_size is not None and not 0 < pixel_size < math.inf:
+        raise AutosegError(f"--pixel-size must be above 0 microns, not {pixel_size}.")
+    paths, root = find_images(source), source if source.is_dir() else source.parent
+    if target.resolve().is_relative_to(source.resolve()) or target.resolve() == root.resolve():
+        raise AutosegError(f"The masks in {target} would overwrite the images, or pass for them. Choose another -o.")
+    places = {path: path.relative_to(root).with_name(f"{name_of(path)}.png") for path in paths}
+    sharing = Counter(places.values())
+
+    def one(path: Path) -> dict[str, float | None]:
+        if sharing[places[path]] > 1:
+            raise AutosegError(f"{path} would share the mask {places[path]} with another image. Rename one.")
+        mask = segment_cell(rgb := read_image(path))
+        if not mask.any():
+            say(f"{path} shows no nucleus, so its mask is empty.")
+        save_result(target / places[path], pictures.encode(mask[None], ".png"))
+        if preview:
+            view = View(
+                Grid((*mask.shape[::-1], 1), np.eye(4)), np.moveaxis(rgb, -1, 0)[:, None], mask[None], None, True
+            )
+            save_result(target / "previews" / places[path], draw_overlay(view, (1, 2)))
+        return measure_cell(mask, pixel_size or 1)
+
+    results = dict(zip(paths, attempt_each("Segmenting", one, paths), strict=True))
+    measures = {p.relative_to(root).as_posix(): own for p, own in results.items() if not isinstance(own, AutosegError)}
+    if measures:
+        rows: list[Sequence[object]] = [
+            (name, *own.values(), "micron" if pixel_size else "pixel") for name, own in measures.items()
+        ]
+        if (earlier := Output(target / "cells.csv", "")).state() == "current":  # of other images into this folder
+            old = list(csv.reader(io.StringIO(earlier.path.read_text("utf-8-sig"))))[1:]
+            rows[:0] = [row for row in old if not {row[0], row[0].removeprefix("'")} & measures.keys()]
+        table = save_result(
+            target / "cells.csv", encode_csv([("image", *next(iter(measures.values())), "unit"), *rows])
+        )
+        say(f"Wrote {len(measures)} masks to {target}, and their measures to {table}.")
+    if problems := [str(error) for error in results.values() if isinstance(error, AutosegError)]:
+        raise several(f"{len(problems)} of {len(paths)} images have no mask:", problems, most=len(problems))
+    return measures

@@ -1,0 +1,65 @@
+"""A folder a class, as the network's inputs, with their slides."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from autoseg.cells.images import content_of, find_images, names_of, read_image, slide_of
+from autoseg.cells.model import to_input
+from autoseg.datasets.groups import read_groups
+from autoseg.datasets.splits import join_patients
+from autoseg.errors import AutosegError
+from autoseg.parallel import map_cases
+from autoseg.reports.progress import say
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`labels` number the `classes`. `slides` hold the names that must stay on one side of a fold."""
+
+    classes: tuple[str, ...]
+    names: list[str]
+    labels: np.ndarray
+    inputs: np.ndarray
+    contents: list[str]
+    slides: list[tuple[str, ...]]
+
+
+def read_cells(root: Path, size: int, crop: int | None, *, binary: bool, groups: Path | None) -> Cells:
+    paths = find_images(root)
+    if not root.is_dir() or (loose := next((path for path in paths if path.parent == root), None)):
+        raise AutosegError(
+            f"{loose if root.is_dir() else root} lies in no class's folder. Give a folder with one for each class."
+        )
+    kinds = folders = [path.relative_to(root).parts[0] for path in paths]
+    if {name.casefold() for name in folders} <= {"train", "training", "val", "valid", "validation", "test"}:
+        raise AutosegError(f"{root} is split for training and testing. Give a folder with one for each class.")
+    if binary:
+        kinds = ["normal" if name.casefold().startswith("normal") else "abnormal" for name in folders]
+    if len(classes := tuple(sorted(set(kinds), reverse=binary))) < 2:
+        remedy = (
+            "Begin the names of the normal classes' folders, and only those, with 'normal'."
+            if binary
+            else "Add another."
+        )
+        raise AutosegError(f"{root} has one class, '{classes[0]}'. {remedy}")
+
+    for name in classes:
+        own = [folder for folder, kind in zip(folders, kinds, strict=True) if kind == name]
+        say(f"{name}: {len(own)} images" + f", from {', '.join(dict.fromkeys(own))}" * binary)
+
+    def one(path: Path) -> tuple[np.ndarray, str]:
+        return to_input(rgb := read_image(path), size, crop), content_of(rgb)
+
+    inputs, contents = zip(*map_cases("Reading the images", one, paths), strict=True)
+    names = names_of(paths, root)
+    slides = (
+        read_groups(groups, names) if groups else {n: s for n, s in zip(names, map(slide_of, paths), strict=True) if s}
+    )
+    unspecific = {name.casefold() for name in (*folders, "cell", "image", "img")}  # `cell-001` is only numbered
+    slides = slides if groups else {name: slide for name, slide in slides.items() if slide.casefold() not in unspecific}
+    if not groups and (alone := len(names) - len(slides)):
+        say(f"{alone} names tell no slide, so each counts as one. If cells share a slide or patient, give --groups.")
+    together = join_patients(names, slides, dict(zip(names, contents, strict=True)))
+    return Cells(classes, names, np.array(list(map(classes.index, kinds))), np.stack(inputs), list(contents), together)

@@ -1,0 +1,122 @@
+"""A cell's nucleus and cytoplasm without labels: k-means on the colours, then morphology.
+
+Three clusters alone fail where the nucleus is a hundredth of the image, or the background is missing. So there are
+more, and they are merged, darkest first, into the three parts whose borders are the sharpest.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+from skimage import color, measure
+
+CYTOPLASM, NUCLEUS = 1, 2
+_CLUSTERS, _ROUNDS, _SAMPLES = 12, 20, 20_000
+_SMOOTHING = 0.8  # pixels
+_ERODED = (0.015, 0.05, 0.12)  # of the image's shorter side
+_LEAST_NUCLEUS = 0.002  # of the image
+_LEAST_CELL = 1.1  # times its nucleus
+_LEAST_DARKER = 10  # of 100 in lightness
+
+
+def segment_cell(rgb: np.ndarray) -> np.ndarray:
+    """0 for background, `CYTOPLASM` and `NUCLEUS`, of the one cell that the image is about."""
+    mask = np.zeros(rgb.shape[:2], np.uint8)
+    if min(mask.shape) < 8 or not np.ptp(rgb, axis=(0, 1)).any():
+        return mask
+    lab = color.rgb2lab(ndimage.gaussian_filter(rgb / 255, (_SMOOTHING, _SMOOTHING, 0)))
+    ranks = _cluster(lab)
+    levels = [ndimage.binary_fill_holes(ranks <= rank) for rank in np.unique(ranks)[:-1]]
+    slope = np.array(np.gradient(ndimage.gaussian_filter(lab[..., 0], 1)))
+    pieces = [piece for level in levels for piece in _pieces(level, _ERODED)]
+    if not (pieces := sorted(pieces, key=lambda piece: -_likeness_to_a_nucleus(piece, slope))):
+        return mask
+    # A round cell is like a nucleus too, but for the nucleus within it.
+    nucleus = next((piece for piece in pieces[1:] if _lies_darkly_in(piece, pieces[0], lab[..., 0], slope)), pieces[0])
+    cells = (
+        cell
+        for level in levels
+        for cell in _pieces(level | nucleus, _ERODED[:1])
+        if cell[nucleus].mean() > 0.9 and cell.sum() > _LEAST_CELL * nucleus.sum()
+    )
+    cell = max(
+        cells,
+        key=lambda cell: _sharpness(cell, slope, ~ndimage.binary_dilation(nucleus, iterations=3)) * cell.sum() ** 0.5,
+        default=None,
+    )
+    mask[slice(None) if cell is None else cell] = CYTOPLASM
+    mask[nucleus] = NUCLEUS
+    return mask
+
+
+def _cluster(lab: np.ndarray) -> np.ndarray:
+    """Each pixel's cluster, numbered by lightness. They start evenly spread, so a small nucleus gets its own."""
+    pixels = lab.reshape(-1, 3)
+    sample = pixels[:: math.ceil(len(pixels) / _SAMPLES)]
+    lightness = np.linspace(np.percentile(sample[:, 0], 0.1), np.percentile(sample[:, 0], 99.9), _CLUSTERS)
+    centres = np.column_stack([lightness, np.tile(sample[:, 1:].mean(axis=0), (_CLUSTERS, 1))])
+
+    def nearest(points: np.ndarray) -> np.ndarray:
+        return ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
+
+    weights = np.array([1, 0.5, 0.5])  # the stains' hues vary within a part more than their darkness does
+    pixels, sample, centres = pixels * weights, sample * weights, centres * weights
+    for _ in range(_ROUNDS):
+        owners = nearest(sample)
+        for number in np.unique(owners):
+            centres[number] = sample[owners == number].mean(axis=0)
+    return centres[:, 0].argsort().argsort()[nearest(pixels)].reshape(lab.shape[:2])
+
+
+def _pieces(level: np.ndarray, erosions: tuple[float, ...]) -> Iterator[np.ndarray]:
+    """Erosion parts what only touches. Each core that is left is then reconstructed within the level."""
+    depth = ndimage.distance_transform_edt(np.pad(level, 1))[1:-1, 1:-1]
+    for share in erosions:
+        radius = max(share * min(level.shape), 1.5)
+        cores, count = ndimage.label(depth > radius)
+        for number in np.argsort(-np.bincount(cores.ravel(), minlength=count + 1)[1:])[:6] + 1:
+            piece = level & (ndimage.distance_transform_edt(cores != number) <= radius + 1)
+            if piece.mean() > _LEAST_NUCLEUS:
+                yield piece
+
+
+def _sharpness(piece: np.ndarray, slope: np.ndarray, counted: np.ndarray | None = None) -> float:
+    """How fast the image brightens outwards along the piece's outline. The image's own edge counts as flat."""
+    inward = np.array(np.gradient(ndimage.gaussian_filter(piece.astype(float), 1)))
+    outline = ndimage.binary_dilation(piece) & ~ndimage.binary_erosion(piece)
+    rises = -(inward * slope).sum(axis=0) / (np.hypot(*inward) + 1e-3)
+    rises = np.clip(rises if counted is None else rises * counted, 0, None)[outline]
+    return float(np.sqrt(rises).mean() ** 2)
+
+
+def _likeness_to_a_nucleus(piece: np.ndarray, slope: np.ndarray) -> float:
+    """Sharp all round, an ellipse, near the middle, and rather large than a speck."""
+    points = np.argwhere(piece)
+    centre, spread = points.mean(axis=0), np.cov(points.T) + np.eye(2) / 12
+    inside = np.einsum("ni,ij,nj->n", points - centre, np.linalg.inv(spread), points - centre) <= 4
+    fit = inside.sum() / (4 * np.pi * np.linalg.det(spread) ** 0.5 + (~inside).sum())
+    off_centre = float(np.linalg.norm(centre / piece.shape - 0.5))
+    return _sharpness(piece, slope) * fit**6 * math.exp(-((off_centre / 0.35) ** 2)) * len(points) ** 0.2
+
+
+def _lies_darkly_in(inner: np.ndarray, outer: np.ndarray, lightness: np.ndarray, slope: np.ndarray) -> bool:
+    """Whether it stands out from the rest of `outer` about as much as that does from its surroundings."""
+    if not 0.01 < inner.sum() / outer.sum() < 1 / _LEAST_CELL or outer[inner].mean() < 0.98 or outer.all():
+        return False
+    around = ndimage.binary_dilation(outer, iterations=5) & ~outer
+    dark, middle, light = (np.median(lightness[part]) for part in (inner, outer & ~inner, around))
+    own = _sharpness(inner, slope, ndimage.binary_erosion(outer, iterations=3))  # away from the outer's outline
+    return bool(middle - dark > max((light - middle) / 2, _LEAST_DARKER) and own > _sharpness(outer, slope) / 2)
+
+
+def measure_cell(mask: np.ndarray, pixel_size: float) -> dict[str, float | None]:
+    """In the unit of `pixel_size`. Without a nucleus, nothing is known."""
+    names = "nucleus_area", "perimeter", "long_axis", "short_axis", "eccentricity", "circularity", "solidity"
+    if not (regions := measure.regionprops((mask == NUCLEUS).view(np.uint8))):
+        return dict.fromkeys((*names, "cell_area", "nucleus_to_cell"))
+    own, cell = regions[0], np.count_nonzero(mask)
+    lengths = (pixel_size * length for length in (own.perimeter_crofton, own.axis_major_length, own.axis_minor_length))
+    shapes = own.eccentricity, 4 * math.pi * own.area / own.perimeter_crofton**2, own.solidity
+    values = dict(zip(names, map(float, (own.area * pixel_size**2, *lengths, *shapes)), strict=True))
+    return {**values, "cell_area": cell * pixel_size**2, "nucleus_to_cell": float(own.area / cell)}
