@@ -7,7 +7,7 @@ from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Options
 
 _UCEPTION_CYCLES = 4
-_SKELETON_WEIGHT = 1.0
+_SKELETON_WEIGHTS = {"sgd": 1.0, "muon": 0.3}  # the paper's, and for short runs what validation chose
 
 
 def check_options(options: Options, *, flat: bool) -> None:
@@ -25,7 +25,11 @@ def with_options(choice: Choice, options: Options, fingerprint: Fingerprint) -> 
         loss=options.loss or configuration.recipe.loss,
         cycles=options.cycles or own,
         early_stopping=EarlyStopping() if options.early_stopping else None,
-        **({"skeleton_labels": tubular, "skeleton_weight": _SKELETON_WEIGHT} if tubular else {}),
+        **(
+            {"skeleton_labels": tubular, "skeleton_weight": _SKELETON_WEIGHTS[configuration.recipe.optimiser]}
+            if tubular
+            else {}
+        ),
     )
     if tubular:
         names = ", ".join(f"'{fingerprint.labels.name_of(value)}'" for value in tubular)

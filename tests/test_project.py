@@ -28,7 +28,7 @@ def test_imports_run_one_way():
     allowed = {
         "__main__": {"cli"},
         "__init__": {"api"},
-        "cli": {"api"},
+        "cli": {"cli", "api"},
         "api": {"api", *STAGES},
         "planners": {"planners"},
         "trainers": {"trainers", "inference"},

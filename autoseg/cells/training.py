@@ -94,7 +94,7 @@ class Trainer:
         model, runtime, step, done = self._model, self._runtime, self.start.steps, self.start.done
         scaler = torch.GradScaler(runtime.kind, enabled=runtime.precision == "fp16")
         begun = time.monotonic()
-        next_save, position = begun + next_save_after(1), self.start
+        next_save, position = begun + next_save_after(0), self.start
         self._network.train()
         with Progress(f"Training fold {self._run.fold}", done) as progress, deferred_stop() as stop:
             while done < 1 and not stop.is_set():

@@ -161,7 +161,7 @@ def test_the_stages_share_the_time_however_often_they_are_stopped(dataset, monke
         return step(self, *arguments)
 
     monkeypatch.setattr(learner.Learner, "step", slow)
-    for name in ("time.monotonic", "autoseg.cli.monotonic", "autoseg.api.stages.monotonic"):
+    for name in ("time.monotonic", "autoseg.cli.training.monotonic", "autoseg.api.stages.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     for _ in range(3):
         assert "Stopped and saved" in refused("train", "--fold", 0, "--config", CANDIDATE)
@@ -204,7 +204,7 @@ def test_rstn_times_a_real_case_and_leaves_validation_that_long(dataset, monkeyp
 
     monkeypatch.setattr(learner.Learner, "step", taking(1, learner.Learner.step))
     monkeypatch.setattr(Predictor, "__call__", taking(5, Predictor.__call__))
-    for name in ("time.monotonic", "autoseg.cli.monotonic"):
+    for name in ("time.monotonic", "autoseg.cli.training.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     ok("train", "--fold", 0, "--config", "rstn")
     assert clock[0] == pytest.approx(60, abs=2)

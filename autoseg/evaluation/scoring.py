@@ -1,0 +1,91 @@
+"""All scores of some pairs of masks."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from autoseg.datasets.labels import Labels, is_binary, values_in
+from autoseg.datasets.scans import Scan, load_scan
+from autoseg.errors import AutosegError
+from autoseg.evaluation.geometry import measure_case
+from autoseg.evaluation.overlap import (
+    GEOMETRIC,
+    Confusion,
+    Evaluation,
+    Scores,
+    count_pairs,
+    evaluate_counts,
+    merge_values,
+)
+from autoseg.evaluation.pairs import Pair, read_pair
+from autoseg.images.volume import Volume
+from autoseg.parallel import attempt_each
+from autoseg.reports.overlay import View
+
+
+def score_pairs(pairs: dict[str, Pair], labels: Labels | None, tolerance: float) -> tuple[Evaluation | None, list[str]]:
+    """Of those that can be scored, and why the others cannot."""
+
+    def score_all(*, unify: bool) -> dict[str, _Scored | AutosegError]:
+        results = attempt_each("Scoring", partial(_score, labels, tolerance, unify), list(pairs.values()))
+        return dict(zip(pairs, results, strict=True))
+
+    results = score_all(unify=True)
+    if {result.binary for result in results.values() if isinstance(result, _Scored)} == {True, False}:
+        results = score_all(unify=False)  # other pictures have more labels, so 1 and 255 are two
+    scored = {name: result for name, result in results.items() if isinstance(result, _Scored)}
+    problems = [str(result) for result in results.values() if isinstance(result, AutosegError)]
+    return _join(scored, labels, tolerance) if scored else None, problems
+
+
+def _is_binary(on: Volume, labels: Labels | None, *masks: np.ndarray) -> bool:
+    """0/1 and 0/255 pictures are the same mask, unless the labels say otherwise."""
+    plain = not labels or (labels.ignore is None and labels.values in ((1,), (255,)))
+    return on.is_picture and plain and is_binary(map(values_in, masks))
+
+
+@dataclass(frozen=True)
+class _Scored:
+    counts: Confusion
+    labels: dict[str, Scores]
+    regions: dict[str, Scores]
+    binary: bool
+
+
+def _score(labels: Labels | None, tolerance: float, unify: bool, pair: Pair) -> _Scored:
+    on, reference, prediction = read_pair(pair, labels)
+    counts, binary = count_pairs(reference, prediction), unify and _is_binary(on, labels, reference, prediction)
+    if binary:
+        reference, prediction = np.minimum(reference, 1), np.minimum(prediction, 1)
+    elif labels:
+        reference, prediction = labels.without_ignored(reference, prediction)
+    regions = labels.targets if labels and labels.has_regions else {}
+    return _Scored(
+        counts, *measure_case(reference, prediction, on.grid, regions, tolerance, picture=on.is_picture), binary
+    )
+
+
+def _join(scored: dict[str, _Scored], labels: Labels | None, tolerance: float) -> Evaluation:
+    """Binary pictures go under the value that is declared, or that the references have."""
+    values = {truth for case in scored.values() for truth, _ in case.counts}
+    value = labels.values[0] if labels else 255 if 255 in values else 1
+    counts = {n: merge_values(c.counts, 256 - value, value) if c.binary else c.counts for n, c in scored.items()}
+    evaluation = evaluate_counts(counts, labels)
+    for name, case in scored.items():
+        measured = {str(value): own for own in case.labels.values()} if case.binary else case.labels
+        for table, more in ((evaluation.labels[name], measured), (evaluation.regions[name], case.regions)):
+            for key, scores in table.items():
+                scores |= more.get(key) or dict.fromkeys(GEOMETRIC)
+    return replace(evaluation, tolerance_mm=tolerance)
+
+
+def view_of(pair: Pair, scan: Scan | None, labels: Labels | None) -> View:
+    on, reference, prediction = read_pair(pair, labels)
+    image = load_scan(scan, None) if scan else None
+    background = image.data if image and image.grid.matches(on.grid) else None
+    if _is_binary(on, labels, reference, prediction):
+        reference, prediction = np.minimum(reference, 1), np.minimum(prediction, 1)
+    elif labels:
+        reference, prediction = labels.without_ignored(reference, prediction)
+    return View(on.grid, background, prediction, reference, on.is_picture)
