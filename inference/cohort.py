@@ -75,13 +75,14 @@ class Cohort:
             finish_writing()
         return results
 
-    def _extras(self, mask: Path, *, every: bool = False) -> dict[str, Path]:
+    def _extras(self, mask: Output, *, every: bool = False) -> dict[str, Output]:
         """In folders of their own, where nothing takes them for masks."""
         wanted = {
             "probabilities": ".nii.gz" * (every or self.probabilities),
             "previews": ".png" * (every or self.preview),
         }
-        return {name: mask.parent / name / f"{stem_of(mask)}{suffix}" for name, suffix in wanted.items() if suffix}
+        folder, stem, origin = mask.path.parent, stem_of(mask.path), mask.origin.split()[0]  # of any format
+        return {name: Output(folder / name / f"{stem}{suffix}", origin) for name, suffix in wanted.items() if suffix}
 
     def _read(self, scan: Scan, path: Path) -> tuple[Output, Volume | None]:
         """No volume if no mask is due."""
@@ -89,7 +90,7 @@ class Cohort:
         for source in scan.sources:  # from the header, before a file that may be huge is read for its digest
             if format_of(source) != "pictures":
                 model.admit(open_source(source).grid, scan.path)
-        output = Output(path, digest(self.pipeline.maker, self.format, [file_digest(file) for file in scan.files]))
+        output = Output(path, f"{digest(self.pipeline.maker, list(map(file_digest, scan.files)))} {self.format}")
         if not (self.overwrite or self._is_due(output)):
             return output, None
         with _guard(scan.path):
@@ -108,11 +109,11 @@ class Cohort:
         if state == "corrected":
             say(f"{output.path} has been changed since autoseg made it, so it is left as it is.")
             return False
-        outputs = (output, *(Output(path, output.origin) for path in self._extras(output.path).values()))
+        outputs = (output, *self._extras(output).values())
         return any(each.state() in ("absent", "outdated") for each in outputs)
 
     def _write(self, case: str, output: Output, segmented: Segmented, scan: Volume) -> None:
-        labels, mask, extras = self.pipeline.model.learnt, segmented.mask, self._extras(output.path)
+        labels, mask, extras = self.pipeline.model.learnt, segmented.mask, self._extras(output)
         with _guard(scan.path):
             if self.format in DICOM_SUFFIXES:
                 from autoseg.dicom import writing
@@ -121,13 +122,14 @@ class Cohort:
             else:
                 content = encode_mask(mask, scan, suffix_of(output.path))
             output.write(content, measure_mask(case, mask, scan, labels, segmented.confidence))
-            for path in self._extras(output.path, every=True).values():
-                Output(path, output.origin).discard("outdated")
+            for extra in self._extras(output, every=True).values():
+                extra.discard("outdated")
             if segmented.probabilities is not None:
                 content = nifti.encode(segmented.probabilities, scan, ".nii.gz", 1 / CERTAIN)
-                save_result(extras["probabilities"], content, output.origin)
+                save_result(extras["probabilities"].path, content, extras["probabilities"].origin)
             if self.preview:
-                save_result(extras["previews"], draw_overlay(View.of(scan, mask), labels.values), output.origin)
+                content = draw_overlay(View.of(scan, mask), labels.values)
+                save_result(extras["previews"].path, content, extras["previews"].origin)
 
 
 def _guard(path: Path) -> AbstractContextManager[None]:

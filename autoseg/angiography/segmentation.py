@@ -36,10 +36,11 @@ class Classes:
 def segment_vessels(image: np.ndarray, spacing: Sequence[float]) -> tuple[np.ndarray, Classes | None]:
     """Of a canonical float image, in which exact zeros are no part of the scan. There are no classes if it is blank."""
     empty, sample = np.zeros(image.shape, np.uint8), _sample_of(image)
-    if not (scanned := image[sample] != 0).any() or not np.ptp(image[sample][scanned]):
-        return empty, None
+    scanned = image[sample] != 0
     if scanned.mean() < _MOST_SHARE:  # all else is zero, so that is the dark class
         scanned[:] = True
+    if not np.ptp(image[sample][scanned]):
+        return empty, None
     flat = image / _shading(image)
     classes = _classify(flat[sample][scanned])
     if classes.threshold is None or classes.contrast < _CLEAR_CONTRAST:

@@ -25,8 +25,13 @@ class _Kept(Record):
 
 def open_donor(path: Path, into: Workspace) -> Donor:
     """The first fold of an exported model, a workspace's model, or nnU-Net's; or one fold's own folder."""
-    if path.is_dir() and path.resolve().is_relative_to(into.root.resolve()):
-        raise AutosegError(f"{path} has seen the cases that {into.root} validates on. Fine-tune it in another -w.")
+    donor = _open(path)
+    if any(file_digest(run.weights_file) == donor.digest for run in into.runs() if run.finished):
+        raise AutosegError(f"{path} has seen the cases that {into.root} validates on. Fine-tune it on other cases.")
+    return donor
+
+
+def _open(path: Path) -> Donor:
     if is_archive(path):
         with open_archive(path) as (_, members):
             return _of_run(members[0][0])

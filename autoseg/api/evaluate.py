@@ -61,7 +61,6 @@ def evaluate(
         if "json" in files:
             write_json(files["json"], evaluation.to_json())
         if "csv" in files:
-            files["csv"].unlink(missing_ok=True)
             save_result(files["csv"], scores_csv(evaluation))
         if "html" in files:
             from autoseg.reports.page import evaluation_page

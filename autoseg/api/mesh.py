@@ -2,15 +2,19 @@
 
 import glob
 import re
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from autoseg.api.arguments import PathLike, one_of, to_path
 from autoseg.api.naming import known_labels
 from autoseg.datasets.labels import Labels, boxes_of, default_name
+from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name
 from autoseg.errors import AutosegError, several
 from autoseg.images import nifti
-from autoseg.images.formats import KNOWN_FORMATS, list_images, read_mask
+from autoseg.images.formats import KNOWN_FORMATS, format_of, list_images, open_source
 from autoseg.images.volume import Volume
 from autoseg.meshes.surface import MeshFormat, surface_of
 from autoseg.meshes.thick import isotropic, rebuild, thick_axis
@@ -43,7 +47,12 @@ def mesh(
     def one(name: str) -> list[Path]:
         if twins := cases[name][1:]:
             raise AutosegError(f"{cases[name][0]} and {twins[0].name} are both case {name}. Remove one.")
-        return _mesh_one(name, read_mask(cases[name][0]), target, kind, labels, save_volume)
+        if format_of(path := cases[name][0]) == "dicom":
+            raise AutosegError(f"{path} is DICOM, which has no grid of its own here. Give the mask as NIfTI.")
+        on = Volume(np.empty(0), (opened := open_source(path, mask=True)).grid, path, opened.header)
+        return _mesh_one(
+            name, replace(on, data=read_reference([path], on, labels).mask[None]), target, kind, labels, save_volume
+        )
 
     results = dict(zip(cases, attempt_each("Meshing", one, list(cases)), strict=True))
     files = {name: paths for name, paths in results.items() if not isinstance(paths, AutosegError)}

@@ -14,7 +14,6 @@ from autoseg.errors import AutosegError, several
 from autoseg.inference.cohort import Cohort
 from autoseg.reports.progress import say
 from autoseg.reports.volumes import write_volumes
-from autoseg.storage.files import sweep
 
 
 def predict(
@@ -63,8 +62,6 @@ def predict(
     paths = mask_paths(source, inputs.scans, target, int(pipeline.model.learnt.mask_values.max()), format_name)
     folder, own = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
     check_not_in_dataset(folder, pipeline.dataset)
-    for pattern in ("", ".autoseg/", "previews/**/", "probabilities/**/"):
-        sweep(folder, pattern)
     for line in inputs.skipped:
         say(f"Skipped {line}.")
     for scan, path in own.items():

@@ -34,9 +34,14 @@ def segment_cells(
     if pixel_size is not None and not 0 < pixel_size < math.inf:
         raise AutosegError(f"--pixel-size must be above 0 microns, not {pixel_size}.")
     paths, root = find_images(source), source if source.is_dir() else source.parent
-    if target.resolve().is_relative_to(source.resolve()) or target.resolve() == root.resolve():
-        raise AutosegError(f"The masks in {target} would overwrite the images, or pass for them. Choose another -o.")
+    if source.resolve() != target.resolve() and target.resolve().is_relative_to(source.resolve()):
+        paths = [path for path in paths if not path.resolve().is_relative_to(target.resolve())]
     places = {path: path.relative_to(root).with_name(f"{name_of(path)}.png") for path in paths}
+    if target.suffix.lower() == ".png" and not source.is_dir():
+        places, target = {source: Path(target.name)}, target.parent
+    clashes = {path.resolve() for path in paths} & {(target / place).resolve() for place in places.values()}
+    if clashes or target.resolve() == source.resolve():
+        raise AutosegError(f"The masks in {target} would overwrite the images, or pass for them. Choose another -o.")
     sharing = Counter(places.values())
 
     def one(path: Path) -> dict[str, float | None]:

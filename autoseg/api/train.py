@@ -70,7 +70,9 @@ def train(
                 keep_donor(space, donor)
             start = describe_donor(donor) if donor else None
             project = follow_request(project, machine, seconds, start, lambda plan: _choose(plan, config, label))
-            donor = donor or (kept_donor(space, project.plan.init) if project.plan.init else None)
+            if project.plan.init and not donor:
+                say("This plan fine-tunes the model that --init gave it. `autoseg plan` makes one that starts afresh.")
+                donor = kept_donor(space, project.plan.init)
             chosen = _choose(project.plan, config, label)[0]
             if kind == "cuda" and not all(space.run(chosen, name).model_file.exists() for name in folds):
                 project = follow_memory(project, config, machine, team.size)

@@ -8,7 +8,7 @@ from autoseg.api.arguments import Folds, PathLike, one_of, parse_folds, to_path
 from autoseg.api.plan import workspace_for
 from autoseg.cells.dataset import read_cells
 from autoseg.cells.model import LEAST_SIZE, MOST_SIZE, BackboneName, check_installed
-from autoseg.datasets.splits import Split, make_splits
+from autoseg.datasets.splits import Split
 from autoseg.errors import AutosegError
 from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.plan import Length
@@ -67,9 +67,7 @@ def train_cells(
         else Start.of(name, None if weights is None else to_path(weights))
     )
     cells = read_cells(root, size, crop, binary=binary, groups=None if groups is None else to_path(groups))
-    splits, why = make_splits(
-        cells.slides, {n: [label] for n, label in zip(cells.names, cells.labels.tolist(), strict=True)}, folds
-    )
+    splits, why = cells.splits(folds)
     by_name = {str(number): split for number, split in enumerate(splits)} | {
         "all": Split(train=tuple(cells.names), val=())
     }

@@ -1,5 +1,6 @@
 """A folder a class, as the network's inputs, with their slides."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from autoseg.cells.images import content_of, find_images, names_of, read_image, slide_of
 from autoseg.cells.model import to_input
 from autoseg.datasets.groups import read_groups
-from autoseg.datasets.splits import join_patients
+from autoseg.datasets.splits import Split, join_patients, make_splits
 from autoseg.errors import AutosegError
 from autoseg.parallel import map_cases
 from autoseg.reports.progress import say
@@ -25,9 +26,23 @@ class Cells:
     contents: list[str]
     slides: list[tuple[str, ...]]
 
+    def splits(self, folds: int) -> tuple[list[Split], str]:
+        """A class's only slide is always trained on, or some fold's model would never learn that class."""
+        kinds = {name: [label] for name, label in zip(self.names, self.labels.tolist(), strict=True)}
+        kept = set()
+        for number, name in enumerate(self.classes):
+            if len(own := [slide for slide in self.slides if any(kinds[cell] == [number] for cell in slide)]) == 1:
+                say(f"One slide alone has '{name}', so it is learnt but cannot be validated.")
+                kept.add(own[0])
+        splits, why = make_splits([slide for slide in self.slides if slide not in kept], kinds, folds)
+        always = tuple(name for slide in sorted(kept) for name in slide)
+        return [Split(train=split.train + always, val=split.val) for split in splits], why
+
 
 def read_cells(root: Path, size: int, crop: int | None, *, binary: bool, groups: Path | None) -> Cells:
     paths = find_images(root)
+    if len({path.parent for path in paths}) > 1:  # Herlev unpacks to smear2005/New database pictures/
+        root = Path(os.path.commonpath(paths))
     if not root.is_dir() or (loose := next((path for path in paths if path.parent == root), None)):
         raise AutosegError(
             f"{loose if root.is_dir() else root} lies in no class's folder. Give a folder with one for each class."
@@ -61,5 +76,8 @@ def read_cells(root: Path, size: int, crop: int | None, *, binary: bool, groups:
     slides = slides if groups else {name: slide for name, slide in slides.items() if slide.casefold() not in unspecific}
     if not groups and (alone := len(names) - len(slides)):
         say(f"{alone} names tell no slide, so each counts as one. If cells share a slide or patient, give --groups.")
-    together = join_patients(names, slides, dict(zip(names, contents, strict=True)))
+    copies = {
+        name: content for name, content, own in zip(names, contents, inputs, strict=True) if np.ptp(own, (0, 1)).any()
+    }
+    together = join_patients(names, slides, copies)  # blank images are no one's copies
     return Cells(classes, names, np.array(list(map(classes.index, kinds))), np.stack(inputs), list(contents), together)

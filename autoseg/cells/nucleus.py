@@ -17,7 +17,7 @@ _SMOOTHING = 0.8  # pixels
 _ERODED = (0.015, 0.05, 0.12)  # of the image's shorter side
 _LEAST_NUCLEUS = 0.002  # of the image
 _LEAST_CELL = 1.1  # times its nucleus
-_LEAST_DARKER = 10  # of 100 in lightness
+_VISIBLE, _LEAST_DARKER = 2, 10  # of 100 in lightness
 
 
 def segment_cell(rgb: np.ndarray) -> np.ndarray:
@@ -34,6 +34,9 @@ def segment_cell(rgb: np.ndarray) -> np.ndarray:
         return mask
     # A round cell is like a nucleus too, but for the nucleus within it.
     nucleus = next((piece for piece in pieces[1:] if _lies_darkly_in(piece, pieces[0], lab[..., 0], slope)), pieces[0])
+    around = ndimage.binary_dilation(nucleus, iterations=5) & ~nucleus
+    if not around.any() or np.median(lab[around, 0]) - np.median(lab[nucleus, 0]) < _VISIBLE:
+        return mask
     cells = (
         cell
         for level in levels

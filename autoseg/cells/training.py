@@ -20,8 +20,8 @@ from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
 
 BATCH = 16
-_RATES = {"resnet50": 3e-4, "vgg16": 3e-5, "alexnet": 3e-5}
-_RANDOM_RATE, _HEAD_RATE = 3, 10  # times that
+_RATES = {"resnet50": 1e-3, "vgg16": 3e-5, "alexnet": 3e-5}  # the last two have no batch norm
+_HEAD_RATE = 10  # times that
 _WARMUP = 0.05
 _VIEWS = (), (2,), (3,), (2, 3)  # a cell has no up or left
 
@@ -70,7 +70,7 @@ class Trainer:
         self._network, self._model, self._run, self._runtime = network, model, run, runtime
         runtime.place(network)
         self._learnt = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
-        rate = _RATES[model.backbone] * (_RANDOM_RATE if model.start == "random" else 1)
+        rate = _RATES[model.backbone]
         head = {name: name.startswith(f"{HEADS[model.backbone]}.") for name in self._learnt}
         self._rates = rate, rate * _HEAD_RATE
         groups = [{"params": [p for name, p in self._learnt.items() if head[name] == own]} for own in (False, True)]

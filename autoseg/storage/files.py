@@ -9,6 +9,7 @@ import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,6 +39,7 @@ def atomic(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{partial_prefix()}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:])[-20:]}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _sweep_once(path.parent.absolute())
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
@@ -55,6 +57,9 @@ def sweep(folder: Path, pattern: str = "") -> None:
         if (pid := path.name.split("-")[2]).isdecimal() and not psutil.pid_exists(int(pid)):
             with suppress(OSError):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+_sweep_once = cache(sweep)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -56,7 +56,7 @@ class Output:
         return known.get(file_digest(self.path)) if known and self.path.is_file() else None
 
     def state(self) -> State:
-        if not os.path.lexists(self.path):
+        if not os.path.lexists(self.path) or (self.path.is_file() and not self.path.stat().st_size):
             return "absent"
         origins = self._read().origins
         if not origins or not self.path.is_file():

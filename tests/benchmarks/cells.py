@@ -35,7 +35,7 @@ def write_slices():
         case = path.name.removesuffix(".nii.gz")
         image, labels = load(path.parents[1] / f"imagesTr/{case}_0000.nii.gz"), load(path)
         image = (np.clip(image / np.percentile(image, 99.5), 0, 1) * 255).astype(np.uint8)
-        for level in range(image.shape[2]):
+        for level in np.flatnonzero(np.ptp(image, (0, 1))):  # the volumes are padded with blank slices
             folder = Path("slices", "kidney" if np.isin(labels[..., level], (2, 3)).any() else "none")
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(image[..., level].T).save(folder / f"{case}-{level}.png")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import autoseg
@@ -108,3 +109,14 @@ def test_the_manuals_commands_run(monkeypatch):
     Path("data").rename("Herlev")
     assert run_examples(ROOT / "docs/cells.md") == 3
     assert len(read("runs/Herlev/cells/scores.json")["images"]) == len(table("classes.csv")) == 24
+
+
+def test_herlev_as_it_unpacks_and_a_class_of_one_slide_is_always_learnt():
+    herlev_like("smear2005/New database pictures", (6, 6, 2))
+    for number in range(3):
+        Image.new("RGB", (50, 50)).save(f"smear2005/New database pictures/light_dysplastic/151-16{number}-009.BMP")
+    text = ok("cells", "train", "smear2005", "--size", 64, "--steps", 1, "--weights", "random", "--folds", 2)
+    assert "One slide alone has 'carcinoma_in_situ'" in text
+    assert "from 7 slides" in text
+    counts = {name: own["images"] for name, own in read("runs/smear2005/cells/scores.json")["classes"].items()}
+    assert counts["carcinoma_in_situ"] == 0 < min(counts["light_dysplastic"], counts["normal_intermediate"])

@@ -33,11 +33,16 @@ def test_drawn_cells_have_their_nucleus_and_cytoplasm_found_and_measured():
 def test_herlevs_masks_are_no_cells_and_a_bad_image_stops_no_other():
     herlev_like("cells", (1, 1, 1))
     Path("cells/cut.png").write_bytes(b"")
-    Image.new("L", (50, 50), 200).save("cells/=blank.png")
+    Image.fromarray(np.random.default_rng(0).normal(200, 3, (50, 50)).astype(np.uint8)).save("cells/=blank.png")
     assert "cut.png is empty" in refused("cells", "segment", "-i", "cells", "-o", "out")
     assert len(list(Path("out").rglob("[!.]*.png"))) == len(rows := table("out/cells.csv")) == 4
     assert rows["'=blank.png"]["nucleus_area"] == ""
-    assert "Choose another -o" in refused("cells", "segment", "-i", "cells", "-o", "cells/out")
+    assert "Choose another -o" in refused("cells", "segment", "-i", "cells", "-o", "cells")
+    for _ in range(2):
+        ok("cells", "segment", "-i", "cells/light_dysplastic", "-o", "cells/light_dysplastic/out")
+    assert len(table("cells/light_dysplastic/out/cells.csv")) == 1
+    ok("cells", "segment", "-i", next(Path("cells").glob("normal*/*.BMP")), "-o", "one.png")
+    assert np.unique(Image.open("one.png")).tolist() == [0, 1, 2]
 
 
 @needs_data

@@ -68,4 +68,6 @@ def test_the_start_outlives_its_original_and_a_refusal_leaves_the_plan(trained, 
     ok("plan", dataset, "--time", "20s", "-w", "w", "--init", "model.zip")
     Path("model.zip").unlink()
     assert "Starting from" in ok("train", "--fold", 0, "-w", "w", "--steps", 1)
-    assert "has seen the cases" in refused("train", "--fold", 1, "-w", "w", "--init", "w")
+    ok("export", "-w", "w", "-o", "own.zip")
+    for own in ("w", "own.zip"):
+        assert "has seen the cases" in refused("train", "--fold", 1, "-w", "w", "--init", own)

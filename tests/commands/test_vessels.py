@@ -20,6 +20,8 @@ def test_vessels_are_found_without_labels(seed):
     ok("vessels", "-i", save(Path("a.nii.gz"), image, affine), "-o", "masks")
     assert dice(load("masks/a.nii.gz") > 0, tree) > 0.8
     assert np.ptp(np.asarray(Image.open("masks/histograms/a.png"))) == 255
+    ok("vessels", "-i", save(Path("plain.nii"), 200.0 * tree, affine), "-o", "masks")
+    assert dice(load("masks/plain.nii") > 0, tree) > 0.95
 
 
 def test_a_scan_with_no_bright_class_gives_an_empty_mask_and_says_so():
