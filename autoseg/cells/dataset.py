@@ -35,6 +35,7 @@ class Cells:
                 say(f"One slide alone has '{name}', so it is learnt but cannot be validated.")
                 kept.add(own[0])
         splits, why = make_splits([slide for slide in self.slides if slide not in kept], kinds, folds)
+        splits.sort(key=lambda split: -len({kinds[name][0] for name in split.val}))  # fold 0 is the one most train
         always = tuple(name for slide in sorted(kept) for name in slide)
         return [Split(train=split.train + always, val=split.val) for split in splits], why
 
