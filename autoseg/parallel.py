@@ -72,6 +72,15 @@ def attempt_each(title: str, work: Callable[[T], R], items: Sequence[T]) -> Iter
         pool.shutdown(cancel_futures=True)
 
 
+def sort_out(title: str, work: Callable[[T], R], items: Sequence[T]) -> tuple[dict[T, R], dict[T, str]]:
+    """The results of the items that succeed, and why each other one failed."""
+    results = dict(zip(items, attempt_each(title, work, items), strict=True))
+    return (
+        {item: result for item, result in results.items() if not isinstance(result, AutosegError)},
+        {item: str(result) for item, result in results.items() if isinstance(result, AutosegError)},
+    )
+
+
 def map_cases(title: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Every item's result, or one error that lists every item that failed."""
     results = list(attempt_each(title, work, items))

@@ -15,7 +15,7 @@ from autoseg.images.formats import format_of, open_source
 from autoseg.images.segments import read_segments
 from autoseg.images.volume import Grid, check_resampled
 from autoseg.limits import MAX_LABELS
-from autoseg.parallel import attempt_each
+from autoseg.parallel import sort_out
 from autoseg.planners.looks import Look, look_at
 from autoseg.plans.configuration import resampled_shape
 from autoseg.reports.progress import say
@@ -37,9 +37,9 @@ def examine(dataset: Dataset) -> Findings:
     problems = list(dataset.problems)
 
     def each(title: str, work: Callable[[Case], T], cases: Sequence[Case]) -> dict[Case, T]:
-        results = dict(zip(cases, attempt_each(title, work, cases), strict=True))
-        problems.extend(_of(case, str(error)) for case, error in results.items() if isinstance(error, AutosegError))
-        return {case: result for case, result in results.items() if not isinstance(result, AutosegError)}
+        results, failed = sort_out(title, work, cases)
+        problems.extend(_of(case, problem) for case, problem in failed.items())
+        return results
 
     grids = each("Reading the headers", _grid, dataset.cases)
     namings = each("Reading the labels' headers", _namings, dataset.cases)

@@ -9,7 +9,7 @@ from autoseg.cells.images import find_images, read_image
 from autoseg.cells.model import BackboneName, Classifier, check_installed, to_input
 from autoseg.errors import AutosegError, several
 from autoseg.networks.machine import available_kind, describe
-from autoseg.parallel import attempt_each
+from autoseg.parallel import sort_out
 from autoseg.reports.progress import Progress, say
 from autoseg.reports.sheets import encode_csv
 from autoseg.storage.files import read_json
@@ -40,9 +40,10 @@ def classify_cells(
     from autoseg.storage.model import load_weights
 
     say(f"Classifying with {model.backbone}, fold {', '.join(run.fold for run in runs)}.")
-    inputs = attempt_each("Reading the images", lambda path: to_input(read_image(path), model.size, model.crop), paths)
-    results = dict(zip((path.relative_to(root).as_posix() for path in paths), inputs, strict=True))
-    good = {name: own for name, own in results.items() if not isinstance(own, AutosegError)}
+    inputs, failed = sort_out(
+        "Reading the images", lambda path: to_input(read_image(path), model.size, model.crop), paths
+    )
+    good = {path.relative_to(root).as_posix(): own for path, own in inputs.items()}
     total, arrays, runtime = np.zeros((len(good), len(model.classes))), list(good.values()), Runtime.of(describe(kind))
     with memory_guard("Use another --device."), Progress("Classifying") as progress:
         for number, run in enumerate(runs):
@@ -60,7 +61,7 @@ def classify_cells(
         rows = [(name, max(own, key=own.__getitem__), *own.values()) for name, own in found.items()]
         headings = ("image", "class", *(f"p({name})" for name in model.classes))
         say(f"Wrote {save_result(target, encode_csv([headings, *rows]))}.")
-    if problems := [str(error) for error in results.values() if isinstance(error, AutosegError)]:
+    if problems := list(failed.values()):
         raise several(f"{len(problems)} of {len(paths)} images have no class:", problems, most=len(problems))
     return found
 

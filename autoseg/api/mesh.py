@@ -18,7 +18,7 @@ from autoseg.images.formats import KNOWN_FORMATS, format_of, list_images, open_s
 from autoseg.images.volume import Volume
 from autoseg.meshes.surface import MeshFormat, surface_of
 from autoseg.meshes.thick import isotropic, rebuild, thick_axis
-from autoseg.parallel import attempt_each
+from autoseg.parallel import sort_out
 from autoseg.reports.colours import colour_of
 from autoseg.reports.progress import say
 from autoseg.storage.outputs import Output, save_result
@@ -54,10 +54,9 @@ def mesh(
             name, replace(on, data=read_reference([path], on, labels).mask[None]), target, kind, labels, save_volume
         )
 
-    results = dict(zip(cases, attempt_each("Meshing", one, list(cases)), strict=True))
-    files = {name: paths for name, paths in results.items() if not isinstance(paths, AutosegError)}
+    files, failed = sort_out("Meshing", one, list(cases))
     say(f"Wrote {sum(map(len, files.values()))} files to {target}.")
-    if problems := [str(result) for result in results.values() if isinstance(result, AutosegError)]:
+    if problems := list(failed.values()):
         raise several(f"{len(problems)} of {len(cases)} masks have no surfaces:", problems)
     return files
 

@@ -150,8 +150,7 @@ def survey(
     space = workspace_for(source, workspace)
 
     if is_dataset:
-        if space.root.resolve().is_relative_to(source.resolve()):
-            raise AutosegError(f"{space.root} lies in the dataset, which autoseg never writes to. Choose another -w.")
+        space.check_outside(source)
         if workspace is None and source.exists():
             _check_same_dataset(space, source)
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality

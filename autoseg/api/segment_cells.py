@@ -16,7 +16,7 @@ from autoseg.datasets.scans import name_of
 from autoseg.errors import AutosegError, several
 from autoseg.images import pictures
 from autoseg.images.volume import Grid
-from autoseg.parallel import attempt_each
+from autoseg.parallel import sort_out
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.progress import say
 from autoseg.reports.sheets import encode_csv
@@ -58,8 +58,8 @@ def segment_cells(
             save_result(target / "previews" / places[path], draw_overlay(view, (1, 2)))
         return measure_cell(mask, pixel_size or 1)
 
-    results = dict(zip(paths, attempt_each("Segmenting", one, paths), strict=True))
-    measures = {p.relative_to(root).as_posix(): own for p, own in results.items() if not isinstance(own, AutosegError)}
+    results, failed = sort_out("Segmenting", one, paths)
+    measures = {p.relative_to(root).as_posix(): own for p, own in results.items()}
     if measures:
         rows: list[Sequence[object]] = [
             (name, *own.values(), "micron" if pixel_size else "pixel") for name, own in measures.items()
@@ -71,6 +71,6 @@ def segment_cells(
             target / "cells.csv", encode_csv([("image", *next(iter(measures.values())), "unit"), *rows])
         )
         say(f"Wrote {len(measures)} masks to {target}, and their measures to {table}.")
-    if problems := [str(error) for error in results.values() if isinstance(error, AutosegError)]:
+    if problems := list(failed.values()):
         raise several(f"{len(problems)} of {len(paths)} images have no mask:", problems, most=len(problems))
     return measures

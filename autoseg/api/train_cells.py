@@ -55,8 +55,7 @@ def train_cells(
         Length(steps=steps) if steps else Length(seconds=parse_duration(_DEFAULT_SECONDS if time is None else time))
     )
     space = Workspace(workspace_for(root, workspace).root / "cells")
-    if space.root.resolve().is_relative_to(root.resolve()):
-        raise AutosegError(f"{space.root} lies in the dataset, which autoseg never writes to. Choose another -w.")
+    space.check_outside(root)
     check_installed()
     from autoseg.cells.folds import Job, Start, report_on, train_fold
     from autoseg.networks.devices import Runtime, memory_guard

@@ -13,7 +13,7 @@ from autoseg.datasets.scans import Scan, load_scan
 from autoseg.errors import AutosegError, several
 from autoseg.images.correction import mask_of, slab_gains
 from autoseg.images.formats import encode_mask, suffix_of
-from autoseg.parallel import attempt_each
+from autoseg.parallel import sort_out
 from autoseg.plans.preparation import Mask
 from autoseg.reports.charts import chart, draw_chart
 from autoseg.reports.progress import say
@@ -48,10 +48,10 @@ def vessels(
             save_result(paths[scan].parent / "histograms" / f"{scan.name}.png", _plot(classes))
         return save_result(paths[scan], encode_mask(found, volume, suffix_of(paths[scan])))
 
-    results = dict(zip(paths, attempt_each("Finding vessels", one, inputs.scans), strict=True))
-    made = {scan.name: path for scan, path in results.items() if isinstance(path, Path)}
+    results, failed = sort_out("Finding vessels", one, inputs.scans)
+    made = {scan.name: path for scan, path in results.items()}
     say(f"Wrote {len(made)} mask{'s' * (len(made) != 1)} to {next(iter(paths.values())).parent}.")
-    if problems := [str(error) for error in results.values() if isinstance(error, AutosegError)] + inputs.problems:
+    if problems := list(failed.values()) + inputs.problems:
         raise several(f"{len(problems)} scans have no mask:", problems, most=len(problems))
     return made
 

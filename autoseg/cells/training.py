@@ -66,9 +66,8 @@ def _augment(rng: np.random.Generator, images: Tensor) -> Tensor:
 
 class Trainer:
     def __init__(self, network: nn.Module, model: Classifier, run: Run, runtime: Runtime) -> None:
-        """Takes up the run's checkpoint if there is one."""
+        """`network` is already on its device. Takes up the run's checkpoint if there is one."""
         self._network, self._model, self._run, self._runtime = network, model, run, runtime
-        runtime.place(network)
         self._learnt = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
         rate = _RATES[model.backbone]
         head = {name: name.startswith(f"{HEADS[model.backbone]}.") for name in self._learnt}

@@ -1,13 +1,11 @@
 """All scores of some pairs of masks."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from autoseg.datasets.labels import Labels, is_binary, values_in
 from autoseg.datasets.scans import Scan, load_scan
-from autoseg.errors import AutosegError
 from autoseg.evaluation.geometry import measure_case
 from autoseg.evaluation.overlap import (
     GEOMETRIC,
@@ -20,29 +18,34 @@ from autoseg.evaluation.overlap import (
 )
 from autoseg.evaluation.pairs import Pair, read_pair
 from autoseg.images.volume import Volume
-from autoseg.parallel import attempt_each
+from autoseg.parallel import sort_out
 from autoseg.reports.overlay import View
 
 
 def score_pairs(pairs: dict[str, Pair], labels: Labels | None, tolerance: float) -> tuple[Evaluation | None, list[str]]:
     """Of those that can be scored, and why the others cannot."""
 
-    def score_all(*, unify: bool) -> dict[str, _Scored | AutosegError]:
-        results = attempt_each("Scoring", partial(_score, labels, tolerance, unify), list(pairs.values()))
-        return dict(zip(pairs, results, strict=True))
+    def score_all(*, unify: bool) -> tuple[dict[str, _Scored], dict[str, str]]:
+        return sort_out("Scoring", lambda name: _score(labels, tolerance, unify, pairs[name]), list(pairs))
 
-    results = score_all(unify=True)
-    if {result.binary for result in results.values() if isinstance(result, _Scored)} == {True, False}:
-        results = score_all(unify=False)  # other pictures have more labels, so 1 and 255 are two
-    scored = {name: result for name, result in results.items() if isinstance(result, _Scored)}
-    problems = [str(result) for result in results.values() if isinstance(result, AutosegError)]
-    return _join(scored, labels, tolerance) if scored else None, problems
+    scored, failed = score_all(unify=True)
+    if {result.binary for result in scored.values()} == {True, False}:
+        scored, failed = score_all(unify=False)  # other pictures have more labels, so 1 and 255 are two
+    return _join(scored, labels, tolerance) if scored else None, list(failed.values())
 
 
 def _is_binary(on: Volume, labels: Labels | None, *masks: np.ndarray) -> bool:
     """0/1 and 0/255 pictures are the same mask, unless the labels say otherwise."""
     plain = not labels or (labels.ignore is None and labels.values in ((1,), (255,)))
     return on.is_picture and plain and is_binary(map(values_in, masks))
+
+
+def _as_scored(
+    reference: np.ndarray, prediction: np.ndarray, labels: Labels | None, *, binary: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if binary:
+        return np.minimum(reference, 1), np.minimum(prediction, 1)
+    return labels.without_ignored(reference, prediction) if labels else (reference, prediction)
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,7 @@ class _Scored:
 def _score(labels: Labels | None, tolerance: float, unify: bool, pair: Pair) -> _Scored:
     on, reference, prediction = read_pair(pair, labels)
     counts, binary = count_pairs(reference, prediction), unify and _is_binary(on, labels, reference, prediction)
-    if binary:
-        reference, prediction = np.minimum(reference, 1), np.minimum(prediction, 1)
-    elif labels:
-        reference, prediction = labels.without_ignored(reference, prediction)
+    reference, prediction = _as_scored(reference, prediction, labels, binary=binary)
     regions = labels.targets if labels and labels.has_regions else {}
     return _Scored(
         counts, *measure_case(reference, prediction, on.grid, regions, tolerance, picture=on.is_picture), binary
@@ -84,8 +84,6 @@ def view_of(pair: Pair, scan: Scan | None, labels: Labels | None) -> View:
     on, reference, prediction = read_pair(pair, labels)
     image = load_scan(scan, None) if scan else None
     background = image.data if image and image.grid.matches(on.grid) else None
-    if _is_binary(on, labels, reference, prediction):
-        reference, prediction = np.minimum(reference, 1), np.minimum(prediction, 1)
-    elif labels:
-        reference, prediction = labels.without_ignored(reference, prediction)
+    binary = _is_binary(on, labels, reference, prediction)
+    reference, prediction = _as_scored(reference, prediction, labels, binary=binary)
     return View(on.grid, background, prediction, reference, on.is_picture)

@@ -217,6 +217,10 @@ class Workspace:
         command += " --init MODEL" * bool(model.init and not plan.init)
         return command + f" --seed {model.seed}" * bool(model.seed)
 
+    def check_outside(self, dataset: Path) -> None:
+        if self.root.resolve().is_relative_to(dataset.resolve()):
+            raise AutosegError(f"{self.root} lies in the dataset, which autoseg never writes to. Choose another -w.")
+
     def tidy(self) -> None:
         """After a kill."""
         for pattern in ("", "cache/**/", "models/**/"):
