@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
 
 if TYPE_CHECKING:
     from autoseg.api.check import check

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from autoseg.core.volume import Volume, grow_box
 from autoseg.images.correction import correct
 from autoseg.images.preprocessing import preprocess
-from autoseg.images.volume import Volume, grow_box
 from autoseg.networks.attention import AttentionUNet
 from autoseg.storage.model import load_network
 from autoseg.storage.workspace import Run

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from autoseg.images.volume import Box
+from autoseg.core.volume import Box
 
 _WHOLE_VALUES = 2**25  # up to this many, more rows are held than a tile has, so that batches can span them
 _SINGLE_VALUES = 2**29  # past this many, they are summed in half precision, as nnU-Net always does

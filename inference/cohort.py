@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest, file_digest
+from autoseg.core.progress import Progress, say
+from autoseg.core.volume import Volume
 from autoseg.datasets.scans import Scan, load_scan
-from autoseg.errors import AutosegError
 from autoseg.images import nifti
 from autoseg.images.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, stem_of, suffix_of
-from autoseg.images.volume import Volume
 from autoseg.inference.predictor import CERTAIN
 from autoseg.inference.segmenting import Pipeline, Segmented
 from autoseg.networks.devices import memory_guard
 from autoseg.reports.overlay import View, draw_overlay
-from autoseg.reports.progress import Progress, say
 from autoseg.reports.volumes import measure_mask
-from autoseg.storage.files import digest, file_digest
 from autoseg.storage.outputs import Output, save_result
 
 _OVERLAP_BYTES = 2**29  # a larger scan has the memory to itself

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from autoseg.errors import AutosegError, unknown
+from autoseg.core.errors import AutosegError, unknown
+from autoseg.core.files import digest, file_digest, read_json
+from autoseg.core.progress import say
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
-from autoseg.reports.progress import say
-from autoseg.storage.files import digest, file_digest, read_json
 from autoseg.storage.workspace import Run, Workspace
 
 

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 from scipy import ndimage
 
+from autoseg.core.volume import bounding_box, pad_box
 from autoseg.images.pieces import pieces_of
-from autoseg.images.volume import bounding_box, pad_box
 from autoseg.plans.fingerprint import LabelFacts
 from autoseg.plans.selection import Pruning
 

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.volume import Volume, check_size
 from autoseg.images.correction import correct
 from autoseg.images.frame import Frame, add_maps, mask_out
 from autoseg.images.label_maps import WHOLE
@@ -18,7 +19,6 @@ from autoseg.images.preprocessing import preprocess
 from autoseg.images.regions import body_mask, candidate_region, spanned
 from autoseg.images.resampling import nearest
 from autoseg.images.scores import Scores
-from autoseg.images.volume import Volume, check_size
 from autoseg.inference.cascade import coarse_labels, find_in_body
 from autoseg.inference.recurrence import rounds
 from autoseg.inference.stage import NotFiniteError, OnProgress, Stage

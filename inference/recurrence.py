@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from autoseg.images.volume import Box, bounding_box, box_shape, grow_box, pad_box
+from autoseg.core.volume import Box, bounding_box, box_shape, grow_box, pad_box
 from autoseg.inference.stage import OnProgress, Stage
 from autoseg.plans.handover import NEIGHBOURS, VIEWS, Saliency
 from autoseg.plans.tiles import whole_patch

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from autoseg.images.volume import Volume
+from autoseg.core.volume import Volume
 from autoseg.inference.confidence import Confidence
 from autoseg.inference.postprocessing import postprocess
 from autoseg.inference.predictor import Prediction, Predictor, mask_of, probabilities_of

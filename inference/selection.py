@@ -7,9 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
-from autoseg.datasets.labels import Labels
 from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts
 from autoseg.inference.postprocessing import removals
+from autoseg.plans.labels import Labels
 from autoseg.plans.selection import Pruning
 
 _ENSEMBLE_GAIN = 0.001  # two models take twice the time, and must earn it

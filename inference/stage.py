@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
 from autoseg.images.scores import Scores
 from autoseg.inference.window import Forward, SlidingWindow

@@ -7,6 +7,7 @@ from math import log, prod
 
 import numpy as np
 
+from autoseg.core.units import GB, format_shape
 from autoseg.datasets.channels import channel_key
 from autoseg.planners.choice import Choice
 from autoseg.planners.forecast import START_SECONDS, Forecaster
@@ -19,7 +20,6 @@ from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration, NetworkName, Window
 from autoseg.plans.fingerprint import Fingerprint, LabelFacts
 from autoseg.plans.plan import Init, Length
-from autoseg.units import GB, format_shape
 
 # Each width, with the work of a step (in GFLOP) from which it pays more than a larger patch does.
 _WIDTHS = (

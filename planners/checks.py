@@ -7,18 +7,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from autoseg.datasets.labels import Labels, is_binary
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.limits import MAX_LABELS
+from autoseg.core.parallel import sort_out
+from autoseg.core.progress import say
+from autoseg.core.volume import Grid, check_resampled
 from autoseg.datasets.layouts import Case, Dataset
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
-from autoseg.errors import AutosegError, first_few
 from autoseg.images.formats import format_of, open_source
 from autoseg.images.segments import read_segments
-from autoseg.images.volume import Grid, check_resampled
-from autoseg.limits import MAX_LABELS
-from autoseg.parallel import sort_out
 from autoseg.planners.looks import Look, look_at
 from autoseg.plans.configuration import resampled_shape
-from autoseg.reports.progress import say
+from autoseg.plans.labels import Labels, is_binary
 
 T = TypeVar("T")
 _SAMPLES = 2_000_000  # foreground voxels, over the whole dataset

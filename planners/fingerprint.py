@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
-from autoseg.datasets.labels import Labels
+from autoseg.core.errors import AutosegError
 from autoseg.datasets.layouts import Dataset
 from autoseg.datasets.splits import join_patients
-from autoseg.errors import AutosegError
 from autoseg.planners.label_facts import summarise_labels
 from autoseg.planners.looks import Look
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint
+from autoseg.plans.labels import Labels
 from autoseg.plans.preparation import FAT_HU
 
 _NOBODY = ("", "anon", "anonymous", "anonymized", "anonymised", "unknown", "none")  # what anonymisers give everyone

@@ -5,7 +5,8 @@ from math import prod
 
 import numpy as np
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.units import format_duration
 from autoseg.networks.cost import Cost, cost_of
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
@@ -14,7 +15,6 @@ from autoseg.plans.handover import VIEWS, CandidateRegion, Saliency
 from autoseg.plans.plan import Forecast, Length
 from autoseg.plans.preparation import Preparation, slice_first
 from autoseg.plans.tiles import count_tiles
-from autoseg.units import format_duration
 
 # Rough estimates for one server core. They decide the plan, and what is refused; a run keeps its time by the clock.
 START_SECONDS = 5.0  # loading torch, and ending

@@ -5,7 +5,7 @@ from statistics import mode
 
 import numpy as np
 
-from autoseg.images.volume import ANISOTROPY
+from autoseg.core.volume import ANISOTROPY
 from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.fingerprint import CaseFacts, Fingerprint
 from autoseg.plans.preparation import slice_first

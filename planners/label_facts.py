@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from autoseg.datasets.labels import boxes_of
+from autoseg.core.volume import box_shape
 from autoseg.images.pieces import pieces_of, thickness_of
-from autoseg.images.volume import box_shape
 from autoseg.plans.fingerprint import LabelFacts
+from autoseg.plans.labels import boxes_of
 
 _MOSTLY = 0.85
 _LEAST_CASES = 2

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoseg.datasets.labels import Labels, values_in
+from autoseg.core.errors import AutosegError
+from autoseg.core.limits import MAX_LABELS
+from autoseg.core.volume import bounding_box, box_shape
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
 from autoseg.dicom.series import Series
-from autoseg.errors import AutosegError
 from autoseg.images.placement import Placement
-from autoseg.images.volume import bounding_box, box_shape
-from autoseg.limits import MAX_LABELS
 from autoseg.planners.label_facts import Blob, measure_labels
+from autoseg.plans.labels import Labels, values_in
 
 
 @dataclass(frozen=True)

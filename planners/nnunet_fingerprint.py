@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import read_json
 from autoseg.datasets.description import read_description
-from autoseg.errors import AutosegError
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint, Shape, Spacing
-from autoseg.storage.files import read_json
 
 
 class _Intensities(BaseModel, allow_inf_nan=False):

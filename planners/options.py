@@ -1,6 +1,6 @@
 """What the user's options, the network and tubular labels change in a configuration."""
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
 from autoseg.planners.choice import Choice
 from autoseg.plans.configuration import EarlyStopping
 from autoseg.plans.fingerprint import Fingerprint

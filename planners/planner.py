@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.units import GB
 from autoseg.planners.auto import Role, TimePlanner
 from autoseg.planners.cascades import choose_default, plan_cascades, plan_rstn
 from autoseg.planners.choice import Choice
@@ -19,7 +20,6 @@ from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration, NetworkName
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Forecast, Init, Length, Options, Plan, Preset
-from autoseg.units import GB
 
 DEFAULT_SECONDS = 1800
 MOST_GB = 40  # plans do not grow past this

@@ -1,7 +1,7 @@
 """How each channel is normalised, and whether scans are cropped."""
 
+from autoseg.core.errors import AutosegError
 from autoseg.datasets.channels import channel_key
-from autoseg.errors import AutosegError
 from autoseg.plans.fingerprint import ChannelFacts, Fingerprint
 from autoseg.plans.plan import Options
 from autoseg.plans.preparation import Channel, CtWindow, Normalisation, Preparation

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autoseg.images.volume import ANISOTROPY
+from autoseg.core.volume import ANISOTROPY
 from autoseg.planners.topology import Topology
 from autoseg.plans.configuration import Augmentation, Recipe
 from autoseg.plans.fingerprint import Fingerprint

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from autoseg.cli import main
-from autoseg.datasets.labels import Labels
 from autoseg.planners.planner import Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint, LabelFacts
+from autoseg.plans.labels import Labels
 from autoseg.plans.model import Model
 
 DATA = Path(__file__).parents[2] / "shared" / "data"

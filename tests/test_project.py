@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from autoseg import AutosegError, parallel
-from autoseg.units import format_duration, parse_duration, parse_gigabytes
+from autoseg import AutosegError
+from autoseg.core import parallel
+from autoseg.core.units import format_duration, parse_duration, parse_gigabytes
 
 ROOT = Path(__file__).parents[1]
 STAGES = ("planners", "trainers", "inference")

@@ -6,10 +6,10 @@ import math
 import time
 from pathlib import Path
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.record import Record
 from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Model
-from autoseg.plans.record import Record
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import CachedCase
 from autoseg.trainers.learner import Learner

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
 from autoseg.plans.handover import CoarseLabels
 from autoseg.plans.model import Model

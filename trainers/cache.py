@@ -11,16 +11,16 @@ import safetensors.torch
 from safetensors import SafetensorError
 from scipy import ndimage
 
-from autoseg.datasets.labels import Labels
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest, write_bytes
+from autoseg.core.volume import bounding_box
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
-from autoseg.errors import AutosegError
 from autoseg.images.correction import correct
 from autoseg.images.pieces import skeleton_of
 from autoseg.images.preprocessing import preprocess
-from autoseg.images.volume import bounding_box
+from autoseg.plans.labels import Labels
 from autoseg.plans.model import Model
-from autoseg.storage.files import digest, write_bytes
 
 _FORMAT_VERSION = 1
 _LOCATIONS_PER_LABEL = 2000

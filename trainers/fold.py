@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoseg.core.files import write_json
+from autoseg.core.parallel import map_cases
+from autoseg.core.progress import say
+from autoseg.core.units import format_duration
 from autoseg.datasets.layouts import Case
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.inference.loading import load_stage
@@ -13,13 +17,10 @@ from autoseg.inference.predictor import Predictor
 from autoseg.inference.stage import Stage
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.devices import Runtime
-from autoseg.parallel import map_cases
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
 from autoseg.plans.model import Model, Outcome, Position, Region
 from autoseg.plans.tiles import lay_tiles
-from autoseg.reports.progress import say
-from autoseg.storage.files import write_json
 from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
 from autoseg.trainers.assignment import Assignment
@@ -30,7 +31,6 @@ from autoseg.trainers.loop import fit
 from autoseg.trainers.team import Team
 from autoseg.trainers.transfer import Donor, transfer
 from autoseg.trainers.validation import rehearse, try_one, validate
-from autoseg.units import format_duration
 
 _LEAST_TRAINING = 0.05  # of the budget, should the rest take far longer than was foreseen
 _EXIT_SECONDS = 0.7  # the interpreter unloading torch

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from autoseg.core.files import write_bytes
+from autoseg.core.progress import Progress, say
 from autoseg.images.regions import body_mask, candidate_region, distance_from
 from autoseg.images.resampling import nearest
 from autoseg.inference.cascade import coarse_labels, find_in_body
 from autoseg.inference.stage import Stage
 from autoseg.plans.handover import CandidateRegion
 from autoseg.plans.model import Model, Region
-from autoseg.reports.progress import Progress, say
-from autoseg.storage.files import write_bytes
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in
 
 _BODY_LEVELS = (1.0, 0.5, 0.25, 0.125, 0.0625)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from autoseg.errors import unwritable
+from autoseg.core.errors import unwritable
+from autoseg.core.files import write_json
 from autoseg.plans.model import Curves
-from autoseg.storage.files import write_json
 from autoseg.storage.workspace import Run
 
 _POINTS = 250  # over a whole run. Each is the mean since the one before.

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from autoseg.errors import AutosegError
-from autoseg.parallel import cores
+from autoseg.core.errors import AutosegError
+from autoseg.core.parallel import cores
+from autoseg.core.progress import Progress, say
+from autoseg.core.stopping import deferred_stop, next_save_after
 from autoseg.plans.model import Position
-from autoseg.reports.progress import Progress, say
-from autoseg.stopping import deferred_stop, next_save_after
 from autoseg.trainers.batches import augment, load_ahead
 from autoseg.trainers.journal import Journal
 from autoseg.trainers.learner import Learner

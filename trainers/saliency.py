@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autoseg.images.volume import Box, bounding_box, box_shape, grow_box
+from autoseg.core.volume import Box, bounding_box, box_shape, grow_box
 from autoseg.networks.devices import Runtime
 from autoseg.plans.handover import Saliency
 from autoseg.plans.model import Model

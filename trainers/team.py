@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from autoseg.errors import AutosegError
-from autoseg.parallel import cores
+from autoseg.core.errors import AutosegError
+from autoseg.core.parallel import cores
 
 _PATIENCE = timedelta(hours=1)
 _WAITING = timedelta(days=7)  # while the leader preprocesses and validates

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from autoseg.datasets.channels import channel_key
-from autoseg.datasets.labels import Labels, default_name
 from autoseg.datasets.names import values_of
 from autoseg.networks.backbone import Backbone
+from autoseg.plans.labels import Labels, default_name
 from autoseg.plans.model import Segmenter
 
 _HEAD = re.compile(r"(^|\.)seg_layers\.")

@@ -10,6 +10,8 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from autoseg.core.files import write_bytes
+from autoseg.core.progress import Progress
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
 from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts
@@ -22,8 +24,6 @@ from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.handover import CoarseLabels
 from autoseg.plans.model import Iterated, Searched
 from autoseg.plans.tiles import count_tiles
-from autoseg.reports.progress import Progress
-from autoseg.storage.files import write_bytes
 
 _OUT_PER_IN = 0.8  # making, writing and scoring a mask, relative to reading and preprocessing its case
 

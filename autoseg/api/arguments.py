@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
-from autoseg.errors import AutosegError, unknown
+from autoseg.core.errors import AutosegError, unknown
 
 PathLike = str | Path
 Folds = int | str | Iterable[int | str]

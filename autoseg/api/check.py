@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoseg.api.arguments import PathLike, to_path
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.progress import say
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import find_cases
 from autoseg.datasets.splits import Split, make_splits, read_splits
-from autoseg.errors import AutosegError, first_few
 from autoseg.planners.checks import examine
 from autoseg.planners.fingerprint import patients_of, take_fingerprint
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.reports.progress import say
 from autoseg.reports.tables import show
 
 

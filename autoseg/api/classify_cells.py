@@ -7,12 +7,12 @@ import numpy as np
 from autoseg.api.arguments import PathLike, one_of, to_path
 from autoseg.cells.images import find_images, read_image
 from autoseg.cells.model import BackboneName, Classifier, check_installed, to_input
-from autoseg.errors import AutosegError, several
+from autoseg.core.errors import AutosegError, several
+from autoseg.core.files import read_json
+from autoseg.core.parallel import sort_out
+from autoseg.core.progress import Progress, say
 from autoseg.networks.machine import available_kind, describe
-from autoseg.parallel import sort_out
-from autoseg.reports.progress import Progress, say
 from autoseg.reports.sheets import encode_csv
-from autoseg.storage.files import read_json
 from autoseg.storage.outputs import save_result
 from autoseg.storage.workspace import RUNS, Run, Workspace
 

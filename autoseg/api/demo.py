@@ -5,13 +5,13 @@ from autoseg.api.evaluate import evaluate
 from autoseg.api.plan import plan
 from autoseg.api.predict import predict
 from autoseg.api.train import train
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import write_bytes, write_json
+from autoseg.core.progress import say
 from autoseg.datasets.phantoms import LABELS, write_phantoms
-from autoseg.errors import AutosegError
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.images.formats import read_mask, read_scan
 from autoseg.reports.overlay import View, draw_overlay
-from autoseg.reports.progress import say
-from autoseg.storage.files import write_bytes, write_json
 
 
 def demo(folder: PathLike = "demo", *, time: str | float = "60s") -> Evaluation:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from autoseg.core.errors import AutosegError
 from autoseg.datasets.layouts import find_cases
 from autoseg.datasets.scans import Scan
 from autoseg.dicom.series import Series
-from autoseg.errors import AutosegError
 from autoseg.images.formats import DICOM_SUFFIXES, format_of, mask_suffix, path_of, suffix_of
 
 Format = Literal["nifti", "dicom-seg", "rtstruct"]

@@ -5,20 +5,20 @@ from pathlib import Path
 
 from autoseg.api.arguments import PathLike, to_path
 from autoseg.api.naming import known_labels
+from autoseg.core.errors import AutosegError, several
+from autoseg.core.files import write_bytes, write_json
+from autoseg.core.progress import say
 from autoseg.datasets.inputs import find_scans
 from autoseg.datasets.layouts import find_cases
 from autoseg.datasets.scans import Scan
-from autoseg.errors import AutosegError, several
 from autoseg.evaluation.overlap import (
     Evaluation,
 )
 from autoseg.evaluation.pairs import find_pairs
 from autoseg.evaluation.scoring import score_pairs, view_of
 from autoseg.images.formats import format_of
-from autoseg.reports.progress import say
 from autoseg.reports.sheets import scores_csv
 from autoseg.reports.tables import print_scores
-from autoseg.storage.files import write_bytes, write_json
 from autoseg.storage.outputs import save_result
 from autoseg.storage.results import check_replaceable
 from autoseg.storage.workspace import find_workspace

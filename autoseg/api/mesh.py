@@ -9,18 +9,18 @@ import numpy as np
 
 from autoseg.api.arguments import PathLike, one_of, to_path
 from autoseg.api.naming import known_labels
-from autoseg.datasets.labels import Labels, boxes_of, default_name
+from autoseg.core.colours import colour_of
+from autoseg.core.errors import AutosegError, several
+from autoseg.core.parallel import sort_out
+from autoseg.core.progress import say
+from autoseg.core.volume import Volume
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name
-from autoseg.errors import AutosegError, several
 from autoseg.images import nifti
 from autoseg.images.formats import KNOWN_FORMATS, format_of, list_images, open_source
-from autoseg.images.volume import Volume
 from autoseg.meshes.surface import MeshFormat, surface_of
 from autoseg.meshes.thick import isotropic, rebuild, thick_axis
-from autoseg.parallel import sort_out
-from autoseg.reports.colours import colour_of
-from autoseg.reports.progress import say
+from autoseg.plans.labels import Labels, boxes_of, default_name
 from autoseg.storage.outputs import Output, save_result
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from autoseg.api.arguments import Folds, PathLike, one_of, parse_folds, to_path
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest, file_digest
+from autoseg.core.progress import say
 from autoseg.inference.ensemble import choose_runs, current_selection, selected_runs
 from autoseg.inference.loading import load_predictor, nnunet_predictor
 from autoseg.inference.predictor import Predictor
@@ -16,9 +18,7 @@ from autoseg.networks.machine import available_kind, describe
 from autoseg.nnunet.folder import open_stages
 from autoseg.plans.configuration import Precision
 from autoseg.plans.selection import Pruning
-from autoseg.reports.progress import say
 from autoseg.storage.archive import is_archive, open_archive
-from autoseg.storage.files import digest, file_digest
 from autoseg.storage.workspace import Run, Workspace, find_workspace
 
 

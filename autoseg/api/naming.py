@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from autoseg.api.arguments import PathLike, to_path
+from autoseg.core.progress import say
 from autoseg.datasets.description import read_description
-from autoseg.datasets.labels import Labels
 from autoseg.datasets.layouts import find_description
-from autoseg.reports.progress import say
+from autoseg.plans.labels import Labels
 from autoseg.storage.workspace import find_workspace
 
 

@@ -9,8 +9,11 @@ from typing import Any
 
 from autoseg.api.arguments import PathLike, one_of, to_path
 from autoseg.api.check import check_dataset
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import encode_json, write_bytes
+from autoseg.core.progress import say
+from autoseg.core.units import format_bytes, parse_duration, parse_gigabytes
 from autoseg.datasets.splits import Split
-from autoseg.errors import AutosegError
 from autoseg.networks.machine import describe, device_kind
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request, make_plan
@@ -19,11 +22,8 @@ from autoseg.plans.configuration import Level, Loss, NetworkName
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Options, Plan, Preset
 from autoseg.plans.preparation import Mask
-from autoseg.reports.progress import say
 from autoseg.reports.tables import print_plan
-from autoseg.storage.files import encode_json, write_bytes
 from autoseg.storage.workspace import RUNS, Workspace
-from autoseg.units import format_bytes, parse_duration, parse_gigabytes
 
 
 def plan(

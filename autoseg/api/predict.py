@@ -7,12 +7,12 @@ from pathlib import Path
 from autoseg.api.arguments import Folds, PathLike, one_of, to_path
 from autoseg.api.destinations import Format, check_not_in_dataset, mask_paths
 from autoseg.api.models import load_pipeline
+from autoseg.core.errors import AutosegError, several
+from autoseg.core.progress import say
 from autoseg.datasets.channels import modality_of
 from autoseg.datasets.inputs import find_scans
 from autoseg.dicom.series import Series
-from autoseg.errors import AutosegError, several
 from autoseg.inference.cohort import Cohort
-from autoseg.reports.progress import say
 from autoseg.reports.volumes import write_volumes
 
 

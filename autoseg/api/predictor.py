@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from autoseg.api.arguments import Folds, PathLike
 from autoseg.api.models import load_pipeline
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.volume import Grid, Volume, checked_grid
 from autoseg.images import nifti
 from autoseg.images.formats import made_finite
-from autoseg.images.volume import Grid, Volume, checked_grid
 from autoseg.inference.predictor import CERTAIN
 from autoseg.networks.devices import memory_guard
 from autoseg.reports.volumes import measure_mask

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoseg.core.errors import AutosegError
+from autoseg.core.progress import say
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.references import Contents
 from autoseg.datasets.splits import Split, read_splits
-from autoseg.errors import AutosegError
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Plan
-from autoseg.reports.progress import say
 from autoseg.storage.workspace import Workspace
 
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from autoseg.api.plan import validated_share
 from autoseg.api.project import Project
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import write_json
+from autoseg.core.progress import say
+from autoseg.core.units import GB, format_bytes
 from autoseg.networks.devices import Runtime
 from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.model import Model
 from autoseg.plans.plan import Init, Length, Plan
-from autoseg.reports.progress import say
 from autoseg.reports.tables import print_plan
-from autoseg.storage.files import write_json
 from autoseg.trainers import trial
-from autoseg.units import GB, format_bytes
 
 SMALLER = "Plan again with a smaller --gpu-memory, or lower patch_size or batch_size in plan.json."
 _SHRINK, _TRIALS = 0.75, 3

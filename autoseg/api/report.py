@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from autoseg.api.arguments import PathLike, to_path
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import write_bytes
+from autoseg.core.progress import say
+from autoseg.core.units import format_shape
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.references import load_case, read_reference
 from autoseg.datasets.scans import load_scan, name_of
-from autoseg.errors import AutosegError
 from autoseg.images.formats import list_images
 from autoseg.inference.ensemble import best_family, current_selection, validation_of
 from autoseg.plans.fingerprint import Fingerprint
@@ -21,12 +24,9 @@ from autoseg.reports.dataset import dataset_sections
 from autoseg.reports.html import Figure, Section, Table, render
 from autoseg.reports.overlay import View, draw_heat, draw_overlay
 from autoseg.reports.page import case_sections, scores_section
-from autoseg.reports.progress import say
 from autoseg.reports.tables import decisions_of, describe_selection
-from autoseg.storage.files import write_bytes
 from autoseg.storage.results import check_replaceable
 from autoseg.storage.workspace import Run, find_workspace
-from autoseg.units import format_shape
 
 
 def report(output: PathLike | None = None, *, workspace: PathLike | None = None) -> Path:

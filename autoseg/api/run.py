@@ -11,19 +11,19 @@ from autoseg.api.arguments import Folds, PathLike, parse_folds, to_path
 from autoseg.api.plan import Survey, publish, survey, workspace_for
 from autoseg.api.select import select
 from autoseg.api.train import train
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest, file_digest, read_json, write_json
+from autoseg.core.progress import say
+from autoseg.core.record import Record
+from autoseg.core.units import format_duration, parse_duration
 from autoseg.inference.ensemble import current_selection, has_seen_all
 from autoseg.networks.machine import available_kind
 from autoseg.planners.forecast import TooShortError, too_short
 from autoseg.planners.planner import make_plan
 from autoseg.plans.plan import Plan
-from autoseg.plans.record import Record
 from autoseg.plans.selection import Selection
-from autoseg.reports.progress import say
-from autoseg.storage.files import digest, file_digest, read_json, write_json
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.team import launched
-from autoseg.units import format_duration, parse_duration
 
 _SELECT_PER_VALIDATION = 1.8  # `select` reads the masks, runs both stages of a cascade again, and tries fewer tiles
 

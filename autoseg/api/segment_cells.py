@@ -12,13 +12,13 @@ import numpy as np
 from autoseg.api.arguments import PathLike, to_path
 from autoseg.cells.images import find_images, read_image
 from autoseg.cells.nucleus import measure_cell, segment_cell
+from autoseg.core.errors import AutosegError, several
+from autoseg.core.parallel import sort_out
+from autoseg.core.progress import say
+from autoseg.core.volume import Grid
 from autoseg.datasets.scans import name_of
-from autoseg.errors import AutosegError, several
 from autoseg.images import pictures
-from autoseg.images.volume import Grid
-from autoseg.parallel import sort_out
 from autoseg.reports.overlay import View, draw_overlay
-from autoseg.reports.progress import say
 from autoseg.reports.sheets import encode_csv
 from autoseg.storage.outputs import Output, save_result
 

@@ -7,8 +7,11 @@ from pathlib import Path
 
 from autoseg.api.arguments import PathLike
 from autoseg.api.project import Project, open_project
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest, file_digest, partial_prefix, write_bytes, write_json
+from autoseg.core.parallel import map_cases
+from autoseg.core.progress import Progress, say
 from autoseg.datasets.references import data_digest, load_case, load_reference
-from autoseg.errors import AutosegError
 from autoseg.evaluation.overlap import Confusion, count_pairs
 from autoseg.images.formats import encode_mask, mask_suffix, read_mask
 from autoseg.inference.ensemble import best_family
@@ -18,12 +21,9 @@ from autoseg.inference.predictor import mask_of
 from autoseg.inference.selection import Trial, best_of, choose_prunings, loses_nothing, mean_dice, try_prunings
 from autoseg.networks.devices import Runtime, memory_guard
 from autoseg.networks.machine import available_kind, describe
-from autoseg.parallel import map_cases
 from autoseg.plans.model import Model
 from autoseg.plans.selection import Member, Pruning, Selection
-from autoseg.reports.progress import Progress, say
 from autoseg.reports.tables import print_selection
-from autoseg.storage.files import digest, file_digest, partial_prefix, write_bytes, write_json
 from autoseg.storage.workspace import Run, find_workspace
 
 Folds = dict[str, Run]

@@ -3,10 +3,10 @@
 from typing import Any
 
 from autoseg.api.arguments import PathLike
+from autoseg.core.files import read_json
 from autoseg.inference.ensemble import current_runs, current_selection, has_seen_all
 from autoseg.plans.selection import Selection
 from autoseg.reports.status import FoldStatus, Status, print_status
-from autoseg.storage.files import read_json
 from autoseg.storage.workspace import Run, Workspace, find_workspace
 
 

@@ -8,18 +8,18 @@ from autoseg.api.donors import describe_donor, keep_donor, kept_donor, open_dono
 from autoseg.api.project import open_project
 from autoseg.api.replanning import SMALLER, follow_memory, follow_request
 from autoseg.api.stages import FoldTraining
-from autoseg.errors import AutosegError, unknown
+from autoseg.core.errors import AutosegError, unknown
+from autoseg.core.progress import say
+from autoseg.core.units import parse_duration
 from autoseg.networks.devices import memory_guard
 from autoseg.networks.machine import available_kind, describe, processor_name
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.model import Outcome
 from autoseg.plans.plan import Length, Plan
-from autoseg.reports.progress import say
 from autoseg.storage.workspace import find_workspace
 from autoseg.trainers.assignment import follow
 from autoseg.trainers.team import Team, join
-from autoseg.units import parse_duration
 
 
 def train(

@@ -8,13 +8,13 @@ from autoseg.api.arguments import Folds, PathLike, one_of, parse_folds, to_path
 from autoseg.api.plan import workspace_for
 from autoseg.cells.dataset import read_cells
 from autoseg.cells.model import LEAST_SIZE, MOST_SIZE, BackboneName, check_installed
+from autoseg.core.errors import AutosegError
+from autoseg.core.progress import say
+from autoseg.core.units import parse_duration
 from autoseg.datasets.splits import Split
-from autoseg.errors import AutosegError
 from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.plan import Length
-from autoseg.reports.progress import say
 from autoseg.storage.workspace import Workspace
-from autoseg.units import parse_duration
 
 _DEFAULT_SECONDS = 600
 _SIZES = {"cpu": 128, "mps": 224, "cuda": 224}

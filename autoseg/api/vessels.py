@@ -8,15 +8,15 @@ import numpy as np
 from autoseg.angiography.segmentation import Classes, segment_vessels
 from autoseg.api.arguments import PathLike, one_of, to_path
 from autoseg.api.destinations import mask_paths
+from autoseg.core.errors import AutosegError, several
+from autoseg.core.parallel import sort_out
+from autoseg.core.progress import say
 from autoseg.datasets.inputs import find_scans
 from autoseg.datasets.scans import Scan, load_scan
-from autoseg.errors import AutosegError, several
 from autoseg.images.correction import mask_of, slab_gains
 from autoseg.images.formats import encode_mask, suffix_of
-from autoseg.parallel import sort_out
 from autoseg.plans.preparation import Mask
 from autoseg.reports.charts import chart, draw_chart
-from autoseg.reports.progress import say
 from autoseg.storage.outputs import save_result
 
 

@@ -10,8 +10,8 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from autoseg.cells.model import BackboneName
-from autoseg.errors import AutosegError
-from autoseg.storage.files import check_unpacked_size
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import check_unpacked_size
 
 _HUB = {"resnet50": "timm/resnet50.a1_in1k"}
 HEADS = {"resnet50": "fc", "vgg16": "classifier.6", "alexnet": "classifier.6"}

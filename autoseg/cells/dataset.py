@@ -8,11 +8,11 @@ import numpy as np
 
 from autoseg.cells.images import content_of, find_images, names_of, read_image, slide_of
 from autoseg.cells.model import to_input
+from autoseg.core.errors import AutosegError
+from autoseg.core.parallel import map_cases
+from autoseg.core.progress import say
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.splits import Split, join_patients, make_splits
-from autoseg.errors import AutosegError
-from autoseg.parallel import map_cases
-from autoseg.reports.progress import say
 
 
 @dataclass(frozen=True)

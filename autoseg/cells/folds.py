@@ -14,19 +14,19 @@ from autoseg.cells.dataset import Cells
 from autoseg.cells.model import BackboneName, Classifier
 from autoseg.cells.scores import score_classes, scores_section
 from autoseg.cells.training import BATCH, Trainer, probabilities_of
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest, encode_json, file_digest, read_json, write_json
+from autoseg.core.progress import say
+from autoseg.core.units import format_duration
 from autoseg.datasets.splits import Split
-from autoseg.errors import AutosegError
 from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Outcome
 from autoseg.plans.plan import Length
 from autoseg.reports.html import render
-from autoseg.reports.progress import say
 from autoseg.reports.tables import new_table, show
-from autoseg.storage.files import digest, encode_json, file_digest, read_json, write_json
 from autoseg.storage.model import save_tensors
 from autoseg.storage.outputs import save_result
 from autoseg.storage.workspace import Workspace
-from autoseg.units import format_duration
 
 _LEAST_STEPS, _EXIT_SECONDS = 5, 1.5
 

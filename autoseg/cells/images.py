@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from autoseg.core.errors import AutosegError
 from autoseg.datasets.scans import name_of
 from autoseg.dicom.tree import files_under
-from autoseg.errors import AutosegError
 from autoseg.images.formats import format_of, read_scan
 
 

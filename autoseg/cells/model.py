@@ -8,10 +8,10 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from autoseg.cells.nucleus import NUCLEUS, segment_cell
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest
+from autoseg.core.record import Record
 from autoseg.plans.plan import Length
-from autoseg.plans.record import Record
-from autoseg.storage.files import digest
 
 BackboneName = Literal["vgg16", "resnet50", "alexnet"]
 LEAST_SIZE, MOST_SIZE = 64, 1024

@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from autoseg.cells.backbones import HEADS, normalised
 from autoseg.cells.model import Classifier
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.progress import Progress, say
+from autoseg.core.stopping import deferred_stop, next_save_after
 from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Position
-from autoseg.reports.progress import Progress, say
-from autoseg.stopping import deferred_stop, next_save_after
 from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
 

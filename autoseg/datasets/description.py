@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
-from autoseg.datasets.labels import Labels
-from autoseg.errors import AutosegError
-from autoseg.storage.files import read_json, validate
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import read_json, validate
+from autoseg.plans.labels import Labels
 
 
 class _AnyCase(BaseModel):

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.files import read_limited
+from autoseg.core.progress import say
 from autoseg.datasets.scans import name_of, split_channel
-from autoseg.errors import AutosegError, first_few
-from autoseg.reports.progress import say
-from autoseg.storage.files import read_limited
 
 _GROUP_WORDS = ("patient", "group", "subject")
 

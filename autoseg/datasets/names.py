@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
-from autoseg.datasets.labels import Labels
+from autoseg.plans.labels import Labels
 
 _SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
 Naming = tuple[str, int]  # a segment's name, and its number in its file

@@ -5,7 +5,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from autoseg.storage.files import atomic
+from autoseg.core.files import atomic
 
 LABELS = {"background": 0, "organ": 1, "lesion": 2}
 

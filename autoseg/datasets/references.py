@@ -8,19 +8,19 @@ from typing import Literal
 
 import numpy as np
 
-from autoseg.datasets.labels import Labels, values_in
+from autoseg.core.errors import AutosegError, first_few, unreadable
+from autoseg.core.files import digest, file_digest, read_json, write_json
+from autoseg.core.record import Record
+from autoseg.core.volume import Volume, bounding_box
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.names import numbered, values_of
 from autoseg.datasets.scans import load_scan
 from autoseg.datasets.splits import Split
-from autoseg.errors import AutosegError, first_few, unreadable
 from autoseg.images.formats import read_mask, reading
 from autoseg.images.placement import Placement, place
 from autoseg.images.segments import read_segments
-from autoseg.images.volume import Volume, bounding_box
+from autoseg.plans.labels import Labels, values_in
 from autoseg.plans.model import Segmenter
-from autoseg.plans.record import Record
-from autoseg.storage.files import digest, file_digest, read_json, write_json
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from autoseg.core.errors import AutosegError
+from autoseg.core.volume import Grid, Volume
 from autoseg.datasets.channels import LABEL_WORDS, SEQUENCES, channel_key, modality_of, roles_of, split_word
-from autoseg.errors import AutosegError
 from autoseg.images.formats import (
     SEGMENTS_SUFFIX,
     Source,
@@ -21,7 +22,6 @@ from autoseg.images.formats import (
     read_scan,
     stem_of,
 )
-from autoseg.images.volume import Grid, Volume
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from autoseg.errors import AutosegError
-from autoseg.storage.files import read_json
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import read_json
 
 
 class Split(BaseModel, frozen=True):

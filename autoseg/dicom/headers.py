@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autoseg.images.volume import check_size
+from autoseg.core.volume import check_size
 
 LABEL_MODALITIES = ("SEG", "RTSTRUCT")
 # What tells apart the volumes of a series that visits each position several times, and the group that may hold it.

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from autoseg.core.errors import AutosegError
+from autoseg.core.volume import LPS, Grid, Volume, bounding_box, box_shape
 from autoseg.dicom.contours import fill
 from autoseg.dicom.headers import LABEL_MODALITIES, Plane, frame_value, frames_of_reference, planes_of, read_dataset
 from autoseg.dicom.pixels import frames_of
 from autoseg.dicom.series import Series
 from autoseg.dicom.tree import read_tree
-from autoseg.errors import AutosegError
-from autoseg.images.volume import LPS, Grid, Volume, bounding_box, box_shape
 
 Named = tuple[str, int, Callable[[Volume], np.ndarray]]
 _OFF_SLICE = 0.3  # of a voxel

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest
+from autoseg.core.volume import LPS, Opened, checked_grid
 from autoseg.dicom.headers import Instance, Plane, read_dataset
-from autoseg.errors import AutosegError
-from autoseg.images.volume import LPS, Opened, checked_grid
-from autoseg.storage.files import digest
 
 _SAME_MM = 0.01
 _JITTER = 0.1  # of the step between slices: positions are rounded, often to a tenth of a millimetre

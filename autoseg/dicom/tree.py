@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from autoseg.core.errors import AutosegError, first_few, unreadable
 from autoseg.dicom.headers import LABEL_MODALITIES, Instance, read_instance
 from autoseg.dicom.series import Series, volumes_of
-from autoseg.errors import AutosegError, first_few, unreadable
 
 
 @dataclass

@@ -16,13 +16,13 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
-from autoseg.datasets.labels import Labels
+from autoseg.core.colours import colour_of
+from autoseg.core.errors import AutosegError
+from autoseg.core.volume import LPS, Volume
 from autoseg.dicom.contours import trace
 from autoseg.dicom.headers import read_dataset
 from autoseg.dicom.series import Series
-from autoseg.errors import AutosegError
-from autoseg.images.volume import LPS, Volume
-from autoseg.reports.colours import colour_of
+from autoseg.plans.labels import Labels
 
 _PATIENT_AND_STUDY = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "AccessionNumber"),

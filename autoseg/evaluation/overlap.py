@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autoseg.datasets.labels import Labels, default_name
+from autoseg.plans.labels import Labels, default_name
 
 METRICS = ("dice", "iou", "precision", "recall")
 GEOMETRIC = ("hd95", "assd", "nsd", "volume_error", "lesion_precision", "lesion_recall", "cldice", "mse", "ssim")

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.progress import say
+from autoseg.core.volume import Volume
 from autoseg.datasets.channels import LABEL_WORDS, split_word
-from autoseg.datasets.labels import Labels
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name, name_of
 from autoseg.dicom.tree import read_tree
-from autoseg.errors import AutosegError, first_few
 from autoseg.images.formats import KNOWN_FORMATS, format_of, list_images, open_source, read_mask
 from autoseg.images.placement import share_outside
 from autoseg.images.segments import read_segments
-from autoseg.images.volume import Volume
-from autoseg.reports.progress import say
+from autoseg.plans.labels import Labels
 
 Pair = tuple[Path, Sequence[Path]]  # a prediction, and its reference, which in DICOM may be several files
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoseg.datasets.labels import Labels, is_binary, values_in
+from autoseg.core.parallel import sort_out
+from autoseg.core.volume import Volume
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.evaluation.geometry import measure_case
 from autoseg.evaluation.overlap import (
@@ -17,8 +18,7 @@ from autoseg.evaluation.overlap import (
     merge_values,
 )
 from autoseg.evaluation.pairs import Pair, read_pair
-from autoseg.images.volume import Volume
-from autoseg.parallel import sort_out
+from autoseg.plans.labels import Labels, is_binary, values_in
 from autoseg.reports.overlay import View
 
 

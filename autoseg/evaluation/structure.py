@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from autoseg.core.volume import bounding_box, pad_box
 from autoseg.images.pieces import pieces_of, skeleton_of
-from autoseg.images.volume import bounding_box, pad_box
 
 _LEAST_IOU = 0.1
 WINDOW = 7

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
+from autoseg.core.volume import Volume
 from autoseg.images.pieces import pieces_of
 from autoseg.images.regions import body_mask
-from autoseg.images.volume import Volume
 from autoseg.plans.preparation import Mask, Preparation
 
 _N4_SIDE, _MASK_SIDE = 32, 128

@@ -13,11 +13,12 @@ import numpy as np
 from nibabel.spatialimages import HeaderDataError
 from PIL.Image import DecompressionBombError
 
+from autoseg.core.errors import AutosegError, unreadable
+from autoseg.core.limits import COLOUR
+from autoseg.core.volume import Grid, Opened, Volume, check_size
 from autoseg.dicom.series import Series
 from autoseg.dicom.tree import files_under, is_dicom, only_series
-from autoseg.errors import AutosegError, unreadable
 from autoseg.images import nifti, pictures
-from autoseg.images.volume import Grid, Opened, Volume, check_size
 
 Source = Path | Series  # a path is a file, or the folder of one DICOM series
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
@@ -156,10 +157,10 @@ def read_mask(path: Path) -> Volume:
             )
         data = whole
     low, high = int(data.min()), int(data.max())
-    if low < 0 or high >= 2 * pictures.COLOUR:
+    if low < 0 or high >= 2 * COLOUR:
         raise AutosegError(
             f"{path} holds the label {low if low < 0 else high}. "
-            f"Renumber the labels: they run from 0 (background) to {2 * pictures.COLOUR - 1:,}."
+            f"Renumber the labels: they run from 0 (background) to {2 * COLOUR - 1:,}."
         )
     return replace(volume, data=data.astype(np.min_scalar_type(high), copy=False))
 
@@ -169,7 +170,7 @@ def mask_suffix(scan: Source, highest_label: int) -> str:
     if (name := format_of(scan)) == "dicom":
         return NIFTI_SUFFIXES[0]
     suffix = suffix_of(path_of(scan))
-    if name == "pictures" and 2**16 <= highest_label < pictures.COLOUR:
+    if name == "pictures" and 2**16 <= highest_label < COLOUR:
         return ".tif"
     lossy = suffix.lower() in (".jpg", ".jpeg") or (suffix.lower() == ".bmp" and highest_label > 255)
     return ".png" if lossy else _WHOLE_FILES.get(suffix.lower(), suffix)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from autoseg.core.volume import Box, Volume, box_shape
 from autoseg.images import label_maps, nifti, resampling
 from autoseg.images.scores import Reader, Scores
-from autoseg.images.volume import Box, Volume, box_shape
 from autoseg.plans.configuration import Blueprint
 from autoseg.plans.preparation import Preparation
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import SimpleITK
 
-from autoseg.errors import AutosegError
-from autoseg.images.volume import LPS, Grid, Opened, Volume, checked_grid
-from autoseg.units import millimetres_in
+from autoseg.core.errors import AutosegError
+from autoseg.core.units import millimetres_in
+from autoseg.core.volume import LPS, Grid, Opened, Volume, checked_grid
 
 sitk: Any = SimpleITK
 _HEADER_BYTES = 2**22

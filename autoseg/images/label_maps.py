@@ -9,9 +9,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from autoseg.core.volume import Box, bounding_box, box_shape, join_boxes
 from autoseg.images import resampling
 from autoseg.images.scores import Reader, Scores
-from autoseg.images.volume import Box, bounding_box, box_shape, join_boxes
 
 WHOLE = 255  # a share of one voxel, in a byte
 _BLOCK_VALUES = 2**22

@@ -10,9 +10,9 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from autoseg.errors import AutosegError
-from autoseg.images.volume import Grid, Opened, Volume, check_size, checked_grid
-from autoseg.units import format_shape
+from autoseg.core.errors import AutosegError
+from autoseg.core.units import format_shape
+from autoseg.core.volume import Grid, Opened, Volume, check_size, checked_grid
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _PIECE = 2**21

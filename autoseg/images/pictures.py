@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from autoseg.errors import AutosegError
-from autoseg.images.volume import Grid, Opened
+from autoseg.core.errors import AutosegError
+from autoseg.core.limits import COLOUR
+from autoseg.core.volume import Grid, Opened
 
-# A mask painted in colours has the label values COLOUR + 0xRRGGBB, which no grey value can collide with.
-COLOUR = 2**24
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16L", "I;16B")
 
 

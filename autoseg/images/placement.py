@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from autoseg.errors import AutosegError
-from autoseg.images.volume import Grid, Stack, Volume
-from autoseg.units import format_shape
+from autoseg.core.errors import AutosegError
+from autoseg.core.units import format_shape
+from autoseg.core.volume import Grid, Stack, Volume
 
 Placement = Literal["same", "lost header", "resampled"]
 

@@ -8,15 +8,15 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.parallel import memory_bytes
+from autoseg.core.units import format_bytes
+from autoseg.core.volume import Volume, bad_resampling, check_resampled
 from autoseg.images import resampling
 from autoseg.images.correction import peak_level
 from autoseg.images.frame import Frame, frame_for
-from autoseg.images.volume import Volume, bad_resampling, check_resampled
-from autoseg.parallel import memory_bytes
 from autoseg.plans.configuration import Blueprint
 from autoseg.plans.preparation import Channel, Preparation
-from autoseg.units import format_bytes
 
 
 def preprocess(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> tuple[Tensor, Frame]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.limits import MAX_LABELS
+from autoseg.core.volume import Volume
 from autoseg.images.formats import SEGMENTS_SUFFIX, format_of, open_source, reading, suffix_of
 from autoseg.images.placement import place
-from autoseg.images.volume import Volume
-from autoseg.limits import MAX_LABELS
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import numpy as np
 import tifffile
 from pydantic import BaseModel
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import read_json
+from autoseg.core.units import millimetres_in
+from autoseg.core.volume import LPS, Opened, Stack, Volume, checked_grid
 from autoseg.images import pictures
-from autoseg.images.volume import LPS, Opened, Stack, Volume, checked_grid
-from autoseg.storage.files import read_json
-from autoseg.units import millimetres_in
 
 _RESOLUTION_UNITS = {2: 25.4, 3: 10.0, 4: 1.0, 5: 1e-3}
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs the faults that are raised here

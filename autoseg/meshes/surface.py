@@ -9,9 +9,9 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from autoseg.datasets.labels import boxes_of
-from autoseg.images.volume import LPS, Box, Grid
+from autoseg.core.volume import LPS, Box, Grid
 from autoseg.meshes.thick import field_of, isotropic, thick_axis
+from autoseg.plans.labels import boxes_of
 
 MeshFormat = Literal["stl", "obj", "glb"]
 _SIGMA, _MARGIN = 1.2, 6  # voxels

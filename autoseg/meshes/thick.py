@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 from scipy.interpolate import PchipInterpolator
 
-from autoseg.datasets.labels import boxes_of
-from autoseg.images.volume import Box, Grid, check_size, join_boxes, pad_box
+from autoseg.core.volume import Box, Grid, check_size, join_boxes, pad_box
+from autoseg.plans.labels import boxes_of
 
 _THICK = 1.2  # times the finest spacing
 _CLOSING = 0.3

@@ -10,8 +10,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from autoseg.errors import AutosegError
-from autoseg.parallel import cores
+from autoseg.core.errors import AutosegError
+from autoseg.core.parallel import cores
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Precision
 

@@ -9,10 +9,10 @@ from typing import get_args
 
 import platformdirs
 
-from autoseg.errors import AutosegError, unknown
-from autoseg.parallel import cores, memory_bytes, workers
+from autoseg.core.errors import AutosegError, unknown
+from autoseg.core.files import digest, read_json, write_json
+from autoseg.core.parallel import cores, memory_bytes, workers
 from autoseg.plans.budget import Device, DeviceKind
-from autoseg.storage.files import digest, read_json, write_json
 
 _PROBE_VERSION = 2
 # For planning on a machine without the GPU: a modest card. `train` measures the real one and plans again.

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
 from autoseg.plans.model import Segmenter
 
 _STEPS = (

@@ -9,10 +9,10 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from autoseg.errors import AutosegError, unreadable
+from autoseg.core.errors import AutosegError, unreadable
+from autoseg.core.files import check_unpacked_size, validate
 from autoseg.networks.unet import UNet
 from autoseg.plans.model import Segmenter
-from autoseg.storage.files import check_unpacked_size, validate
 
 # Each convolution and norm is listed again under `all_modules`, and the whole encoder under the decoder.
 _ALIAS = re.compile(r"^decoder\.encoder\.|\.all_modules\.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoseg.errors import AutosegError, several
+from autoseg.core.errors import AutosegError, several
 from autoseg.networks.unet import UNet
 from autoseg.nnunet.checkpoint import read_checkpoint
 from autoseg.nnunet.plans import read_plans

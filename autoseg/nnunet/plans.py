@@ -6,13 +6,13 @@ from typing import Any, get_args
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import read_json, validate
+from autoseg.core.volume import ANISOTROPY
 from autoseg.datasets.description import read_description
-from autoseg.errors import AutosegError
-from autoseg.images.volume import ANISOTROPY
 from autoseg.nnunet.architecture import Architecture, OlderArchitecture, UnsupportedError
 from autoseg.plans.model import Segmenter
 from autoseg.plans.preparation import FAT_HU, Reader
-from autoseg.storage.files import read_json, validate
 
 _NORMALISATIONS = {
     "CTNormalization": "ct",

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
+from autoseg.core.record import Record
 from autoseg.plans.configuration import Precision
-from autoseg.plans.record import Record
 
 DeviceKind = Literal["cpu", "cuda", "mps"]
 

@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from autoseg.datasets.labels import Labels
+from autoseg.core.record import Record, Share
 from autoseg.plans.handover import NEIGHBOURS, CoarseLabels, CoarseMask, Handover, Saliency
 from autoseg.plans.interpolation import NAMED, Interpolation
-from autoseg.plans.record import Record, Share
+from autoseg.plans.labels import Labels
 
 NetworkName = Literal["unet", "resenc", "attention-unet", "uception", "dual-path", "triplanar"]
 Loss = Literal["dice-ce", "ce", "dice"]

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from autoseg.datasets.labels import Labels
-from autoseg.plans.record import Record
+from autoseg.core.record import Record
+from autoseg.plans.labels import Labels
 
 Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
 Spacing = tuple[PositiveFloat, PositiveFloat, PositiveFloat]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from autoseg.plans.record import Record, Share
+from autoseg.core.record import Record, Share
 
 
 class CoarseLabels(Record):

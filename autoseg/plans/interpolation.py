@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat
 
-from autoseg.images.volume import ANISOTROPY
-from autoseg.plans.record import Record
+from autoseg.core.record import Record
+from autoseg.core.volume import ANISOTROPY
 
 Kernel = Literal["nearest", "linear", "cubic", "area"]
 

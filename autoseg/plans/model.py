@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from autoseg.datasets.labels import Labels
-from autoseg.images.volume import Grid, check_resampled
+from autoseg.core.files import digest
+from autoseg.core.record import Record, Share
+from autoseg.core.volume import Grid, check_resampled
 from autoseg.plans.configuration import Blueprint, Configuration
+from autoseg.plans.labels import Labels
 from autoseg.plans.plan import Length
 from autoseg.plans.preparation import Preparation
-from autoseg.plans.record import Record, Share
-from autoseg.storage.files import digest
 
 
 class Parent(Record):

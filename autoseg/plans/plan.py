@@ -5,13 +5,13 @@ from typing import Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from autoseg.datasets.labels import Labels
+from autoseg.core.files import digest
+from autoseg.core.record import Record
+from autoseg.core.units import format_duration
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration, Level, Loss, Network, NetworkName
+from autoseg.plans.labels import Labels
 from autoseg.plans.preparation import Mask, Preparation
-from autoseg.plans.record import Record
-from autoseg.storage.files import digest
-from autoseg.units import format_duration
 
 Preset = Literal["auto", "nnunet", "resenc-m", "resenc-l", "resenc-xl"]
 

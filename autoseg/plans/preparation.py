@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from autoseg.images.volume import Grid
-from autoseg.plans.record import Record
+from autoseg.core.record import Record
+from autoseg.core.volume import Grid
 
 Normalisation = Literal["ct", "zscore", "masked_zscore", "rgb", "rescale", "none"]
 Reader = Literal[

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat
 
-from autoseg.plans.record import Record
+from autoseg.core.record import Record
 
 
 class Pruning(Record):

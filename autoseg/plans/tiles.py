@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autoseg.images.volume import bounding_box, grow_box
+from autoseg.core.volume import bounding_box, grow_box
 from autoseg.plans.configuration import Blueprint
 from autoseg.plans.handover import VIEWS
 

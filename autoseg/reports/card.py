@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from autoseg.core.units import format_shape
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.plans.model import Model
-from autoseg.units import format_shape
 
 
 def _text(name: str) -> str:

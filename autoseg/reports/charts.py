@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-from autoseg.reports.colours import colour_of
+from autoseg.core.colours import colour_of
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 390, 10, 190
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from autoseg.core.units import format_shape
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.reports.charts import chart
 from autoseg.reports.html import Section, Table
-from autoseg.units import format_shape
 
 _DEVIATIONS = 3.5  # robust ones, as Iglewicz and Hoaglin advise
 _LEAST_RATIO = 1.5

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from autoseg.datasets.labels import values_in
-from autoseg.images.volume import Grid, Volume
-from autoseg.reports.colours import colour_of
+from autoseg.core.colours import colour_of
+from autoseg.core.volume import Grid, Volume
+from autoseg.plans.labels import values_in
 
 _PANEL = 360  # the longest side of a plane, in pixels
 

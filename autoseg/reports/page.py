@@ -5,12 +5,12 @@ from statistics import fmean
 
 import numpy as np
 
-from autoseg.datasets.labels import values_in
-from autoseg.errors import AutosegError
+from autoseg.core.colours import colour_of
+from autoseg.core.errors import AutosegError
 from autoseg.evaluation.intervals import interval
 from autoseg.evaluation.overlap import Evaluation, Scores
 from autoseg.meshes.surface import coarse_surfaces
-from autoseg.reports.colours import colour_of
+from autoseg.plans.labels import values_in
 from autoseg.reports.html import Figure, Section, Table, render
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.tables import HEADINGS

@@ -4,11 +4,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from autoseg.datasets.labels import Labels
+from autoseg.core.units import format_bytes, format_duration, format_shape
 from autoseg.evaluation.overlap import Evaluation, Scores
+from autoseg.plans.labels import Labels
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
-from autoseg.units import format_bytes, format_duration, format_shape
 
 HEADINGS = {
     "dice": "Dice",

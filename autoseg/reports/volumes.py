@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from autoseg.datasets.labels import Labels
-from autoseg.images.volume import Volume
+from autoseg.core.volume import Volume
+from autoseg.plans.labels import Labels
 from autoseg.reports.sheets import encode_csv
 from autoseg.storage.outputs import Measures, measures_in, save_result
 

@@ -11,10 +11,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from autoseg.errors import AutosegError
-from autoseg.plans.record import Record
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import atomic, check_unpacked_size, file_digest, read_json
+from autoseg.core.record import Record
 from autoseg.plans.selection import Pruning
-from autoseg.storage.files import atomic, check_unpacked_size, file_digest, read_json
 from autoseg.storage.workspace import Run, Workspace
 
 MANIFEST = "autoseg-model.json"

@@ -6,11 +6,11 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import write_bytes
 from autoseg.networks.catalogue import Compartments, backbone
 from autoseg.networks.saliency import SaliencyNetwork
 from autoseg.plans.model import Model
-from autoseg.storage.files import write_bytes
 from autoseg.storage.workspace import Run
 
 

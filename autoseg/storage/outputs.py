@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from autoseg.errors import AutosegError
-from autoseg.plans.record import Record
-from autoseg.reports.progress import say
-from autoseg.storage.files import atomic, file_digest, read_json, unused_path, write_json
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import atomic, file_digest, read_json, unused_path, write_json
+from autoseg.core.progress import say
+from autoseg.core.record import Record
 
 State = Literal["absent", "current", "outdated", "corrected", "foreign"]
 

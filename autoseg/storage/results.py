@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from autoseg.errors import AutosegError
-from autoseg.storage.files import read_json
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import read_json
 from autoseg.storage.outputs import Output
 
 _PAGE_MARK = b'<meta name="generator" content="autoseg">'

@@ -10,13 +10,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
-from autoseg.errors import AutosegError, several, unwritable
+from autoseg.core.errors import AutosegError, several, unwritable
+from autoseg.core.files import digest, file_digest, read_json, sweep, unused_path
+from autoseg.core.progress import say
+from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import Curves, Model, Outcome, Parent, Position, Region
 from autoseg.plans.plan import Length, Plan
-from autoseg.reports.progress import say
-from autoseg.storage.files import digest, file_digest, read_json, sweep, unused_path
-from autoseg.units import parse_duration
 
 RUNS = Path("runs")
 

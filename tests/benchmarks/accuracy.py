@@ -11,7 +11,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from autoseg.units import parse_duration
+from autoseg.core.units import parse_duration
 from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed
 
 DATASETS = {

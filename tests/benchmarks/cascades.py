@@ -11,8 +11,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from autoseg.core.units import format_shape, parse_duration
 from autoseg.datasets.layouts import open_dataset
-from autoseg.units import format_shape, parse_duration
 from tests.benchmarks.accuracy import DATASETS, groups
 from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from skimage.transform import resize
 
-from autoseg.images.volume import Grid, Volume
+from autoseg.core.volume import Grid, Volume
 from autoseg.inference.predictor import Predictor, mask_of
 from autoseg.inference.stage import Stage
 from autoseg.inference.window import gaussian

@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from autoseg.parallel import cores
+from autoseg.core.parallel import cores
 from tests.benchmarks.harness import AUTOSEG, DATA, PEER, hardware, peer_environment, timed
 
 DATASET = DATA / "Task04_Hippocampus"

@@ -11,8 +11,8 @@ import sys
 import time
 
 import autoseg
-from autoseg import stopping
 from autoseg.cli import main
+from autoseg.core import stopping
 
 autoseg.plan, autoseg.train, autoseg.predict, autoseg.select  # noqa: B018
 stopping.CHECKPOINT_SECONDS = (0.15, 0.15)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from autoseg import stopping
+from autoseg.core import stopping
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers import learner, sampling
 from tests.helpers import MASKS, ok, read, refused

@@ -1,9 +1,9 @@
 import numpy as np
 
-from autoseg.datasets.labels import Labels
 from autoseg.inference.postprocessing import postprocess, prunings_for
 from autoseg.inference.selection import best_of, choose_prunings, try_prunings
 from autoseg.planners.label_facts import measure_labels, summarise_labels
+from autoseg.plans.labels import Labels
 from autoseg.plans.selection import Pruning
 
 SPACING = (2.0, 1.0, 1.0)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from autoseg import AutosegError
-from autoseg.datasets.labels import Labels
+from autoseg.core.units import GB, parse_duration
+from autoseg.plans.labels import Labels
 from autoseg.plans.plan import Plan
-from autoseg.units import GB, parse_duration
 from tests.helpers import LAPTOP, fingerprint, plan_for
 
 GPU = LAPTOP.but(kind="cuda", memory_gb=24, precision="bf16", gflops=30_000, layer_seconds=4e-4, file_workers=8)

@@ -1,7 +1,7 @@
 import pytest
 
-from autoseg.datasets.labels import Labels
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
+from autoseg.plans.labels import Labels
 from tests.benchmarks.plans import decisions_of_autoseg, decisions_of_nnunet
 from tests.helpers import DATA, fingerprint, needs_data, ok, plan_for, read
 

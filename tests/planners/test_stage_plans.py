@@ -2,7 +2,7 @@ from math import prod
 
 import pytest
 
-from autoseg.datasets.labels import Labels
+from autoseg.plans.labels import Labels
 from tests.helpers import LAPTOP, fingerprint, plan_for
 
 GPU = LAPTOP.but(kind="cuda", memory_gb=24, precision="bf16", gflops=30_000, layer_seconds=4e-4, file_workers=8)

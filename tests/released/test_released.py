@@ -12,7 +12,7 @@ import pytest
 
 import autoseg
 from autoseg.cells.model import Classifier
-from autoseg.storage.files import read_json
+from autoseg.core.files import read_json
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.learner import Learner
 from tests.helpers import load, ok, read, write

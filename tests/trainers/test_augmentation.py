@@ -5,7 +5,7 @@ import torch
 from batchgenerators.augmentations.color_augmentations import augment_contrast, augment_gamma
 from scipy import ndimage
 
-from autoseg.datasets.labels import Labels
+from autoseg.plans.labels import Labels
 from autoseg.trainers import intensity, spatial
 from autoseg.trainers.batches import augment
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in

@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from torch.nn import functional
 
-from autoseg.images.volume import box_shape
+from autoseg.core.volume import box_shape
 from autoseg.networks.devices import Runtime
 from autoseg.planners.handovers import REGION
 from autoseg.plans.handover import CoarseLabels

@@ -7,11 +7,10 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from autoseg.errors import AutosegError, unknown
-from autoseg.images.pictures import COLOUR
-from autoseg.images.volume import Box, bounding_box
-from autoseg.limits import MAX_LABELS
-from autoseg.plans.record import Record
+from autoseg.core.errors import AutosegError, unknown
+from autoseg.core.limits import COLOUR, MAX_LABELS
+from autoseg.core.record import Record
+from autoseg.core.volume import Box, bounding_box
 
 Value = Annotated[int, Field(ge=0, lt=2 * COLOUR)]
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from autoseg.errors import AutosegError
+from autoseg.core.errors import AutosegError
 
 GB = 2**30
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"

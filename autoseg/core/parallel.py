@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import psutil
 
-from autoseg.errors import AutosegError, several
-from autoseg.reports.progress import Progress
+from autoseg.core.errors import AutosegError, several
+from autoseg.core.progress import Progress
 
 T = TypeVar("T")
 R = TypeVar("R")

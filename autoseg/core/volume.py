@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from autoseg.errors import AutosegError
-from autoseg.limits import MAX_SPACING_MM, MAX_VOXELS
-from autoseg.units import format_shape
+from autoseg.core.errors import AutosegError
+from autoseg.core.limits import MAX_SPACING_MM, MAX_VOXELS
+from autoseg.core.units import format_shape
 
 LPS = np.diag([-1.0, -1, 1, 1])  # between the world of DICOM and ITK and that of NIfTI, either way
 ANISOTROPY = 3  # an axis this many times coarser than another has thick slices

@@ -17,9 +17,9 @@ import psutil
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
-from autoseg.errors import AutosegError, several, unreadable, unwritable
-from autoseg.limits import MAX_MODEL_BYTES, MAX_TEXT_BYTES
-from autoseg.units import format_bytes
+from autoseg.core.errors import AutosegError, several, unreadable, unwritable
+from autoseg.core.limits import MAX_MODEL_BYTES, MAX_TEXT_BYTES
+from autoseg.core.units import format_bytes
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
-from autoseg.units import format_duration
+from autoseg.core.units import format_duration
 
 # Markup is off, so that a case called `[red]` is printed as it is.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
