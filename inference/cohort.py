@@ -12,10 +12,10 @@ from autoseg.core.files import digest, file_digest
 from autoseg.core.progress import Progress, say
 from autoseg.core.volume import Volume
 from autoseg.datasets.scans import Scan, load_scan
-from autoseg.images import nifti
-from autoseg.images.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, stem_of, suffix_of
 from autoseg.inference.predictor import CERTAIN
 from autoseg.inference.segmenting import Pipeline, Segmented
+from autoseg.io import nifti
+from autoseg.io.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, stem_of, suffix_of
 from autoseg.networks.devices import memory_guard
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.volumes import measure_mask
@@ -116,7 +116,7 @@ class Cohort:
         labels, mask, extras = self.pipeline.model.learnt, segmented.mask, self._extras(output)
         with _guard(scan.path):
             if self.format in DICOM_SUFFIXES:
-                from autoseg.dicom import writing
+                from autoseg.io.dicom import writing
 
                 content = writing.encode(mask, scan, labels, contours=self.format == "rtstruct")
             else:

@@ -14,8 +14,8 @@ from autoseg.core.progress import say
 from autoseg.core.volume import Grid, check_resampled
 from autoseg.datasets.layouts import Case, Dataset
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
-from autoseg.images.formats import format_of, open_source
-from autoseg.images.segments import read_segments
+from autoseg.io.formats import format_of, open_source
+from autoseg.io.segments import read_segments
 from autoseg.planners.looks import Look, look_at
 from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.labels import Labels, is_binary

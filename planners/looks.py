@@ -11,8 +11,8 @@ from autoseg.core.volume import bounding_box, box_shape
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
-from autoseg.dicom.series import Series
-from autoseg.images.placement import Placement
+from autoseg.io.dicom.series import Series
+from autoseg.io.placement import Placement
 from autoseg.planners.label_facts import Blob, measure_labels
 from autoseg.plans.labels import Labels, values_in
 

@@ -16,10 +16,10 @@ from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
 from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts
 from autoseg.images.correction import correct
-from autoseg.images.formats import encode_mask, mask_suffix
 from autoseg.images.resampling import nearest
 from autoseg.inference.predictor import Prediction, Predictor, mask_of, prepare
 from autoseg.inference.stage import Stage
+from autoseg.io.formats import encode_mask, mask_suffix
 from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.handover import CoarseLabels
 from autoseg.plans.model import Iterated, Searched

@@ -10,7 +10,7 @@ from autoseg.core.files import write_bytes, write_json
 from autoseg.core.progress import say
 from autoseg.datasets.phantoms import LABELS, write_phantoms
 from autoseg.evaluation.overlap import Evaluation
-from autoseg.images.formats import read_mask, read_scan
+from autoseg.io.formats import read_mask, read_scan
 from autoseg.reports.overlay import View, draw_overlay
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 from autoseg.core.errors import AutosegError
 from autoseg.datasets.layouts import find_cases
 from autoseg.datasets.scans import Scan
-from autoseg.dicom.series import Series
-from autoseg.images.formats import DICOM_SUFFIXES, format_of, mask_suffix, path_of, suffix_of
+from autoseg.io.dicom.series import Series
+from autoseg.io.formats import DICOM_SUFFIXES, format_of, mask_suffix, path_of, suffix_of
 
 Format = Literal["nifti", "dicom-seg", "rtstruct"]
 

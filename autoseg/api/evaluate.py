@@ -16,7 +16,7 @@ from autoseg.evaluation.overlap import (
 )
 from autoseg.evaluation.pairs import find_pairs
 from autoseg.evaluation.scoring import score_pairs, view_of
-from autoseg.images.formats import format_of
+from autoseg.io.formats import format_of
 from autoseg.reports.sheets import scores_csv
 from autoseg.reports.tables import print_scores
 from autoseg.storage.outputs import save_result

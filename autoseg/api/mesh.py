@@ -16,8 +16,8 @@ from autoseg.core.progress import say
 from autoseg.core.volume import Volume
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name
-from autoseg.images import nifti
-from autoseg.images.formats import KNOWN_FORMATS, format_of, list_images, open_source
+from autoseg.io import nifti
+from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_source
 from autoseg.meshes.surface import MeshFormat, surface_of
 from autoseg.meshes.thick import isotropic, rebuild, thick_axis
 from autoseg.plans.labels import Labels, boxes_of, default_name

@@ -11,8 +11,8 @@ from autoseg.core.errors import AutosegError, several
 from autoseg.core.progress import say
 from autoseg.datasets.channels import modality_of
 from autoseg.datasets.inputs import find_scans
-from autoseg.dicom.series import Series
 from autoseg.inference.cohort import Cohort
+from autoseg.io.dicom.series import Series
 from autoseg.reports.volumes import write_volumes
 
 

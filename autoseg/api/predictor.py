@@ -14,9 +14,9 @@ from autoseg.api.arguments import Folds, PathLike
 from autoseg.api.models import load_pipeline
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import Grid, Volume, checked_grid
-from autoseg.images import nifti
-from autoseg.images.formats import made_finite
 from autoseg.inference.predictor import CERTAIN
+from autoseg.io import nifti
+from autoseg.io.formats import made_finite
 from autoseg.networks.devices import memory_guard
 from autoseg.reports.volumes import measure_mask
 
@@ -110,7 +110,7 @@ class Predictor:
             kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
             mask = kind(mask.reshape(image.shape[:3]), image.affine, header, dtype=mask.dtype)
         elif not is_array:
-            from autoseg.images import itk
+            from autoseg.io import itk
 
             mask = itk.image_of(found.mask, scan)
         maps = found.probabilities
@@ -125,7 +125,7 @@ def _open(image: Any, affine: ArrayLike | None, spacing: Sequence[float] | None)
         grid, _ = nifti.geometry_of(own.header, _WHAT)
         return np.moveaxis(np.asarray(own.dataobj).reshape(*grid.file_shape, -1), -1, 0), grid, own.header
     if not isinstance(image, np.ndarray):
-        from autoseg.images import itk
+        from autoseg.io import itk
 
         if not isinstance(image, itk.sitk.Image):
             raise AutosegError(f"A {type(image).__name__} is no image. Give an array, or nibabel's or SimpleITK's.")

@@ -15,8 +15,8 @@ from autoseg.core.units import format_shape
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.references import load_case, read_reference
 from autoseg.datasets.scans import load_scan, name_of
-from autoseg.images.formats import list_images
 from autoseg.inference.ensemble import best_family, current_selection, validation_of
+from autoseg.io.formats import list_images
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Plan
 from autoseg.reports.charts import chart

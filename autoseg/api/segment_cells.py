@@ -17,7 +17,7 @@ from autoseg.core.parallel import sort_out
 from autoseg.core.progress import say
 from autoseg.core.volume import Grid
 from autoseg.datasets.scans import name_of
-from autoseg.images import pictures
+from autoseg.io import pictures
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.sheets import encode_csv
 from autoseg.storage.outputs import Output, save_result

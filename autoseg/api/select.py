@@ -13,12 +13,12 @@ from autoseg.core.parallel import map_cases
 from autoseg.core.progress import Progress, say
 from autoseg.datasets.references import data_digest, load_case, load_reference
 from autoseg.evaluation.overlap import Confusion, count_pairs
-from autoseg.images.formats import encode_mask, mask_suffix, read_mask
 from autoseg.inference.ensemble import best_family
 from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import postprocess, prunings_for
 from autoseg.inference.predictor import mask_of
 from autoseg.inference.selection import Trial, best_of, choose_prunings, loses_nothing, mean_dice, try_prunings
+from autoseg.io.formats import encode_mask, mask_suffix, read_mask
 from autoseg.networks.devices import Runtime, memory_guard
 from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.model import Model

@@ -14,7 +14,7 @@ from autoseg.core.progress import say
 from autoseg.datasets.inputs import find_scans
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.images.correction import mask_of, slab_gains
-from autoseg.images.formats import encode_mask, suffix_of
+from autoseg.io.formats import encode_mask, suffix_of
 from autoseg.plans.preparation import Mask
 from autoseg.reports.charts import chart, draw_chart
 from autoseg.storage.outputs import save_result

@@ -9,8 +9,8 @@ import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.datasets.scans import name_of
-from autoseg.dicom.tree import files_under
-from autoseg.images.formats import format_of, read_scan
+from autoseg.io.dicom.tree import files_under
+from autoseg.io.formats import format_of, read_scan
 
 
 def find_images(source: Path) -> list[Path]:

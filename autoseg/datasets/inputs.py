@@ -7,8 +7,8 @@ from pathlib import Path
 from autoseg.core.errors import AutosegError, several
 from autoseg.datasets.channels import LABEL_WORDS, channel_key, split_word
 from autoseg.datasets.scans import Scan, by_case, by_named_channels, name_of, open_case_folder, split_channel
-from autoseg.dicom.tree import describe, is_dicom, read_tree
-from autoseg.images.formats import KNOWN_FORMATS, SEGMENTS_SUFFIX, format_of, list_images, open_source
+from autoseg.io.dicom.tree import describe, is_dicom, read_tree
+from autoseg.io.formats import KNOWN_FORMATS, SEGMENTS_SUFFIX, format_of, list_images, open_source
 
 
 @dataclass

@@ -9,10 +9,10 @@ from autoseg.datasets.channels import LABEL_WORDS, channel_key, split_word
 from autoseg.datasets.decathlon import find_task
 from autoseg.datasets.description import Description, read_description
 from autoseg.datasets.scans import Scan, by_case, by_name, by_named_channels, name_of, open_case_folder
-from autoseg.dicom.headers import referenced_images
-from autoseg.dicom.series import Series
-from autoseg.dicom.tree import read_tree
-from autoseg.images.formats import KNOWN_FORMATS, files_of, format_of, list_images, path_of
+from autoseg.io.dicom.headers import referenced_images
+from autoseg.io.dicom.series import Series
+from autoseg.io.dicom.tree import read_tree
+from autoseg.io.formats import KNOWN_FORMATS, files_of, format_of, list_images, path_of
 from autoseg.plans.labels import Labels
 
 _FOLDERS = (("imagestr", "labelstr"), ("images", "labels"), ("images", "masks"))

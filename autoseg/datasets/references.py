@@ -16,9 +16,9 @@ from autoseg.datasets.layouts import Case
 from autoseg.datasets.names import numbered, values_of
 from autoseg.datasets.scans import load_scan
 from autoseg.datasets.splits import Split
-from autoseg.images.formats import read_mask, reading
-from autoseg.images.placement import Placement, place
-from autoseg.images.segments import read_segments
+from autoseg.io.formats import read_mask, reading
+from autoseg.io.placement import Placement, place
+from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels, values_in
 from autoseg.plans.model import Segmenter
 

@@ -12,16 +12,7 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import Grid, Volume
 from autoseg.datasets.channels import LABEL_WORDS, SEQUENCES, channel_key, modality_of, roles_of, split_word
-from autoseg.images.formats import (
-    SEGMENTS_SUFFIX,
-    Source,
-    files_of,
-    format_of,
-    list_images,
-    path_of,
-    read_scan,
-    stem_of,
-)
+from autoseg.io.formats import SEGMENTS_SUFFIX, Source, files_of, format_of, list_images, path_of, read_scan, stem_of
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from autoseg.core.volume import Volume
 from autoseg.datasets.channels import LABEL_WORDS, split_word
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name, name_of
-from autoseg.dicom.tree import read_tree
-from autoseg.images.formats import KNOWN_FORMATS, format_of, list_images, open_source, read_mask
-from autoseg.images.placement import share_outside
-from autoseg.images.segments import read_segments
+from autoseg.io.dicom.tree import read_tree
+from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_source, read_mask
+from autoseg.io.placement import share_outside
+from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels
 
 Pair = tuple[Path, Sequence[Path]]  # a prediction, and its reference, which in DICOM may be several files

@@ -1,1 +1,1 @@
-"""Volumes, their geometry, their file formats and resampling."""
+"""Resampling, preprocessing and morphology."""

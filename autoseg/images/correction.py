@@ -68,7 +68,7 @@ def tissue_in(image: np.ndarray) -> np.ndarray:
 
 def bias_field(image: np.ndarray) -> np.ndarray:
     """By N4 (Tustison et al. 2010) on a small copy. Its mean in the tissue is 1."""
-    from autoseg.images.itk import sitk
+    from autoseg.io.itk import sitk
 
     small = shrunk(image, _N4_SIDE * (4 if 1 in image.shape else 1))
     tissue = tissue_in(small) & (small > 0)

@@ -7,8 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from autoseg.core.volume import Box, Volume, box_shape
-from autoseg.images import label_maps, nifti, resampling
+from autoseg.images import label_maps, resampling
 from autoseg.images.scores import Reader, Scores
+from autoseg.io import nifti
 from autoseg.plans.configuration import Blueprint
 from autoseg.plans.preparation import Preparation
 

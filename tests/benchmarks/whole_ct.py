@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from autoseg.images.formats import read_mask, read_scan
 from autoseg.inference.loading import load_predictor
+from autoseg.io.formats import read_mask, read_scan
 from autoseg.networks.devices import Runtime
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.validation import held_by_region

@@ -7,8 +7,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from autoseg import AutosegError
-from autoseg.images.formats import encode_mask, read_mask, read_scan
-from autoseg.images.placement import place
+from autoseg.io.formats import encode_mask, read_mask, read_scan
+from autoseg.io.placement import place
 from tests.helpers import AFFINE, ORIENTATIONS, balls, save
 
 IMAGE, LABELS = balls(0)

@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from PIL import Image
 
 import autoseg
-from autoseg.dicom.contours import fill, trace
+from autoseg.io.dicom.contours import fill, trace
 from tests.dicom_files import item, read_rtstruct, read_seg, series_uid, write_report, write_rtstruct, write_series
 from tests.helpers import AFFINE, DATA, MASKS, balls, dice, load, needs_data, ok, read, refused, save, write
 

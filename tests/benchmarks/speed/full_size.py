@@ -6,10 +6,10 @@ import time
 import numpy as np
 import torch
 
-from autoseg.images.formats import read_scan
 from autoseg.images.frame import frame_for, mask_out
 from autoseg.images.preprocessing import preprocess
 from autoseg.images.scores import Scores
+from autoseg.io.formats import read_scan
 from autoseg.nnunet.plans import read_plans
 from autoseg.plans.tiles import lay_tiles
 from tests.benchmarks.harness import AUTOSEG, PEER, peer_environment, timed

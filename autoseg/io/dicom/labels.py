@@ -11,11 +11,11 @@ from scipy import ndimage
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import LPS, Grid, Volume, bounding_box, box_shape
-from autoseg.dicom.contours import fill
-from autoseg.dicom.headers import LABEL_MODALITIES, Plane, frame_value, frames_of_reference, planes_of, read_dataset
-from autoseg.dicom.pixels import frames_of
-from autoseg.dicom.series import Series
-from autoseg.dicom.tree import read_tree
+from autoseg.io.dicom.contours import fill
+from autoseg.io.dicom.headers import LABEL_MODALITIES, Plane, frame_value, frames_of_reference, planes_of, read_dataset
+from autoseg.io.dicom.pixels import frames_of
+from autoseg.io.dicom.series import Series
+from autoseg.io.dicom.tree import read_tree
 
 Named = tuple[str, int, Callable[[Volume], np.ndarray]]
 _OFF_SLICE = 0.3  # of a voxel

@@ -12,7 +12,7 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest
 from autoseg.core.volume import LPS, Opened, checked_grid
-from autoseg.dicom.headers import Instance, Plane, read_dataset
+from autoseg.io.dicom.headers import Instance, Plane, read_dataset
 
 _SAME_MM = 0.01
 _JITTER = 0.1  # of the step between slices: positions are rounded, often to a tenth of a millimetre
@@ -65,7 +65,7 @@ class Series:
         )
 
     def _read(self) -> np.ndarray:
-        from autoseg.dicom.pixels import frames_of
+        from autoseg.io.dicom.pixels import frames_of
 
         whole = all(plane.slope.is_integer() and plane.intercept.is_integer() for plane in self.planes)
         data = np.empty((len(self.planes), *self.planes[0].size[::-1]), np.int16 if whole else np.float32)

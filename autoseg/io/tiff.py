@@ -15,7 +15,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import read_json
 from autoseg.core.units import millimetres_in
 from autoseg.core.volume import LPS, Opened, Stack, Volume, checked_grid
-from autoseg.images import pictures
+from autoseg.io import pictures
 
 _RESOLUTION_UNITS = {2: 25.4, 3: 10.0, 4: 1.0, 5: 1e-3}
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs the faults that are raised here

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few, unreadable
-from autoseg.dicom.headers import LABEL_MODALITIES, Instance, read_instance
-from autoseg.dicom.series import Series, volumes_of
+from autoseg.io.dicom.headers import LABEL_MODALITIES, Instance, read_instance
+from autoseg.io.dicom.series import Series, volumes_of
 
 
 @dataclass

@@ -19,9 +19,9 @@ from pydicom.tag import Tag
 from autoseg.core.colours import colour_of
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import LPS, Volume
-from autoseg.dicom.contours import trace
-from autoseg.dicom.headers import read_dataset
-from autoseg.dicom.series import Series
+from autoseg.io.dicom.contours import trace
+from autoseg.io.dicom.headers import read_dataset
+from autoseg.io.dicom.series import Series
 from autoseg.plans.labels import Labels
 
 _PATIENT_AND_STUDY = (

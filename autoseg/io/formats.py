@@ -16,9 +16,9 @@ from PIL.Image import DecompressionBombError
 from autoseg.core.errors import AutosegError, unreadable
 from autoseg.core.limits import COLOUR
 from autoseg.core.volume import Grid, Opened, Volume, check_size
-from autoseg.dicom.series import Series
-from autoseg.dicom.tree import files_under, is_dicom, only_series
-from autoseg.images import nifti, pictures
+from autoseg.io import nifti, pictures
+from autoseg.io.dicom.series import Series
+from autoseg.io.dicom.tree import files_under, is_dicom, only_series
 
 Source = Path | Series  # a path is a file, or the folder of one DICOM series
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
@@ -54,7 +54,7 @@ def format_of(source: Source) -> str:
 
 def _module(name: str) -> Any:
     """SimpleITK and tifffile are imported when first needed."""
-    return import_module(f"autoseg.images.{name}")
+    return import_module(f"autoseg.io.{name}")
 
 
 def list_images(folder: Path) -> list[Path]:

@@ -11,8 +11,8 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.volume import Volume
-from autoseg.images.formats import SEGMENTS_SUFFIX, format_of, open_source, reading, suffix_of
-from autoseg.images.placement import place
+from autoseg.io.formats import SEGMENTS_SUFFIX, format_of, open_source, reading, suffix_of
+from autoseg.io.placement import place
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def read_segments(path: Path) -> list[Segment] | None:
     """None for a plain map of values."""
     with reading(path):
         if format_of(path) == "dicom":
-            from autoseg.dicom.labels import read_labels
+            from autoseg.io.dicom.labels import read_labels
 
             segments = list(itertools.starmap(Segment, read_labels(path)))
         elif suffix_of(path).lower() in (SEGMENTS_SUFFIX, ".nrrd"):
