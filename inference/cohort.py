@@ -16,9 +16,9 @@ from autoseg.inference.predictor import CERTAIN
 from autoseg.inference.segmenting import Pipeline, Segmented
 from autoseg.io import nifti
 from autoseg.io.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, stem_of, suffix_of
-from autoseg.networks.devices import memory_guard
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.volumes import measure_mask
+from autoseg.runtime.devices import memory_guard
 from autoseg.storage.outputs import Output, save_result
 
 _OVERLAP_BYTES = 2**29  # a larger scan has the memory to itself

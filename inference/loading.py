@@ -6,10 +6,10 @@ from torch import nn
 
 from autoseg.inference.predictor import Predictor
 from autoseg.inference.stage import Stage
-from autoseg.networks.devices import Runtime
 from autoseg.nnunet.folder import ModelFolder
 from autoseg.plans.handover import CandidateRegion
 from autoseg.plans.model import Region, Segmenter
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import load_network
 from autoseg.storage.workspace import Run
 

@@ -13,11 +13,11 @@ from autoseg.images.label_maps import one_hot_last
 from autoseg.images.scores import Scores
 from autoseg.inference.window import Forward, SlidingWindow
 from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime
-from autoseg.networks.slabs import Recycler, SlabUNet, suits_slabs
 from autoseg.networks.unet import UNet
 from autoseg.plans.configuration import Window
 from autoseg.plans.model import Segmenter
+from autoseg.runtime.devices import Runtime
+from autoseg.runtime.slabs import Recycler, SlabUNet, suits_slabs
 
 OnProgress = Callable[[float], None] | None
 # Feature-map values in a batch of tiles: what stays near a CPU's caches, and what fills a GPU.

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from autoseg.networks import machine, probe
+from autoseg.runtime import machine, probe
 from tests.helpers import LAPTOP, ok, plain_dataset
 
 

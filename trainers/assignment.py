@@ -8,8 +8,8 @@ from pathlib import Path
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.record import Record
-from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Model
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import CachedCase
 from autoseg.trainers.learner import Learner

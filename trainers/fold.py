@@ -16,11 +16,11 @@ from autoseg.inference.loading import load_stage
 from autoseg.inference.predictor import Predictor
 from autoseg.inference.stage import Stage
 from autoseg.networks.backbone import Backbone
-from autoseg.networks.devices import Runtime
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
 from autoseg.plans.model import Model, Outcome, Position, Region
 from autoseg.plans.tiles import lay_tiles
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
 from autoseg.trainers.assignment import Assignment

@@ -9,8 +9,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
-from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Model, Position
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import build_network, save_tensors
 from autoseg.storage.workspace import Run
 from autoseg.trainers.batches import Batch

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from autoseg.core.volume import Box, bounding_box, box_shape, grow_box
-from autoseg.networks.devices import Runtime
 from autoseg.plans.handover import Saliency
 from autoseg.plans.model import Model
+from autoseg.runtime.devices import Runtime
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.loss import supervised_loss
 from autoseg.trainers.team import ALONE, Team

@@ -4,8 +4,8 @@ import gc
 
 import torch
 
-from autoseg.networks.devices import Runtime, is_out_of_memory
 from autoseg.plans.model import Model
+from autoseg.runtime.devices import Runtime, is_out_of_memory
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.learner import Learner
 

@@ -11,8 +11,8 @@ from autoseg.core.errors import AutosegError, several
 from autoseg.core.files import read_json
 from autoseg.core.parallel import sort_out
 from autoseg.core.progress import Progress, say
-from autoseg.networks.machine import available_kind, describe
 from autoseg.reports.sheets import encode_csv
+from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.outputs import save_result
 from autoseg.storage.workspace import RUNS, Run, Workspace
 
@@ -36,7 +36,7 @@ def classify_cells(
     check_installed()
     from autoseg.cells.backbones import build
     from autoseg.cells.training import probabilities_of
-    from autoseg.networks.devices import Runtime, memory_guard
+    from autoseg.runtime.devices import Runtime, memory_guard
     from autoseg.storage.model import load_weights
 
     say(f"Classifying with {model.backbone}, fold {', '.join(run.fold for run in runs)}.")

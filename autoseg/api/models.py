@@ -13,11 +13,11 @@ from autoseg.inference.ensemble import choose_runs, current_selection, selected_
 from autoseg.inference.loading import load_predictor, nnunet_predictor
 from autoseg.inference.predictor import Predictor
 from autoseg.inference.segmenting import Pipeline
-from autoseg.networks.devices import Runtime, memory_guard
-from autoseg.networks.machine import available_kind, describe
 from autoseg.nnunet.folder import open_stages
 from autoseg.plans.configuration import Precision
 from autoseg.plans.selection import Pruning
+from autoseg.runtime.devices import Runtime, memory_guard
+from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.archive import is_archive, open_archive
 from autoseg.storage.workspace import Run, Workspace, find_workspace
 

@@ -14,7 +14,6 @@ from autoseg.core.files import encode_json, write_bytes
 from autoseg.core.progress import say
 from autoseg.core.units import format_bytes, parse_duration, parse_gigabytes
 from autoseg.datasets.splits import Split
-from autoseg.networks.machine import describe, device_kind
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request, make_plan
 from autoseg.plans.budget import Budget
@@ -23,6 +22,7 @@ from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Options, Plan, Preset
 from autoseg.plans.preparation import Mask
 from autoseg.reports.tables import print_plan
+from autoseg.runtime.machine import describe, device_kind
 from autoseg.storage.workspace import RUNS, Workspace
 
 

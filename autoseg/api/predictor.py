@@ -17,8 +17,8 @@ from autoseg.core.volume import Grid, Volume, checked_grid
 from autoseg.inference.predictor import CERTAIN
 from autoseg.io import nifti
 from autoseg.io.formats import made_finite
-from autoseg.networks.devices import memory_guard
 from autoseg.reports.volumes import measure_mask
+from autoseg.runtime.devices import memory_guard
 
 _WHAT = Path("The image")
 

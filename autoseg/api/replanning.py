@@ -9,12 +9,12 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import write_json
 from autoseg.core.progress import say
 from autoseg.core.units import GB, format_bytes
-from autoseg.networks.devices import Runtime
 from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.model import Model
 from autoseg.plans.plan import Init, Length, Plan
 from autoseg.reports.tables import print_plan
+from autoseg.runtime.devices import Runtime
 from autoseg.trainers import trial
 
 SMALLER = "Plan again with a smaller --gpu-memory, or lower patch_size or batch_size in plan.json."

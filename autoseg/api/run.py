@@ -17,11 +17,11 @@ from autoseg.core.progress import say
 from autoseg.core.record import Record
 from autoseg.core.units import format_duration, parse_duration
 from autoseg.inference.ensemble import current_selection, has_seen_all
-from autoseg.networks.machine import available_kind
 from autoseg.planners.forecast import TooShortError, too_short
 from autoseg.planners.planner import make_plan
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
+from autoseg.runtime.machine import available_kind
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.team import launched
 

@@ -19,11 +19,11 @@ from autoseg.inference.postprocessing import postprocess, prunings_for
 from autoseg.inference.predictor import mask_of
 from autoseg.inference.selection import Trial, best_of, choose_prunings, loses_nothing, mean_dice, try_prunings
 from autoseg.io.formats import encode_mask, mask_suffix, read_mask
-from autoseg.networks.devices import Runtime, memory_guard
-from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.model import Model
 from autoseg.plans.selection import Member, Pruning, Selection
 from autoseg.reports.tables import print_selection
+from autoseg.runtime.devices import Runtime, memory_guard
+from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.workspace import Run, find_workspace
 
 Folds = dict[str, Run]

@@ -13,13 +13,13 @@ from autoseg.core.progress import say
 from autoseg.core.units import GB, format_bytes, format_duration
 from autoseg.datasets.references import data_digest
 from autoseg.datasets.splits import Split
-from autoseg.networks.devices import Runtime
 from autoseg.planners.forecast import Forecaster, divide, least_seconds, too_short
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.model import Model, Outcome
 from autoseg.plans.plan import Forecast, Length
 from autoseg.reports.tables import print_scores
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.fold import Job, train_fold

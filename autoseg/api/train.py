@@ -11,12 +11,12 @@ from autoseg.api.stages import FoldTraining
 from autoseg.core.errors import AutosegError, unknown
 from autoseg.core.progress import say
 from autoseg.core.units import parse_duration
-from autoseg.networks.devices import memory_guard
-from autoseg.networks.machine import available_kind, describe, processor_name
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.model import Outcome
 from autoseg.plans.plan import Length, Plan
+from autoseg.runtime.devices import memory_guard
+from autoseg.runtime.machine import available_kind, describe, processor_name
 from autoseg.storage.workspace import find_workspace
 from autoseg.trainers.assignment import follow
 from autoseg.trainers.team import Team, join

@@ -12,8 +12,8 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.progress import say
 from autoseg.core.units import parse_duration
 from autoseg.datasets.splits import Split
-from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.plan import Length
+from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.workspace import Workspace
 
 _DEFAULT_SECONDS = 600
@@ -58,7 +58,7 @@ def train_cells(
     space.check_outside(root)
     check_installed()
     from autoseg.cells.folds import Job, Start, report_on, train_fold
-    from autoseg.networks.devices import Runtime, memory_guard
+    from autoseg.runtime.devices import Runtime, memory_guard
 
     start = (
         Start("random", {}, "")

@@ -19,11 +19,11 @@ from autoseg.core.files import digest, encode_json, file_digest, read_json, writ
 from autoseg.core.progress import say
 from autoseg.core.units import format_duration
 from autoseg.datasets.splits import Split
-from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Outcome
 from autoseg.plans.plan import Length
 from autoseg.reports.html import render
 from autoseg.reports.tables import new_table, show
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import save_tensors
 from autoseg.storage.outputs import save_result
 from autoseg.storage.workspace import Workspace

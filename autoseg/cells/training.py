@@ -14,8 +14,8 @@ from autoseg.cells.model import Classifier
 from autoseg.core.errors import AutosegError
 from autoseg.core.progress import Progress, say
 from autoseg.core.stopping import deferred_stop, next_save_after
-from autoseg.networks.devices import Runtime
 from autoseg.plans.model import Position
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
 

@@ -1,1 +1,1 @@
-"""The networks, and the devices that run them."""
+"""The architectures, their cost, and their export to ONNX."""

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import torch
 
-from autoseg.networks.devices import Runtime, has_native_bf16
-from autoseg.networks.slabs import Recycler, SlabUNet
 from autoseg.nnunet.folder import open_stages
+from autoseg.runtime.devices import Runtime, has_native_bf16
+from autoseg.runtime.slabs import Recycler, SlabUNet
 from tests.benchmarks.harness import hardware
 from tests.benchmarks.speed.inputs import liver_model
 from tests.nnunet_models import network_of

@@ -19,9 +19,9 @@ from autoseg.core.volume import Grid, Volume
 from autoseg.inference.predictor import Predictor, mask_of
 from autoseg.inference.stage import Stage
 from autoseg.inference.window import gaussian
-from autoseg.networks.devices import Runtime
-from autoseg.networks.machine import available_kind, describe
 from autoseg.plans.tiles import lay_tiles, mirrorings
+from autoseg.runtime.devices import Runtime
+from autoseg.runtime.machine import available_kind, describe
 from autoseg.trainers import trial
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.learner import Learner

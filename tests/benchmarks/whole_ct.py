@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from autoseg.inference.loading import load_predictor
 from autoseg.io.formats import read_mask, read_scan
-from autoseg.networks.devices import Runtime
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.validation import held_by_region
 from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed

@@ -98,7 +98,7 @@ def peers_masks(tmp_path_factory):
 @pytest.mark.parametrize("in_slabs", [False, True])
 def test_the_masks_are_nnunets(peers_masks, title, in_slabs, monkeypatch):
     monkeypatch.setattr("autoseg.inference.stage._SLAB_VALUES", 0 if in_slabs else 1e20)
-    monkeypatch.setattr("autoseg.networks.slabs._SLAB_BYTES", 20_000)
+    monkeypatch.setattr("autoseg.runtime.slabs._SLAB_BYTES", 20_000)
     root = peers_masks[title]
     ok(
         "predict",

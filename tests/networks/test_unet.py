@@ -3,12 +3,12 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from autoseg.networks import machine, probe, slabs
 from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime, has_native_bf16
 from autoseg.networks.norm import InstanceNorm
 from autoseg.networks.unet import UNet
 from autoseg.plans.configuration import Network
+from autoseg.runtime import machine, probe, slabs
+from autoseg.runtime.devices import Runtime, has_native_bf16
 
 MEASURE = probe.measure  # the real one: the tests' fixture replaces it later
 PATCH = (8, 16, 24)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from autoseg.networks.devices import Runtime
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.learner import Learner

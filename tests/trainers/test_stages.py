@@ -5,9 +5,9 @@ from scipy import ndimage
 from torch.nn import functional
 
 from autoseg.core.volume import box_shape
-from autoseg.networks.devices import Runtime
 from autoseg.planners.handovers import REGION
 from autoseg.plans.handover import CoarseLabels
+from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import build_network
 from autoseg.trainers.batches import Batch, augment
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in

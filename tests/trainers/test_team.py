@@ -15,8 +15,8 @@ import torch
 from autoseg import AutosegError
 from autoseg.api.project import open_project
 from autoseg.api.replanning import follow_memory
-from autoseg.networks.devices import Runtime
-from autoseg.networks.machine import processor_name
+from autoseg.runtime.devices import Runtime
+from autoseg.runtime.machine import processor_name
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers import trial
 from tests.helpers import fingerprint, model_for, ok, plan_for, read, write

@@ -9,10 +9,10 @@ import torch
 from autoseg.core.parallel import memory_bytes, workers
 from autoseg.core.units import GB
 from autoseg.networks.cost import cost_of
-from autoseg.networks.devices import Runtime, has_native_bf16, memory_guard
 from autoseg.networks.unet import UNet
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Network, Precision
+from autoseg.runtime.devices import Runtime, has_native_bf16, memory_guard
 
 # Base width and patch of a probe that is large enough to keep the device busy.
 _PROBES = {"cpu": (16, 24), "mps": (16, 64), "cuda": (32, 96)}

@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from autoseg.networks.blocks import LEAK, ConvNorm, ResidualStack
-from autoseg.networks.devices import Runtime, has_native_bf16
 from autoseg.networks.norm import EPS
 from autoseg.networks.unet import UNet
+from autoseg.runtime.devices import Runtime, has_native_bf16
 
 _SLAB_BYTES = 2**23
 _LINE = 64  # bytes of a cache line

@@ -68,7 +68,7 @@ def describe(kind: DeviceKind) -> Device:
     path = platformdirs.user_cache_path("autoseg") / f"device-{key}.json"
     with contextlib.suppress(AutosegError):
         return read_json(path, Device)
-    from autoseg.networks.probe import measure
+    from autoseg.runtime.probe import measure
 
     device, undisturbed = measure(kind, name)
     if undisturbed:

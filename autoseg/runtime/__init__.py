@@ -1,0 +1,1 @@
+"""Devices, their measured speed, and the engines that run a network on them."""
