@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from autoseg.api.mesh import mesh
     from autoseg.api.plan import plan
     from autoseg.api.predict import predict
-    from autoseg.api.predictor import Predictor
     from autoseg.api.report import report
     from autoseg.api.run import run
     from autoseg.api.segment_cells import segment_cells
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from autoseg.api.train import train
     from autoseg.api.train_cells import train_cells
     from autoseg.api.vessels import vessels
+    from autoseg.workflows.predictor import Predictor
 
 __all__ = [
     "AutosegError",
@@ -51,5 +51,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Imported on first use: torch takes seconds to load, and `autoseg --help` must not wait for it.
     if name in __all__:
-        return getattr(import_module(f"autoseg.api.{name.lower()}"), name)
+        return getattr(
+            import_module("autoseg.workflows.predictor" if name == "Predictor" else f"autoseg.api.{name}"), name
+        )
     raise AttributeError(f"module 'autoseg' has no attribute {name!r}")

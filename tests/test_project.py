@@ -13,6 +13,11 @@ from autoseg.core.units import format_duration, parse_duration, parse_gigabytes
 
 ROOT = Path(__file__).parents[1]
 STAGES = ("planners", "trainers", "inference")
+LAYERS = (
+    *("core", "plans", "io", "images", "datasets", "networks", "runtime", "nnunet", "meshes", "evaluation", "storage"),
+    *("reports", "angiography", "cells", "inference", "planners", "trainers", "workflows", "api", "cli"),
+    *("__init__", "__main__"),
+)
 SOURCES = [path.relative_to(ROOT) for folder in ("autoseg", *STAGES) for path in (ROOT / folder).rglob("*.py")]
 
 
@@ -25,20 +30,14 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_run_one_way():
-    allowed = {
-        "__main__": {"cli"},
-        "__init__": {"api"},
-        "cli": {"cli", "api"},
-        "api": {"api", *STAGES},
-        "planners": {"planners"},
-        "trainers": {"trainers", "inference"},
-        "inference": {"inference"},
-    }
+def test_each_package_imports_only_those_before_it():
     for path in SOURCES:
-        layer = Path(path.parts[path.parts[0] == "autoseg"]).stem
-        used = {name.split(".")[1] for name in imports(path) if name.startswith("autoseg.")}
-        assert used & {"cli", "api", *STAGES} <= allowed.get(layer, set()), path
+        package = Path(path.parts[path.parts[0] == "autoseg"]).stem
+        used = {name.split(".")[1] for name in imports(path) if name.startswith("autoseg.")} & set(LAYERS)
+        allowed = set(LAYERS[: LAYERS.index(package) + 1])
+        if package in STAGES:
+            allowed -= set(STAGES) - {package, "inference" if package == "trainers" else package}
+        assert used <= allowed, path
 
 
 def test_the_product_uses_no_pickles_no_network_and_no_nnunet():

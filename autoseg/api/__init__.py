@@ -1,1 +1,1 @@
-"""The commands as functions. Each module joins the stages that one command needs."""
+"""The commands as functions, one to a file."""

@@ -4,7 +4,6 @@ import shlex
 
 import numpy as np
 
-from autoseg.api.arguments import PathLike, one_of, to_path
 from autoseg.cells.images import find_images, read_image
 from autoseg.cells.model import BackboneName, Classifier, check_installed, to_input
 from autoseg.core.errors import AutosegError, several
@@ -15,6 +14,7 @@ from autoseg.reports.sheets import encode_csv
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.outputs import save_result
 from autoseg.storage.workspace import RUNS, Run, Workspace
+from autoseg.workflows.arguments import PathLike, one_of, to_path
 
 _AT_ONCE = 64
 

@@ -1,6 +1,5 @@
 """`autoseg demo`."""
 
-from autoseg.api.arguments import PathLike, to_path
 from autoseg.api.evaluate import evaluate
 from autoseg.api.plan import plan
 from autoseg.api.predict import predict
@@ -12,6 +11,7 @@ from autoseg.datasets.phantoms import LABELS, write_phantoms
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.io.formats import read_mask, read_scan
 from autoseg.reports.overlay import View, draw_overlay
+from autoseg.workflows.arguments import PathLike, to_path
 
 
 def demo(folder: PathLike = "demo", *, time: str | float = "60s") -> Evaluation:

@@ -12,12 +12,12 @@ from urllib.request import Request, urlopen
 
 from filelock import FileLock
 
-from autoseg.api.arguments import PathLike, to_path
 from autoseg.core.errors import AutosegError, unknown
 from autoseg.core.files import partial_prefix, sweep
 from autoseg.core.progress import Progress, say
 from autoseg.core.units import format_bytes
 from autoseg.datasets.decathlon import TASKS, URL, find_task
+from autoseg.workflows.arguments import PathLike, to_path
 
 _PIECE, _PATIENCE_SECONDS = 2**20, 60
 _RANGE_NOT_SATISFIABLE, _PARTIAL_CONTENT = 416, 206

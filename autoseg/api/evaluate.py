@@ -3,8 +3,6 @@
 import math
 from pathlib import Path
 
-from autoseg.api.arguments import PathLike, to_path
-from autoseg.api.naming import known_labels
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.files import write_bytes, write_json
 from autoseg.core.progress import say
@@ -15,13 +13,16 @@ from autoseg.evaluation.overlap import (
     Evaluation,
 )
 from autoseg.evaluation.pairs import find_pairs
-from autoseg.evaluation.scoring import score_pairs, view_of
+from autoseg.evaluation.scoring import score_pairs
 from autoseg.io.formats import format_of
+from autoseg.reports.page import view_of_pair
 from autoseg.reports.sheets import scores_csv
 from autoseg.reports.tables import print_scores
 from autoseg.storage.outputs import save_result
 from autoseg.storage.results import check_replaceable
 from autoseg.storage.workspace import find_workspace
+from autoseg.workflows.arguments import PathLike, to_path
+from autoseg.workflows.naming import known_labels
 
 
 def evaluate(
@@ -67,7 +68,8 @@ def evaluate(
 
             images = _scans(truth, scans)
             page = evaluation_page(
-                evaluation, lambda name: view_of(pairs[name], images.get(name) or images.get(f"{name}_0000"), labels)
+                evaluation,
+                lambda name: view_of_pair(pairs[name], images.get(name) or images.get(f"{name}_0000"), labels),
             )
             write_bytes(files["html"], page)
     if (problems := problems + unscored) or not evaluation:

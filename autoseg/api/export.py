@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from autoseg.api.arguments import Folds, PathLike, to_path
-from autoseg.api.models import choose
 from autoseg.core.files import encode_json
 from autoseg.core.progress import say
-from autoseg.inference.ensemble import validation_of
 from autoseg.networks.onnx import check_installed, recipe_for, to_onnx
 from autoseg.plans.handover import VIEWS
 from autoseg.reports.card import model_card
 from autoseg.storage.archive import MANIFEST, Manifest, files_of, write_archive
 from autoseg.storage.model import load_network
+from autoseg.storage.runs import validation_of
 from autoseg.storage.workspace import Run, find_workspace
+from autoseg.workflows.arguments import Folds, PathLike, to_path
+from autoseg.workflows.models import choose
 
 
 def export(

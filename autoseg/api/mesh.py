@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from autoseg.api.arguments import PathLike, one_of, to_path
-from autoseg.api.naming import known_labels
 from autoseg.core.colours import colour_of
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.parallel import sort_out
@@ -22,6 +20,8 @@ from autoseg.meshes.surface import MeshFormat, surface_of
 from autoseg.meshes.thick import isotropic, rebuild, thick_axis
 from autoseg.plans.labels import Labels, boxes_of, default_name
 from autoseg.storage.outputs import Output, save_result
+from autoseg.workflows.arguments import PathLike, one_of, to_path
+from autoseg.workflows.naming import known_labels
 
 
 def mesh(

@@ -4,9 +4,6 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from autoseg.api.arguments import Folds, PathLike, one_of, to_path
-from autoseg.api.destinations import Format, check_not_in_dataset, mask_paths
-from autoseg.api.models import load_pipeline
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.progress import say
 from autoseg.datasets.channels import modality_of
@@ -14,6 +11,9 @@ from autoseg.datasets.inputs import find_scans
 from autoseg.inference.cohort import Cohort
 from autoseg.io.dicom.series import Series
 from autoseg.reports.volumes import write_volumes
+from autoseg.workflows.arguments import Folds, PathLike, one_of, to_path
+from autoseg.workflows.destinations import Format, check_not_in_dataset, mask_paths
+from autoseg.workflows.models import load_pipeline
 
 
 def predict(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from autoseg.api.arguments import PathLike, to_path
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import write_bytes
 from autoseg.core.progress import say
@@ -15,7 +14,6 @@ from autoseg.core.units import format_shape
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.references import load_case, read_reference
 from autoseg.datasets.scans import load_scan, name_of
-from autoseg.inference.ensemble import best_family, current_selection, validation_of
 from autoseg.io.formats import list_images
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Plan
@@ -26,7 +24,9 @@ from autoseg.reports.overlay import View, draw_heat, draw_overlay
 from autoseg.reports.page import case_sections, scores_section
 from autoseg.reports.tables import decisions_of, describe_selection
 from autoseg.storage.results import check_replaceable
+from autoseg.storage.runs import best_family, current_selection, validation_of
 from autoseg.storage.workspace import Run, find_workspace
+from autoseg.workflows.arguments import PathLike, to_path
 
 
 def report(output: PathLike | None = None, *, workspace: PathLike | None = None) -> Path:

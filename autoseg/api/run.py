@@ -7,8 +7,6 @@ from dataclasses import replace
 from time import monotonic
 from typing import Literal
 
-from autoseg.api.arguments import Folds, PathLike, parse_folds, to_path
-from autoseg.api.plan import Survey, publish, survey, workspace_for
 from autoseg.api.select import select
 from autoseg.api.train import train
 from autoseg.core.errors import AutosegError
@@ -16,14 +14,16 @@ from autoseg.core.files import digest, file_digest, read_json, write_json
 from autoseg.core.progress import say
 from autoseg.core.record import Record
 from autoseg.core.units import format_duration, parse_duration
-from autoseg.inference.ensemble import current_selection, has_seen_all
 from autoseg.planners.forecast import TooShortError, too_short
 from autoseg.planners.planner import make_plan
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
 from autoseg.runtime.machine import available_kind
+from autoseg.storage.runs import current_selection, has_seen_all
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.team import launched
+from autoseg.workflows.arguments import Folds, PathLike, parse_folds, to_path
+from autoseg.workflows.planning import Survey, publish, survey, workspace_for
 
 _SELECT_PER_VALIDATION = 1.8  # `select` reads the masks, runs both stages of a cascade again, and tries fewer tiles
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from autoseg.api.arguments import PathLike, to_path
 from autoseg.cells.images import find_images, read_image
 from autoseg.cells.nucleus import measure_cell, segment_cell
 from autoseg.core.errors import AutosegError, several
@@ -21,6 +20,7 @@ from autoseg.io import pictures
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.sheets import encode_csv
 from autoseg.storage.outputs import Output, save_result
+from autoseg.workflows.arguments import PathLike, to_path
 
 
 def segment_cells(

@@ -5,15 +5,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from autoseg.api.arguments import PathLike
-from autoseg.api.project import Project, open_project
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest, partial_prefix, write_bytes, write_json
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import Progress, say
 from autoseg.datasets.references import data_digest, load_case, load_reference
 from autoseg.evaluation.overlap import Confusion, count_pairs
-from autoseg.inference.ensemble import best_family
 from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import postprocess, prunings_for
 from autoseg.inference.predictor import mask_of
@@ -24,7 +21,10 @@ from autoseg.plans.selection import Member, Pruning, Selection
 from autoseg.reports.tables import print_selection
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
+from autoseg.storage.runs import best_family
 from autoseg.storage.workspace import Run, find_workspace
+from autoseg.workflows.arguments import PathLike
+from autoseg.workflows.project import Project, open_project
 
 Folds = dict[str, Run]
 Members = tuple[str, ...]

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from autoseg.api.arguments import PathLike
 from autoseg.core.files import read_json
-from autoseg.inference.ensemble import current_runs, current_selection, has_seen_all
 from autoseg.plans.selection import Selection
 from autoseg.reports.status import FoldStatus, Status, print_status
+from autoseg.storage.runs import current_runs, current_selection, has_seen_all
 from autoseg.storage.workspace import Run, Workspace, find_workspace
+from autoseg.workflows.arguments import PathLike
 
 
 def status(*, workspace: PathLike | None = None) -> Status:

@@ -3,11 +3,6 @@
 import contextlib
 from time import monotonic
 
-from autoseg.api.arguments import Folds, PathLike, parse_folds, to_path
-from autoseg.api.donors import describe_donor, keep_donor, kept_donor, open_donor
-from autoseg.api.project import open_project
-from autoseg.api.replanning import SMALLER, follow_memory, follow_request
-from autoseg.api.stages import FoldTraining
 from autoseg.core.errors import AutosegError, unknown
 from autoseg.core.progress import say
 from autoseg.core.units import parse_duration
@@ -20,6 +15,11 @@ from autoseg.runtime.machine import available_kind, describe, processor_name
 from autoseg.storage.workspace import find_workspace
 from autoseg.trainers.assignment import follow
 from autoseg.trainers.team import Team, join
+from autoseg.workflows.arguments import Folds, PathLike, parse_folds, to_path
+from autoseg.workflows.pretrained import describe_donor, keep_donor, kept_donor, open_donor
+from autoseg.workflows.project import open_project
+from autoseg.workflows.replanning import SMALLER, follow_memory, follow_request
+from autoseg.workflows.stages import FoldTraining
 
 
 def train(

@@ -4,8 +4,6 @@ import shlex
 from time import monotonic
 from typing import Any
 
-from autoseg.api.arguments import Folds, PathLike, one_of, parse_folds, to_path
-from autoseg.api.plan import workspace_for
 from autoseg.cells.dataset import read_cells
 from autoseg.cells.model import LEAST_SIZE, MOST_SIZE, BackboneName, check_installed
 from autoseg.core.errors import AutosegError
@@ -15,6 +13,8 @@ from autoseg.datasets.splits import Split
 from autoseg.plans.plan import Length
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.workspace import Workspace
+from autoseg.workflows.arguments import Folds, PathLike, one_of, parse_folds, to_path
+from autoseg.workflows.planning import workspace_for
 
 _DEFAULT_SECONDS = 600
 _SIZES = {"cpu": 128, "mps": 224, "cuda": 224}

@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from autoseg.angiography.segmentation import Classes, segment_vessels
-from autoseg.api.arguments import PathLike, one_of, to_path
-from autoseg.api.destinations import mask_paths
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.parallel import sort_out
 from autoseg.core.progress import say
@@ -18,6 +16,8 @@ from autoseg.io.formats import encode_mask, suffix_of
 from autoseg.plans.preparation import Mask
 from autoseg.reports.charts import chart, draw_chart
 from autoseg.storage.outputs import save_result
+from autoseg.workflows.arguments import PathLike, one_of, to_path
+from autoseg.workflows.destinations import mask_paths
 
 
 def vessels(

@@ -96,3 +96,7 @@ def read_splits(path: Path, patients: Iterable[tuple[str, ...]]) -> list[Split]:
                 f"{path}: fold {number} validates on {leak} and trains on {twin}. Move them to one side."
             )
     return splits
+
+
+def validated_share(splits: Sequence[Split]) -> float:
+    return max((len(split.val) / (len(split.val) + len(split.train)) for split in splits), default=0.0)

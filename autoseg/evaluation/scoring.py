@@ -6,7 +6,6 @@ import numpy as np
 
 from autoseg.core.parallel import sort_out
 from autoseg.core.volume import Volume
-from autoseg.datasets.scans import Scan, load_scan
 from autoseg.evaluation.geometry import measure_case
 from autoseg.evaluation.overlap import (
     GEOMETRIC,
@@ -19,7 +18,6 @@ from autoseg.evaluation.overlap import (
 )
 from autoseg.evaluation.pairs import Pair, read_pair
 from autoseg.plans.labels import Labels, is_binary, values_in
-from autoseg.reports.overlay import View
 
 
 def score_pairs(pairs: dict[str, Pair], labels: Labels | None, tolerance: float) -> tuple[Evaluation | None, list[str]]:
@@ -34,13 +32,13 @@ def score_pairs(pairs: dict[str, Pair], labels: Labels | None, tolerance: float)
     return _join(scored, labels, tolerance) if scored else None, list(failed.values())
 
 
-def _is_binary(on: Volume, labels: Labels | None, *masks: np.ndarray) -> bool:
+def is_binary_pair(on: Volume, labels: Labels | None, *masks: np.ndarray) -> bool:
     """0/1 and 0/255 pictures are the same mask, unless the labels say otherwise."""
     plain = not labels or (labels.ignore is None and labels.values in ((1,), (255,)))
     return on.is_picture and plain and is_binary(map(values_in, masks))
 
 
-def _as_scored(
+def as_scored(
     reference: np.ndarray, prediction: np.ndarray, labels: Labels | None, *, binary: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     if binary:
@@ -58,8 +56,8 @@ class _Scored:
 
 def _score(labels: Labels | None, tolerance: float, unify: bool, pair: Pair) -> _Scored:
     on, reference, prediction = read_pair(pair, labels)
-    counts, binary = count_pairs(reference, prediction), unify and _is_binary(on, labels, reference, prediction)
-    reference, prediction = _as_scored(reference, prediction, labels, binary=binary)
+    counts, binary = count_pairs(reference, prediction), unify and is_binary_pair(on, labels, reference, prediction)
+    reference, prediction = as_scored(reference, prediction, labels, binary=binary)
     regions = labels.targets if labels and labels.has_regions else {}
     return _Scored(
         counts, *measure_case(reference, prediction, on.grid, regions, tolerance, picture=on.is_picture), binary
@@ -78,12 +76,3 @@ def _join(scored: dict[str, _Scored], labels: Labels | None, tolerance: float) -
             for key, scores in table.items():
                 scores |= more.get(key) or dict.fromkeys(GEOMETRIC)
     return replace(evaluation, tolerance_mm=tolerance)
-
-
-def view_of(pair: Pair, scan: Scan | None, labels: Labels | None) -> View:
-    on, reference, prediction = read_pair(pair, labels)
-    image = load_scan(scan, None) if scan else None
-    background = image.data if image and image.grid.matches(on.grid) else None
-    binary = _is_binary(on, labels, reference, prediction)
-    reference, prediction = _as_scored(reference, prediction, labels, binary=binary)
-    return View(on.grid, background, prediction, reference, on.is_picture)

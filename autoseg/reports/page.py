@@ -7,10 +7,16 @@ import numpy as np
 
 from autoseg.core.colours import colour_of
 from autoseg.core.errors import AutosegError
+from autoseg.datasets.scans import Scan, load_scan
 from autoseg.evaluation.intervals import interval
-from autoseg.evaluation.overlap import Evaluation, Scores
+from autoseg.evaluation.overlap import (
+    Evaluation,
+    Scores,
+)
+from autoseg.evaluation.pairs import Pair, read_pair
+from autoseg.evaluation.scoring import as_scored, is_binary_pair
 from autoseg.meshes.surface import coarse_surfaces
-from autoseg.plans.labels import values_in
+from autoseg.plans.labels import Labels, values_in
 from autoseg.reports.html import Figure, Section, Table, render
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.tables import HEADINGS
@@ -94,3 +100,12 @@ def _mesh_section(case: str, view: View, values: list[int], legend: list[tuple[s
             meshes=meshes,
         )
     ]
+
+
+def view_of_pair(pair: Pair, scan: Scan | None, labels: Labels | None) -> View:
+    on, reference, prediction = read_pair(pair, labels)
+    image = load_scan(scan, None) if scan else None
+    background = image.data if image and image.grid.matches(on.grid) else None
+    binary = is_binary_pair(on, labels, reference, prediction)
+    reference, prediction = as_scored(reference, prediction, labels, binary=binary)
+    return View(on.grid, background, prediction, reference, on.is_picture)

@@ -161,7 +161,7 @@ def test_the_stages_share_the_time_however_often_they_are_stopped(dataset, monke
         return step(self, *arguments)
 
     monkeypatch.setattr(learner.Learner, "step", slow)
-    for name in ("time.monotonic", "autoseg.cli.training.monotonic", "autoseg.api.stages.monotonic"):
+    for name in ("time.monotonic", "autoseg.cli.training.monotonic", "autoseg.workflows.stages.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     for _ in range(3):
         assert "Stopped and saved" in refused("train", "--fold", 0, "--config", CANDIDATE)

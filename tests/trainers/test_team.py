@@ -13,12 +13,12 @@ import safetensors.torch
 import torch
 
 from autoseg import AutosegError
-from autoseg.api.project import open_project
-from autoseg.api.replanning import follow_memory
 from autoseg.runtime.devices import Runtime
 from autoseg.runtime.machine import processor_name
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers import trial
+from autoseg.workflows.project import open_project
+from autoseg.workflows.replanning import follow_memory
 from tests.helpers import fingerprint, model_for, ok, plan_for, read, write
 
 

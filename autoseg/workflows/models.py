@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from autoseg.api.arguments import Folds, PathLike, one_of, parse_folds, to_path
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest
 from autoseg.core.progress import say
-from autoseg.inference.ensemble import choose_runs, current_selection, selected_runs
 from autoseg.inference.loading import load_predictor, nnunet_predictor
 from autoseg.inference.predictor import Predictor
 from autoseg.inference.segmenting import Pipeline
@@ -19,7 +17,9 @@ from autoseg.plans.selection import Pruning
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.archive import is_archive, open_archive
+from autoseg.storage.runs import choose_runs, current_selection, selected_runs
 from autoseg.storage.workspace import Run, Workspace, find_workspace
+from autoseg.workflows.arguments import Folds, PathLike, one_of, parse_folds, to_path
 
 
 @dataclass(frozen=True)

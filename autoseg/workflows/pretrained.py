@@ -8,12 +8,12 @@ import safetensors.torch
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import file_digest, read_json, write_json
 from autoseg.core.record import Record
-from autoseg.inference.ensemble import choose_runs, current_selection
 from autoseg.nnunet.folder import open_stages
 from autoseg.plans.model import Segmenter
 from autoseg.plans.plan import Init
 from autoseg.storage.archive import is_archive, open_archive
 from autoseg.storage.model import load_network, save_tensors
+from autoseg.storage.runs import choose_runs, current_selection
 from autoseg.storage.workspace import Run, Workspace
 from autoseg.trainers.transfer import Donor
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from autoseg.api.arguments import PathLike, to_path
 from autoseg.core.progress import say
 from autoseg.datasets.description import read_description
 from autoseg.datasets.layouts import find_description
 from autoseg.plans.labels import Labels
 from autoseg.storage.workspace import find_workspace
+from autoseg.workflows.arguments import PathLike, to_path
 
 
 def known_labels(workspace: PathLike | None, dataset_json: PathLike | None, masks: Path) -> Labels | None:

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from autoseg.api.plan import validated_share
-from autoseg.api.project import Project
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import write_json
 from autoseg.core.progress import say
 from autoseg.core.units import GB, format_bytes
+from autoseg.datasets.splits import validated_share
 from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.model import Model
@@ -16,6 +15,7 @@ from autoseg.plans.plan import Init, Length, Plan
 from autoseg.reports.tables import print_plan
 from autoseg.runtime.devices import Runtime
 from autoseg.trainers import trial
+from autoseg.workflows.project import Project
 
 SMALLER = "Plan again with a smaller --gpu-memory, or lower patch_size or batch_size in plan.json."
 _SHRINK, _TRIALS = 0.75, 3

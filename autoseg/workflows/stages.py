@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
 
-from autoseg.api.plan import validated_share
-from autoseg.api.project import Project
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, write_json
 from autoseg.core.progress import say
 from autoseg.core.units import GB, format_bytes, format_duration
 from autoseg.datasets.references import data_digest
-from autoseg.datasets.splits import Split
+from autoseg.datasets.splits import Split, validated_share
 from autoseg.planners.forecast import Forecaster, divide, least_seconds, too_short
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
@@ -25,6 +23,7 @@ from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.fold import Job, train_fold
 from autoseg.trainers.team import Team
 from autoseg.trainers.transfer import Donor
+from autoseg.workflows.project import Project
 
 _TRIAL = 0.25  # a coarse stage that another run gave under this share of the steps that are due now was only a trial
 

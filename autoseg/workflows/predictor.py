@@ -10,8 +10,6 @@ import numpy as np
 from nibabel.spatialimages import SpatialImage
 from numpy.typing import ArrayLike
 
-from autoseg.api.arguments import Folds, PathLike
-from autoseg.api.models import load_pipeline
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import Grid, Volume, checked_grid
 from autoseg.inference.predictor import CERTAIN
@@ -19,6 +17,8 @@ from autoseg.io import nifti
 from autoseg.io.formats import made_finite
 from autoseg.reports.volumes import measure_mask
 from autoseg.runtime.devices import memory_guard
+from autoseg.workflows.arguments import Folds, PathLike
+from autoseg.workflows.models import load_pipeline
 
 _WHAT = Path("The image")
 

@@ -1,0 +1,1 @@
+"""What joins the stages: surveying a dataset, running a fold, planning again and finding a model."""
