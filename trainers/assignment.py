@@ -12,10 +12,10 @@ from autoseg.plans.model import Model
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import CachedCase
-from autoseg.trainers.learner import Learner
+from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.loop import fit
 from autoseg.trainers.sampling import Sampler
-from autoseg.trainers.team import Team
+from autoseg.trainers.trainer import Trainer
 
 
 class Assignment(Record):
@@ -28,26 +28,26 @@ class Assignment(Record):
     held_out: list[CachedCase]
     class_weights: tuple[float, ...] | None
 
-    def take_up(self, team: Team) -> tuple[Learner, Sampler, Sampler | None]:
-        if team.size > 1:
+    def take_up(self, dist: DistributedContext) -> tuple[Trainer, Sampler, Sampler | None]:
+        if dist.world_size > 1:
             gc.collect()  # DDP leaves an earlier stage's network in a cycle, and so on the GPU
         configuration = self.model.configuration
-        learner = Learner(self.model, self.runtime, Run(self.folder), self.class_weights, team)
-        if len(set(map(abs, team.most([learner.start.steps, -learner.start.steps])))) > 1:
+        trainer = Trainer(self.model, self.runtime, Run(self.folder), self.class_weights, dist)
+        if len(set(map(abs, dist.all_reduce_max([trainer.start.steps, -trainer.start.steps])))) > 1:
             raise AutosegError(f"The processes see different checkpoints in {self.folder}. Put it on a shared disk.")
-        share, recipe = team.share(configuration.batch_size), configuration.recipe
+        share, recipe = dist.shard(configuration.batch_size), configuration.recipe
         plain = configuration.but(recipe=recipe.but(augmentation=recipe.augmentation.none()))
         held_out = Sampler(self.held_out, plain, self.model.seed, share) if self.held_out else None
-        return learner, Sampler(self.cases, configuration, self.model.seed, share), held_out
+        return trainer, Sampler(self.cases, configuration, self.model.seed, share), held_out
 
-    def hand_out(self, team: Team) -> tuple[Learner, Sampler, Sampler | None]:
-        if team.size > 1:
-            team.announce(json.dumps(self.model_dump(), default=lambda path: str(path.absolute())).encode())
-        return self.take_up(team)
+    def hand_out(self, dist: DistributedContext) -> tuple[Trainer, Sampler, Sampler | None]:
+        if dist.world_size > 1:
+            dist.broadcast(json.dumps(self.model_dump(), default=lambda path: str(path.absolute())).encode())
+        return self.take_up(dist)
 
 
-def follow(team: Team) -> None:
+def follow(dist: DistributedContext) -> None:
     """Until the leader has no more."""
-    while message := team.announce():
+    while message := dist.broadcast():
         assignment = Assignment.model_validate(json.loads(message))
-        fit(*assignment.take_up(team), title="", origin=time.monotonic(), deadline=math.inf)
+        fit(*assignment.take_up(dist), title="", origin=time.monotonic(), deadline=math.inf)

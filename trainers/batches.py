@@ -21,11 +21,11 @@ from autoseg.trainers.sampling import Crops, Sampler
 
 @dataclass(frozen=True)
 class Batch:
-    """`targets` is (batch, output, *patch). `counted` is the share of each voxel that is not ignored."""
+    """`targets` is (batch, output, *patch). `loss_mask` is the share of each voxel that is not ignored."""
 
     images: Tensor
     targets: Tensor
-    counted: Tensor | None
+    loss_mask: Tensor | None
     view: int = 0
     seed: int = 0  # for what a loss draws
     unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that nobody contoured in a sample's case
@@ -85,19 +85,19 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
         targets = (membership.T @ shares.flatten(2)).unflatten(2, shares.shape[2:])
     else:
         targets = shares[:, : labels.outputs]
-    counted = 1 - shares[:, -1:] if ignores else None
+    loss_mask = 1 - shares[:, -1:] if ignores else None
     if crops.guides is not None:
         guides = spatial.warp(crops.guides.to(device, non_blocking=device == "cuda"), grid, "nearest")
         if isinstance(configuration.handover, CoarseLabels):
             images = one_hot_last(torch.cat([images, guides], 1), configuration.guides(labels))
         else:
-            targets, counted = targets * guides, guides if counted is None else counted * guides
+            targets, loss_mask = targets * guides, guides if loss_mask is None else loss_mask * guides
     unknown = None
     if crops.unknown is not None:
         unknown = crops.unknown.to(device).view(*crops.unknown.shape, *[1] * len(configuration.patch_size))
         targets = targets.masked_fill(unknown, 0)
     skeletons = None if crops.skeletons is None else spatial.warp(crops.skeletons.to(device).float(), grid)
-    return Batch(images, targets, counted, crops.view, crops.seed, unknown, skeletons)
+    return Batch(images, targets, loss_mask, crops.view, crops.seed, unknown, skeletons)
 
 
 def _change_intensities(images: Tensor, crops: Crops, model: Model) -> Tensor:

@@ -18,17 +18,17 @@ from autoseg.inference.stage import Stage
 from autoseg.networks.backbone import Backbone
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Model, Outcome, Position, Region
+from autoseg.plans.model import Model, Outcome, Region, TrainState
 from autoseg.plans.tiles import lay_tiles
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
 from autoseg.trainers.assignment import Assignment
 from autoseg.trainers.cache import CachedCase, cached_cases, fill
+from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.guides import Pair, write_coarse_labels, write_regions
-from autoseg.trainers.learner import Learner
 from autoseg.trainers.loop import fit
-from autoseg.trainers.team import Team
+from autoseg.trainers.trainer import Trainer
 from autoseg.trainers.transfer import Donor, transfer
 from autoseg.trainers.validation import rehearse, try_one, validate
 
@@ -48,7 +48,7 @@ class Job:
     effort: float  # the expected work of predicting, relative to one sweep
     started: float  # on `time.monotonic`'s clock
     trained_for: str | None
-    team: Team
+    dist: DistributedContext
     donor: Donor | None
 
 
@@ -68,9 +68,9 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
 
     if job.donor and not run.checkpoint_file.exists():
         # As a checkpoint of step 0, it is also where the other processes start, and where a diverging run returns.
-        first = Learner(model, job.runtime, run)
+        first = Trainer(model, job.runtime, run)
         say(f"Starting from the weights of --init: {transfer(job.donor, model, first.network)}.")
-        first.save(Position())
+        first.save(TrainState())
         del first
     weights = region.class_weights if region else None
     held = [entry for case, entry in zip(job.training, cases, strict=True) if case.name in job.held_out]
@@ -82,24 +82,24 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         held_out=held,
         class_weights=weights,
     )
-    learner, sampler, held_out = assignment.hand_out(job.team)
+    trainer, sampler, held_out = assignment.hand_out(job.dist)
 
     def predictor() -> Predictor:
         """With the weights as they are now."""
-        return Predictor(Stage(model, [learner.network.eval()], job.runtime), coarse, region)
+        return Predictor(Stage(model, [trainer.network.eval()], job.runtime), coarse, region)
 
-    origin = job.started - learner.start.seconds
+    origin = job.started - trainer.start.seconds
     title = f"{run.configuration}, fold {run.fold}"
-    if learner.start.steps:
-        say(f"Resuming {title} at step {learner.start.steps}, {learner.start.done:.0%} done.")
+    if trainer.start.steps:
+        say(f"Resuming {title} at step {trainer.start.steps}, {trainer.start.done:.0%} done.")
     effort = _share_of_tiles(cases, model.configuration) if region else job.effort
-    deadline = _deadline(job, predictor(), effort, origin, learner.start.done)
+    deadline = _deadline(job, predictor(), effort, origin, trainer.start.done)
 
     def revise() -> float:
         return origin + (model.length.seconds or 0) - try_one(predictor(), job.validation) - _EXIT_SECONDS
 
-    position = fit(
-        learner,
+    state = fit(
+        trainer,
         sampler,
         held_out,
         title=f"Training {title}",
@@ -108,21 +108,21 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         # How many rounds a saliency stage takes, and in how large a box, shows only once it has learnt.
         revise=revise if model.configuration.saliency and job.validation else None,
     )
-    learner.keeper.finish()
+    trainer.keeper.finish()
     if region and region.class_weights and not model.labels.has_regions and model.configuration.recipe.loss != "dice":
         # The weights are to balance the labels. They also favour every label over the background, which this undoes.
-        assert isinstance(learner.network, Backbone)
-        learner.network.raise_background(math.log(min(region.class_weights[1:]) / region.class_weights[0]))
-    save_tensors(run.weights_file, learner.network.state_dict(), {"format_version": "1"})
+        assert isinstance(trainer.network, Backbone)
+        trainer.network.raise_background(math.log(min(region.class_weights[1:]) / region.class_weights[0]))
+    save_tensors(run.weights_file, trainer.network.state_dict(), {"format_version": "1"})
 
     result = None
     if job.validation:
         result = validate(predictor(), list(job.validation), run.masks)
         write_json(run.scores_file, result.evaluation.to_json())
     outcome = Outcome(
-        steps=position.steps,
+        steps=state.steps,
         seconds=round(time.monotonic() - origin, 1),
-        loading_share=round(position.loading_seconds / position.step_seconds, 3),
+        loading_share=round(state.loading_seconds / state.step_seconds, 3),
         dice=result.evaluation.mean["dice"] if result else None,
         searched=result.searched if result else None,
         iterated=result.iterated if result else None,

@@ -75,7 +75,7 @@ def apply_changes(images: Tensor, changes: list[Change], *, in_plane: bool) -> T
         "inverted_gamma": lambda x, power: -gamma(-x, power),
         "gamma": gamma,
         "tone": lambda x, strength: tone(x, strength, draw),
-        "shading": lambda x, strength: shading(x, strength, draw),
+        "shading": lambda x, strength: bias_field(x, strength, draw),
     }
     for change in changes:
         rows = torch.from_numpy(change.rows).to(images.device)
@@ -140,7 +140,7 @@ def tone(images: Tensor, strength: Tensor, draw: _Draw) -> Tensor:
     return images + strength / frequency * torch.sin(frequency * (images - mean) + 2 * math.pi * phase)
 
 
-def shading(images: Tensor, strength: Tensor, draw: _Draw) -> Tensor:
+def bias_field(images: Tensor, strength: Tensor, draw: _Draw) -> Tensor:
     """Multiplies by a smooth field, as a coil or a lamp does. `strength` is the deviation of its logarithm."""
     shape, low = images.shape[1:], images.amin(_axes(images), True)
     counts = [3 if size > 3 else 1 for size in shape]

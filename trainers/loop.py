@@ -9,12 +9,12 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import cores
 from autoseg.core.progress import Progress, say
 from autoseg.core.stopping import deferred_stop, next_save_after
-from autoseg.plans.model import Position
+from autoseg.plans.model import TrainState
 from autoseg.trainers.batches import augment, load_ahead
-from autoseg.trainers.journal import Journal
-from autoseg.trainers.learner import Learner
+from autoseg.trainers.metrics_logger import MetricsLogger
 from autoseg.trainers.optimisers import rate_factor
 from autoseg.trainers.sampling import Sampler
+from autoseg.trainers.trainer import Trainer
 
 _REVISE_AT = 0.6
 _HELD_OUT_BATCHES = 24
@@ -27,7 +27,7 @@ class _DivergedError(Exception):
 
 
 def fit(
-    learner: Learner,
+    trainer: Trainer,
     sampler: Sampler,
     held_out: Sampler | None,
     *,
@@ -35,19 +35,19 @@ def fit(
     origin: float,
     deadline: float,
     revise: Callable[[], float] | None = None,
-) -> Position:
+) -> TrainState:
     """Trains for the model's steps or, if it has none, until `deadline`, where the schedule ends.
 
     Both times are on `time.monotonic`'s clock. `origin` is when the fold would have begun, had it never been
     interrupted. `revise` gives a new deadline, once the network has learnt enough to be tried. A team follows
     its leader's clock, and stops at one step. A run that diverges goes back to its last checkpoint.
     """
-    first, worst, setbacks = learner.start, 0, 0
+    first, worst, setbacks = trainer.start, 0, 0
     while True:
         try:
-            return _stretch(learner, sampler, held_out, first, title, origin, deadline, revise)
+            return _stretch(trainer, sampler, held_out, first, title, origin, deadline, revise)
         except _DivergedError as error:
-            rate, first, (step,) = first.rate, learner.go_back(), error.args
+            rate, first, (step,) = first.rate, trainer.go_back(), error.args
         setbacks = 1 if first.steps > worst else setbacks + 1
         worst, fault = max(worst, step), f"Training diverged at step {step}: the loss or the weights are not finite"
         if setbacks > _SETBACKS:
@@ -57,22 +57,22 @@ def fit(
             )
         # The first time it may have been the hardware, and the same steps are tried again.
         first = first.but(rate=rate / 2 if setbacks > 1 else rate)
-        if learner.team.leads:
+        if trainer.dist.is_main:
             say(f"{fault}. Going back to step {first.steps}, at {first.rate:g} of the learning rate.")
 
 
 def _stretch(
-    learner: Learner,
+    trainer: Trainer,
     sampler: Sampler,
     held_out: Sampler | None,
-    first: Position,
+    first: TrainState,
     title: str,
     origin: float,
     deadline: float,
     revise: Callable[[], float] | None,
-) -> Position:
+) -> TrainState:
     """From that position to the end, unless it is stopped or diverges."""
-    model, runtime, team = learner.model, learner.runtime, learner.team
+    model, runtime, dist = trainer.model, trainer.runtime, trainer.dist
     recipe, total_steps, stopped = model.configuration.recipe, model.length.steps, False
     step, done, loading = first.steps, first.done, first.loading_seconds
     begun = now = time.monotonic()
@@ -80,10 +80,10 @@ def _stretch(
     smooth_loss, since, base = None, now, done
     threads = 1 if runtime.kind == "cpu" else min(cores(), 8)
 
-    def save() -> Position:
-        if not learner.is_finite():
+    def save() -> TrainState:
+        if not trainer.is_finite():
             raise _DivergedError(step)
-        position = Position(
+        state = TrainState(
             steps=step,
             done=done,
             seconds=now - origin,
@@ -91,21 +91,21 @@ def _stretch(
             loading_seconds=loading,
             rate=first.rate,
         )
-        if team.leads:
-            learner.save(position)
-            journal.save()
-        return position
+        if dist.is_main:
+            trainer.save(state)
+            metrics.save()
+        return state
 
     def held_out_loss() -> float:
         assert held_out
         batches = (augment(held_out.crops(number), model, runtime.kind) for number in range(_HELD_OUT_BATCHES))
-        journal.note(step, done, {"held-out loss": (loss := learner.loss_on(batches, 1))})
+        metrics.note(step, done, {"held-out loss": (loss := trainer.loss_on(batches, 1))})
         return loss
 
     with (
         closing(load_ahead(sampler, step, threads, runtime.kind)) as stream,
-        Progress(title, done, silent=not team.leads) as progress,
-        closing(Journal(learner.run, step)) as journal,
+        Progress(title, done, silent=not dist.is_main) as progress,
+        closing(MetricsLogger(trainer.run, step)) as metrics,
         deferred_stop() as stop,
     ):
         while done < 1 and not stopped:
@@ -114,14 +114,14 @@ def _stretch(
             # On a CPU the loader's thread takes its time from the step that it runs beside.
             loading += time.monotonic() - now + crops.processor_seconds * (runtime.kind == "cpu")
             rate = first.rate * rate_factor(recipe, step, done)
-            loss = learner.step(batch, rate, done)
+            loss = trainer.step(batch, rate, done)
             step += 1
             if step % _STEPS_PER_LOOK[runtime.kind] == 0:
                 if not math.isfinite(value := float(loss)):  # it is the whole team's, so all go back together
                     raise _DivergedError(step)
                 smooth_loss = value if smooth_loss is None else 0.95 * smooth_loss + 0.05 * value
-                if team.leads:
-                    journal.note(step, done, {"loss": value, "learning rate": rate * recipe.learning_rate})
+                if dist.is_main:
+                    metrics.note(step, done, {"loss": value, "learning rate": rate * recipe.learning_rate})
                     progress.update(done, f"step {step}, loss {smooth_loss:.3f}")
             now = time.monotonic()
             if total_steps:
@@ -132,20 +132,20 @@ def _stretch(
                     deadline, revise = revise(), None
                     now = time.monotonic()
                     since, base = now, done
-            agreed = team.most([done, stop.is_set(), team.leads and now >= next_save])
+            agreed = dist.all_reduce_max([done, stop.is_set(), dist.is_main and now >= next_save])
             done, stopped = agreed[0], bool(agreed[1])
-            if learner.keeper.after_step(done, held_out_loss) and done < 1:
+            if trainer.keeper.after_step(done, held_out_loss) and done < 1:
                 done = 1.0
-                if team.leads:
+                if dist.is_main:
                     say(f"Stopping early at step {step}, as the loss on the held-out cases no longer falls.")
             if agreed[2]:
                 save()
                 cost, now = time.monotonic() - now, time.monotonic()
                 next_save = now + next_save_after(cost)
-        position = save()
-        stopped = bool(team.most([stopped or stop.is_set()])[0])  # so no one leaves before it is saved
+        state = save()
+        stopped = bool(dist.all_reduce_max([stopped or stop.is_set()])[0])  # so no one leaves before it is saved
     if stopped:
-        if team.leads:
+        if dist.is_main:
             say(f"Stopped and saved at step {step}. The same command resumes.")
         raise KeyboardInterrupt
-    return position
+    return state

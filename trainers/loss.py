@@ -9,7 +9,7 @@ from torch.nn import functional
 from autoseg.networks.blocks import average_pool
 from autoseg.plans.configuration import Loss
 from autoseg.plans.model import Model
-from autoseg.trainers.team import ALONE, Team
+from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
 
 _SMOOTH = 1e-5
 
@@ -17,12 +17,12 @@ _SMOOTH = 1e-5
 def dice_and_cross_entropy(
     logits: Tensor,
     targets: Tensor,
-    counted: Tensor | None,
+    loss_mask: Tensor | None,
     *,
     regions: bool,
     batch_dice: bool,
     weights: Tensor | None = None,
-    team: Team = ALONE,
+    dist: DistributedContext = SINGLE_PROCESS,
     kind: Loss = "dice-ce",
 ) -> Tensor:
     """Cross-entropy minus Dice, so -1 is perfect. `targets` already leave out the ignored share of a voxel.
@@ -34,26 +34,28 @@ def dice_and_cross_entropy(
     if regions:
         probabilities = logits.sigmoid()
         softplus = functional.softplus(logits)
-        entropies = (softplus if counted is None else softplus * counted) - logits * targets
-        total = weights.sum() * (logits[:, 0].numel() if counted is None else counted.sum())
+        entropies = (softplus if loss_mask is None else softplus * loss_mask) - logits * targets
+        total = weights.sum() * (logits[:, 0].numel() if loss_mask is None else loss_mask.sum())
     else:
         logarithms = logits.log_softmax(1)
         entropies, total = -logarithms * targets, targets.sum(over_voxels) @ weights
         probabilities, targets = logarithms[:, 1:].exp(), targets[:, 1:]
     axes = over_voxels[not batch_dice :]
     shared = (probabilities * targets).sum(axes)
-    if counted is not None:
-        probabilities = probabilities * counted
+    if loss_mask is not None:
+        probabilities = probabilities * loss_mask
     overlaps = torch.stack([2 * shared, probabilities.sum(axes) + targets.sum(axes)])
-    above, below = (team.total(overlaps) if batch_dice else overlaps) + _SMOOTH
+    above, below = (dist.all_reduce_sum(overlaps) if batch_dice else overlaps) + _SMOOTH
     dice = above / below
     sums = torch.stack([entropies.sum(over_voxels) @ weights, total, dice.sum(), torch.ones_like(dice).sum()])
-    entropy, weight, dice_sum, count = team.total(sums)
+    entropy, weight, dice_sum, count = dist.all_reduce_sum(sums)
     entropy, overlap = entropy / weight.clamp(min=1e-8), dice.mean() if batch_dice else dice_sum / count
     return entropy if kind == "ce" else -overlap if kind == "dice" else entropy - overlap
 
 
-def skeleton_recall(logits: Tensor, skeletons: Tensor, model: Model, team: Team = ALONE) -> Tensor:
+def skeleton_recall(
+    logits: Tensor, skeletons: Tensor, model: Model, dist: DistributedContext = SINGLE_PROCESS
+) -> Tensor:
     """The mean probability on the tubular labels' skeletons (Kirchhoff et al. 2024). `skeletons` are by output."""
     labels, tubular = model.learnt, set(model.configuration.recipe.skeleton_labels)
     members = labels.targets.values() if labels.has_regions else [(value,) for value in (0, *labels.values)]
@@ -62,17 +64,17 @@ def skeleton_recall(logits: Tensor, skeletons: Tensor, model: Model, team: Team 
         return logits.new_ones(())
     probabilities, axes = logits.sigmoid() if labels.has_regions else logits.softmax(1), [0, *range(2, logits.ndim)]
     sums = torch.stack([(probabilities * skeletons).sum(axes), skeletons.sum(axes)])[:, outputs]
-    found, total = team.total(sums) + _SMOOTH
+    found, total = dist.all_reduce_sum(sums) + _SMOOTH
     return (found / total).mean()
 
 
 def supervised_loss(
     logits: Sequence[Tensor],
     targets: Tensor,
-    counted: Tensor | None,
+    loss_mask: Tensor | None,
     model: Model,
     weights: Tensor | None = None,
-    team: Team = ALONE,
+    dist: DistributedContext = SINGLE_PROCESS,
 ) -> Tensor:
     """The weighted mean over the levels, finest first, each counting half as much as the one before."""
     recipe, strides = model.configuration.recipe, model.configuration.network.strides
@@ -86,15 +88,15 @@ def supervised_loss(
     for level, output in enumerate(logits):
         if level:
             targets = shrink(targets, strides[level])
-            counted = None if counted is None else shrink(counted, strides[level])
+            loss_mask = None if loss_mask is None else shrink(loss_mask, strides[level])
         total = total + 0.5**level * dice_and_cross_entropy(
             output,
             targets,
-            counted,
+            loss_mask,
             regions=model.learnt.has_regions,
             batch_dice=recipe.batch_dice,
             weights=weights,
-            team=team,
+            dist=dist,
             kind=recipe.loss,
         )
     return total / (2 - 0.5 ** (len(logits) - 1))

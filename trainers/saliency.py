@@ -12,8 +12,8 @@ from autoseg.plans.handover import Saliency
 from autoseg.plans.model import Model
 from autoseg.runtime.devices import Runtime
 from autoseg.trainers.batches import Batch
+from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
 from autoseg.trainers.loss import supervised_loss
-from autoseg.trainers.team import ALONE, Team
 
 
 def phase_at(done: float, saliency: Saliency) -> int:
@@ -22,7 +22,12 @@ def phase_at(done: float, saliency: Saliency) -> int:
 
 
 def saliency_loss(
-    network: nn.Module, batch: Batch, done: float, model: Model, runtime: Runtime, team: Team = ALONE
+    network: nn.Module,
+    batch: Batch,
+    done: float,
+    model: Model,
+    runtime: Runtime,
+    dist: DistributedContext = SINGLE_PROCESS,
 ) -> Tensor:
     saliency, size = model.configuration.saliency, model.configuration.batch_size
     assert saliency
@@ -36,28 +41,28 @@ def saliency_loss(
         truth > 0.5 if phase < 2 and truth.max() > 0.5 else guess >= min(0.5, guess.max())
         for guess, truth in zip(guesses, truths, strict=True)
     ]
-    margins = rng.integers(2 * saliency.margin + 1, size=(size, 2, 2))[team.share(size)]
-    boxes = draw_boxes(masks, margins, stride, team)
+    margins = rng.integers(2 * saliency.margin + 1, size=(size, 2, 2))[dist.shard(size)]
+    boxes = draw_boxes(masks, margins, stride, dist)
 
     def crop(maps: Tensor) -> Tensor:
         return torch.stack([sample[(slice(None), *box)] for sample, box in zip(maps, boxes, strict=True)])
 
     inputs = crop(torch.cat([batch.images, predicted if phase else true], 1))
     fine = runtime.run(network.get_submodule(f"fine.{batch.view}"), inputs, levels)
-    coarse_loss = supervised_loss(batch.judged(coarse), batch.targets, batch.counted, model, team=team)
-    counted = None if batch.counted is None else crop(batch.counted)
-    fine_loss = supervised_loss(batch.judged(fine), crop(batch.targets), counted, model, team=team)
+    coarse_loss = supervised_loss(batch.judged(coarse), batch.targets, batch.loss_mask, model, dist=dist)
+    loss_mask = None if batch.loss_mask is None else crop(batch.loss_mask)
+    fine_loss = supervised_loss(batch.judged(fine), crop(batch.targets), loss_mask, model, dist=dist)
     return saliency.coarse_weight * coarse_loss + (1 - saliency.coarse_weight) * fine_loss
 
 
 def draw_boxes(
-    masks: Sequence[np.ndarray], margins: np.ndarray, stride: Sequence[int], team: Team = ALONE
+    masks: Sequence[np.ndarray], margins: np.ndarray, stride: Sequence[int], dist: DistributedContext = SINGLE_PROCESS
 ) -> list[Box]:
     """Each mask's box with its margins (sample, axis, end), grown to one shape that the network can take."""
     boxes = [
         tuple(slice(side.start - before, side.stop + after) for side, (before, after) in zip(box, own, strict=True))
         for box, own in zip(map(bounding_box, masks), margins, strict=False)
     ]
-    largest = team.most(np.max([box_shape(box) for box in boxes], axis=0).tolist())
+    largest = dist.all_reduce_max(np.max([box_shape(box) for box in boxes], axis=0).tolist())
     sizes = [max(2, math.ceil(size / step)) * step for size, step in zip(largest, stride, strict=True)]
     return [grow_box(box, sizes, masks[0].shape) for box in boxes]

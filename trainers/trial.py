@@ -7,7 +7,7 @@ import torch
 from autoseg.plans.model import Model
 from autoseg.runtime.devices import Runtime, is_out_of_memory
 from autoseg.trainers.batches import Batch
-from autoseg.trainers.learner import Learner
+from autoseg.trainers.trainer import Trainer
 
 _HEADROOM = 0.95  # augmentation and fragmentation need the rest
 
@@ -19,7 +19,7 @@ def take_step(model: Model, runtime: Runtime, samples: int) -> None:
     images = patches(model.inputs)
     if model.configuration.is_split:
         images[:, -1, 0] = -1  # so that both compartments run
-    Learner(model, runtime, None).step(Batch(images, patches(model.learnt.outputs), None), 0)
+    Trainer(model, runtime, None).step(Batch(images, patches(model.learnt.outputs), None), 0)
 
 
 def peak_bytes(model: Model, runtime: Runtime, samples: int) -> int | None:

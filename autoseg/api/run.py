@@ -21,7 +21,7 @@ from autoseg.plans.selection import Selection
 from autoseg.runtime.machine import available_kind
 from autoseg.storage.runs import current_selection, has_seen_all
 from autoseg.storage.workspace import Workspace
-from autoseg.trainers.team import launched
+from autoseg.trainers.distributed import launched
 from autoseg.workflows.arguments import Folds, PathLike, parse_folds, to_path
 from autoseg.workflows.planning import Survey, publish, survey, workspace_for
 
@@ -56,7 +56,7 @@ def run(
     It trains fold 0, or those in `fold`, which share the time. Without a validated fold there is no choice.
     """
     started = monotonic() if started is None else started
-    if not launched().leads:
+    if not launched().is_main:
         train(0, device=device)  # it takes its steps where the leader says
         return None
     seconds = None if time is None else parse_duration(time)

@@ -30,7 +30,7 @@ def _describe(space: Workspace, run: Run) -> FoldStatus:
     length = run.model().length
     if not run.finished:
         state: Any = "training" if space.is_locked(run.lock_name) else "stale" if run.stale else "stopped"
-        return FoldStatus(run.configuration, run.fold, state, length, run.position().done, None, {})
+        return FoldStatus(run.configuration, run.fold, state, length, run.train_state().done, None, {})
     dice, by_label = run.outcome().dice, {}
     if dice is not None:
         scores = read_json(run.scores_file, dict)

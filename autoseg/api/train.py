@@ -14,7 +14,7 @@ from autoseg.runtime.devices import memory_guard
 from autoseg.runtime.machine import available_kind, describe, processor_name
 from autoseg.storage.workspace import find_workspace
 from autoseg.trainers.assignment import follow
-from autoseg.trainers.team import Team, join
+from autoseg.trainers.distributed import DistributedContext, join
 from autoseg.workflows.arguments import Folds, PathLike, parse_folds, to_path
 from autoseg.workflows.pretrained import describe_donor, keep_donor, kept_donor, open_donor
 from autoseg.workflows.project import open_project
@@ -55,9 +55,9 @@ def train(
     seconds = None if time is None else parse_duration(time)
     kind = available_kind(device)
     outcomes: dict[str, Outcome] = {}
-    with join(kind) as team, memory_guard(SMALLER), contextlib.ExitStack() as stack:
-        if not team.leads:
-            follow(team)
+    with join(kind) as dist, memory_guard(SMALLER), contextlib.ExitStack() as stack:
+        if not dist.is_main:
+            follow(dist)
             return outcomes
         space = find_workspace(workspace)
         with space.lock("plan", wait=True):
@@ -65,7 +65,7 @@ def train(
             for name in folds:
                 project.split(name)
             _choose(project.plan, config, label)
-            machine = _machine(kind, project.plan, team)
+            machine = _machine(kind, project.plan, dist)
             if donor := None if init is None else open_donor(to_path(init), space):
                 keep_donor(space, donor)
             start = describe_donor(donor) if donor else None
@@ -75,20 +75,20 @@ def train(
                 donor = kept_donor(space, project.plan.init)
             chosen = _choose(project.plan, config, label)[0]
             if kind == "cuda" and not all(space.run(chosen, name).model_file.exists() for name in folds):
-                project = follow_memory(project, config, machine, team.size)
+                project = follow_memory(project, config, machine, dist.world_size)
             chosen, configuration = _choose(project.plan, config, label)
             if donor and donor.model.configuration.network != configuration.network:
                 raise AutosegError(
                     f"The model of --init has another network than {chosen} in this plan. "
                     f"Run `autoseg plan DATASET --init MODEL{space.option}`: trained folds are kept."
                 )
-            _check_batches(project.plan, chosen, team)
+            _check_batches(project.plan, chosen, dist)
             # From here the plan is in use, and a fold that starts on another machine must not replace it.
             stack.enter_context(space.run(chosen, folds[0]).claimed())
         stated = Length(seconds=seconds, steps=steps) if seconds or steps else None
         length = stated or project.plan.length.share(configuration.time_share)
         for name in folds:
-            outcomes[name] = FoldTraining(project, name, machine, seed, team, donor).train(
+            outcomes[name] = FoldTraining(project, name, machine, seed, dist, donor).train(
                 chosen, configuration, length, started
             )
             started = monotonic()
@@ -97,19 +97,19 @@ def train(
     return outcomes
 
 
-def _machine(kind: DeviceKind, plan: Plan, team: Team) -> Device:
+def _machine(kind: DeviceKind, plan: Plan, dist: DistributedContext) -> Device:
     """A team on a CPU shares out its cores, which does not make it another device."""
     planned = plan.budget.device
-    if team.size > 1 and kind == planned.kind == "cpu" and planned.name.startswith(f"{processor_name()},"):
+    if dist.world_size > 1 and kind == planned.kind == "cpu" and planned.name.startswith(f"{processor_name()},"):
         return planned
     return describe(kind)
 
 
-def _check_batches(plan: Plan, name: str, team: Team) -> None:
+def _check_batches(plan: Plan, name: str, dist: DistributedContext) -> None:
     for stage in plan.stages(name):
-        if (batch := plan.configurations[stage].batch_size) < team.size:
+        if (batch := plan.configurations[stage].batch_size) < dist.world_size:
             raise AutosegError(
-                f"{stage} has a batch of {batch}, which {team.size} processes cannot share. Start {batch} or fewer, "
+                f"{stage} has a batch of {batch}, which {dist.world_size} processes cannot share. Start {batch} or fewer, "
                 "train several folds side by side, or raise batch_size in plan.json."
             )
 

@@ -13,7 +13,7 @@ from autoseg.cells.backbones import build, imagenet_weights, read_weights, start
 from autoseg.cells.dataset import Cells
 from autoseg.cells.model import BackboneName, Classifier
 from autoseg.cells.scores import score_classes, scores_section
-from autoseg.cells.training import BATCH, Trainer, probabilities_of
+from autoseg.cells.training import BATCH, ClassifierTrainer, probabilities_of
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, encode_json, file_digest, read_json, write_json
 from autoseg.core.progress import say
@@ -91,7 +91,7 @@ def train_fold(job: Job, fold: str, started: float) -> None:
         if model.start != "random":
             start_from(network, model.backbone, job.start.weights, job.start.source)
         job.runtime.place(network)
-        origin, deadline = started - (run.position().seconds if same else 0), float("inf")
+        origin, deadline = started - (run.train_state().seconds if same else 0), float("inf")
         if budget := model.length.seconds:
             for _ in range(2):  # the first warms up
                 before = time.monotonic()
@@ -112,16 +112,16 @@ def train_fold(job: Job, fold: str, started: float) -> None:
         say(
             f"Fold {fold} of {job.backbone}: {model.length}, training on {len(train)} images and validating {len(val)}."
         )
-        trainer = Trainer(network, model, run, job.runtime)
-        position = trainer.fit(cells.inputs[train], cells.labels[train], origin=origin, deadline=deadline)
+        trainer = ClassifierTrainer(network, model, run, job.runtime)
+        state = trainer.fit(cells.inputs[train], cells.labels[train], origin=origin, deadline=deadline)
         save_tensors(run.weights_file, network.state_dict(), {"format_version": "1"})
         if len(val):
             probabilities = probabilities_of(network, cells.inputs[val], job.runtime)
             write_json(run.scores_file, _with_images(cells, val, probabilities))
         seconds = round(time.monotonic() - origin, 1)
-        write_json(run.outcome_file, Outcome(steps=position.steps, seconds=seconds, loading_share=0, dice=None))
+        write_json(run.outcome_file, Outcome(steps=state.steps, seconds=seconds, loading_share=0, dice=None))
         run.clear()
-        say(f"Fold {fold} took {position.steps:,} steps and {format_duration(seconds)}. It is in {run.folder}.")
+        say(f"Fold {fold} took {state.steps:,} steps and {format_duration(seconds)}. It is in {run.folder}.")
 
 
 def _with_images(cells: Cells, numbers: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:

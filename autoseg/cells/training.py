@@ -14,7 +14,7 @@ from autoseg.cells.model import Classifier
 from autoseg.core.errors import AutosegError
 from autoseg.core.progress import Progress, say
 from autoseg.core.stopping import deferred_stop, next_save_after
-from autoseg.plans.model import Position
+from autoseg.plans.model import TrainState
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
@@ -64,7 +64,7 @@ def _augment(rng: np.random.Generator, images: Tensor) -> Tensor:
     return (functional.grid_sample(images, grid, padding_mode="border", align_corners=False) * gains).clamp_(0, 1)
 
 
-class Trainer:
+class ClassifierTrainer:
     def __init__(self, network: nn.Module, model: Classifier, run: Run, runtime: Runtime) -> None:
         """`network` is already on its device. Takes up the run's checkpoint if there is one."""
         self._network, self._model, self._run, self._runtime = network, model, run, runtime
@@ -77,7 +77,7 @@ class Trainer:
         for parameter in self._learnt.values():
             moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
             self._adam.state[parameter] = {"step": torch.zeros(()), **moments}
-        self.start = run.position()
+        self.start = run.train_state()
         if run.checkpoint_file.exists():
             stored = safetensors.torch.load_file(run.checkpoint_file)
             for name, tensor in self._tensors().items():
@@ -88,12 +88,12 @@ class Trainer:
         moments = {f"{name}/{kind}": value for name, p in own for kind, value in self._adam.state[p].items()}
         return {name: parameter.detach() for name, parameter in own} | dict(self._network.named_buffers()) | moments
 
-    def fit(self, images: np.ndarray, classes: np.ndarray, *, origin: float, deadline: float) -> Position:
+    def fit(self, images: np.ndarray, classes: np.ndarray, *, origin: float, deadline: float) -> TrainState:
         """Both times are on `time.monotonic`'s clock. `origin` is when it would have begun, had it never stopped."""
         model, runtime, step, done = self._model, self._runtime, self.start.steps, self.start.done
         scaler = torch.GradScaler(runtime.kind, enabled=runtime.precision == "fp16")
         begun = time.monotonic()
-        next_save, position = begun + next_save_after(0), self.start
+        next_save, state = begun + next_save_after(0), self.start
         self._network.train()
         with Progress(f"Training fold {self._run.fold}", done) as progress, deferred_stop() as stop:
             while done < 1 and not stop.is_set():
@@ -119,11 +119,11 @@ class Trainer:
                     else min(1, self.start.done + (1 - self.start.done) * elapsed)
                 )
                 progress.update(done, f"step {step}, loss {value:.3f}")
-                position = Position(steps=step, done=done, seconds=now - origin)
+                state = TrainState(steps=step, done=done, seconds=now - origin)
                 if now >= next_save or stop.is_set():
-                    save_tensors(self._run.checkpoint_file, self._tensors(), {"position": position.model_dump_json()})
+                    save_tensors(self._run.checkpoint_file, self._tensors(), {"position": state.model_dump_json()})
                     next_save = time.monotonic() + next_save_after(time.monotonic() - now)
         if stop.is_set():
-            say(f"Stopped and saved at step {self._run.position().steps}. The same command resumes.")
+            say(f"Stopped and saved at step {self._run.train_state().steps}. The same command resumes.")
             raise KeyboardInterrupt
-        return position
+        return state

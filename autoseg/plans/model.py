@@ -69,7 +69,7 @@ class Region(Record):
     class_weights: tuple[NonNegativeFloat, ...] | None
 
 
-class Position(Record):
+class TrainState(Record):
     """How far a run has come, summed over every time that it was resumed."""
 
     format_version: Literal[1] = 1

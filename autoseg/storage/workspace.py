@@ -15,7 +15,7 @@ from autoseg.core.files import digest, file_digest, read_json, sweep, unused_pat
 from autoseg.core.progress import say
 from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.model import Curves, Model, Outcome, Parent, Position, Region
+from autoseg.plans.model import Curves, Model, Outcome, Parent, Region, TrainState
 from autoseg.plans.plan import Length, Plan
 
 RUNS = Path("runs")
@@ -113,12 +113,12 @@ class Run:
     def outcome(self) -> Outcome:
         return read_json(self.outcome_file, Outcome)
 
-    def position(self) -> Position:
+    def train_state(self) -> TrainState:
         if not self.checkpoint_file.exists():
-            return Position()
+            return TrainState()
         try:
             with safe_open(self.checkpoint_file, "numpy") as file:
-                return Position.model_validate_json(file.metadata()["position"])
+                return TrainState.model_validate_json(file.metadata()["position"])
         except (SafetensorError, ValueError, LookupError, TypeError) as error:
             raise self.damaged(error) from error
 

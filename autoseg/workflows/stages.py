@@ -20,8 +20,8 @@ from autoseg.reports.tables import print_scores
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
+from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.fold import Job, train_fold
-from autoseg.trainers.team import Team
 from autoseg.trainers.transfer import Donor
 from autoseg.workflows.project import Project
 
@@ -34,7 +34,7 @@ class FoldTraining:
     fold: str
     machine: Device
     seed: int
-    team: Team
+    dist: DistributedContext
     donor: Donor | None = None
 
     def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
@@ -129,7 +129,7 @@ class FoldTraining:
             self._set_aside(run, changes)
 
         left = f"{format_duration(max(budget - spent, 0))} of " if budget and spent else ""
-        where = self._device.kind + f" in {self.team.size} processes" * (self.team.size > 1)
+        where = self._device.kind + f" in {self.dist.world_size} processes" * (self.dist.world_size > 1)
         say(
             f"{title}: {left}{model.length} on {where}, with {len(split.train)} cases to train on and "
             f"{len(split.val)} to validate."
@@ -146,7 +146,7 @@ class FoldTraining:
             effort=forecaster.effort(model.configuration),
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
             trained_for=trained_for,
-            team=self.team,
+            dist=self.dist,
             donor=self.donor if model.init else None,
         )
         outcome, evaluation = train_fold(job)

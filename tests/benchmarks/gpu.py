@@ -24,8 +24,8 @@ from autoseg.runtime.devices import Runtime
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.trainers import trial
 from autoseg.trainers.batches import Batch
-from autoseg.trainers.learner import Learner
 from autoseg.trainers.loss import supervised_loss
+from autoseg.trainers.trainer import Trainer
 from tests.helpers import fingerprint, model_for, plan_for
 from tests.nnunet_models import configuration, network_of
 
@@ -101,8 +101,8 @@ def main():
         print(f"a step takes {(peak or np.inf) / 2**30:.1f} GB; the planner expects {expected / 2**30:.1f} GB")
 
     images = torch.randn(2, 1, *patch, device=kind)
-    batch, learner = Batch(images, torch.cat([images < 1, images >= 1], 1).float(), None), Learner(model, runtime, None)
-    steps = reference_step(theirs, batch, model, kind), lambda: learner.step(batch, 1)
+    batch, trainer = Batch(images, torch.cat([images < 1, images >= 1], 1).float(), None), Trainer(model, runtime, None)
+    steps = reference_step(theirs, batch, model, kind), lambda: trainer.step(batch, 1)
     other, own = (2 / seconds(step, runtime, *(5, 40) if kind == "cuda" else (1, 1)) for step in steps)
     print(f"patches a second, unaugmented: nnU-Net's settings {other:.1f}, autoseg {own:.1f}: {own / other:.2f} times")
 
@@ -111,7 +111,7 @@ def main():
     scan = Volume(data, Grid(shape, np.diag([0.8, 0.8, 2, 1])), Path("noise"), nibabel.Nifti1Header())
     theirs.decoder.deep_supervision = False
     other = seconds(lambda: reference_mask(theirs.eval(), scan, model, kind), runtime)
-    predictor = Predictor(Stage(model, [learner.network.eval()], runtime))
+    predictor = Predictor(Stage(model, [trainer.network.eval()], runtime))
     own = seconds(lambda: mask_of([predictor(scan)]), runtime)
     print(
         f"a mask of {shape}, mirrored: nnU-Net's settings {other:.1f} s, autoseg {own:.1f} s: {other / own:.1f} times"

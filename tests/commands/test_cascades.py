@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 
 from autoseg.inference.predictor import Predictor
-from autoseg.trainers import learner
+from autoseg.trainers import trainer
 from tests.helpers import balls, dice, load, ok, read, refused, save, write
 
 CASCADE, CANDIDATE = "3d_cascade_fullres", "3d_candidate"
@@ -151,7 +151,7 @@ def test_the_coarse_stage_of_a_trial_is_not_kept_for_a_real_run(dataset):
 def test_the_stages_share_the_time_however_often_they_are_stopped(dataset, monkeypatch):
     """On a clock that each step moves by ten seconds, and nothing else does."""
     ok("plan", dataset, "-w", "runs/balls", "--time", "300s")
-    clock, steps, step = [0.0], [0], learner.Learner.step
+    clock, steps, step = [0.0], [0], trainer.Trainer.step
 
     def slow(self, *arguments):
         clock[0] += 10
@@ -160,7 +160,7 @@ def test_the_stages_share_the_time_however_often_they_are_stopped(dataset, monke
             signal.raise_signal(signal.SIGTERM)
         return step(self, *arguments)
 
-    monkeypatch.setattr(learner.Learner, "step", slow)
+    monkeypatch.setattr(trainer.Trainer, "step", slow)
     for name in ("time.monotonic", "autoseg.cli.training.monotonic", "autoseg.workflows.stages.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     for _ in range(3):
@@ -202,7 +202,7 @@ def test_rstn_times_a_real_case_and_leaves_validation_that_long(dataset, monkeyp
 
         return slow
 
-    monkeypatch.setattr(learner.Learner, "step", taking(1, learner.Learner.step))
+    monkeypatch.setattr(trainer.Trainer, "step", taking(1, trainer.Trainer.step))
     monkeypatch.setattr(Predictor, "__call__", taking(5, Predictor.__call__))
     for name in ("time.monotonic", "autoseg.cli.training.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])

@@ -14,7 +14,7 @@ import torch
 
 from autoseg.core import stopping
 from autoseg.storage.workspace import Workspace
-from autoseg.trainers import learner, sampling
+from autoseg.trainers import sampling, trainer
 from tests.helpers import MASKS, ok, read, refused
 
 FOLD = Path("models/3d_fullres/fold_0")
@@ -75,7 +75,7 @@ def test_a_disk_that_takes_no_more_gives_a_message_and_keeps_the_checkpoint(unbr
         raise OSError(number, os.strerror(number))
 
     with monkeypatch.context() as patch:
-        at_calls(patch, learner.Learner, "step", [5], lambda *_: patch.setattr(os, "fsync", fail))
+        at_calls(patch, trainer.Trainer, "step", [5], lambda *_: patch.setattr(os, "fsync", fail))
         assert f"checkpoint.safetensors cannot be written: {os.strerror(number)}" in refused(*TRAIN, "w")
         assert "cannot be written" in refused("predict", "-i", "data/images", "-o", "masks", "-w", "whole")
     assert not list(Path().rglob(".partial-*"))
@@ -96,14 +96,14 @@ def test_a_dead_worker_ends_the_run_with_its_cause(unbroken, monkeypatch):
 
 @pytest.mark.parametrize("step", [1, 5])
 def test_a_loss_that_is_once_not_finite_costs_nothing(unbroken, monkeypatch, step):
-    at_calls(monkeypatch, learner.Learner, "step", [step], lambda _, batch, *rest: batch.images.fill_(torch.nan))
+    at_calls(monkeypatch, trainer.Trainer, "step", [step], lambda _, batch, *rest: batch.images.fill_(torch.nan))
     assert f"Going back to step {step - 1}" in ok(*TRAIN, "w")
     assert weights(Path("w")) == unbroken
 
 
 def test_a_loss_that_stays_so_stops_the_run_at_its_last_good_state(unbroken, monkeypatch):
     with monkeypatch.context() as patch:
-        at_calls(patch, learner.Learner, "step", range(5, 99), lambda _, batch, *rest: batch.images.fill_(torch.nan))
+        at_calls(patch, trainer.Trainer, "step", range(5, 99), lambda _, batch, *rest: batch.images.fill_(torch.nan))
         assert "even at 0.125 of the learning rate" in refused(*TRAIN, "w")
     ok(*TRAIN, "w")
     assert weights(Path("w")) == unbroken

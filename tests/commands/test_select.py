@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from autoseg.storage.workspace import Workspace
-from autoseg.trainers import learner
+from autoseg.trainers import trainer
 from tests.helpers import balls, dice, load, ok, plain_dataset, read, refused, save, write
 
 
@@ -96,7 +96,7 @@ def test_rstn_is_not_compared_with_models_of_every_label(workspace):
 
 def test_run_plans_trains_and_selects_within_its_time_and_resumes(dataset, monkeypatch):
     """On a clock that each step moves by two seconds, and nothing else does."""
-    clock, step = [0.0], learner.Learner.step
+    clock, step = [0.0], trainer.Trainer.step
 
     def slow(self, *arguments):
         clock[0] += 2
@@ -104,7 +104,7 @@ def test_run_plans_trains_and_selects_within_its_time_and_resumes(dataset, monke
             signal.raise_signal(signal.SIGINT)
         return step(self, *arguments)
 
-    monkeypatch.setattr(learner.Learner, "step", slow)
+    monkeypatch.setattr(trainer.Trainer, "step", slow)
     for name in ("time.monotonic", "autoseg.cli.training.monotonic", "autoseg.api.run.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     assert "The least that would do" in refused("run", dataset, "--time", "2s")

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from autoseg.storage.workspace import Workspace
-from autoseg.trainers import learner, loop
+from autoseg.trainers import loop, trainer
 from tests.helpers import balls, dice, load, ok, plain_dataset, read, refused, run, save, write
 
 FOLD = Path("models/3d_fullres/fold_0")
@@ -54,14 +54,14 @@ def test_an_interrupted_run_ends_on_the_weights_of_an_unbroken_one(dataset, monk
         ok("plan", dataset, "-w", name, "--preset", preset, "--time", "1m")
     ok("train", "--fold", 0, "-w", "whole", "--steps", 6, "--seed", 3)
     ok("train", "--fold", 0, "-w", "other", "--steps", 6, "--seed", 4)
-    step, calls = learner.Learner.step, itertools.count()
+    step, calls = trainer.Trainer.step, itertools.count()
 
     def interrupted(self, *arguments):
         if next(calls) in (1, 4):
             signal.raise_signal(signal.SIGINT)
         return step(self, *arguments)
 
-    monkeypatch.setattr(learner.Learner, "step", interrupted)
+    monkeypatch.setattr(trainer.Trainer, "step", interrupted)
     codes = [run("train", "--fold", 0, "-w", "broken", "--steps", 6, "--seed", 3).code for _ in range(3)]
     assert codes == [130, 130, 0]
     assert next(calls) == 6
@@ -86,7 +86,7 @@ def test_a_killed_run_resumes_with_the_same_command(dataset):
 def test_the_time_is_summed_over_resumed_runs(dataset, monkeypatch):
     """On a clock that each step moves by ten seconds, and nothing else does."""
     ok("plan", dataset, "--time", "20s")
-    clock, step = [0.0], learner.Learner.step
+    clock, step = [0.0], trainer.Trainer.step
 
     def slow(self, *arguments):
         clock[0] += 10
@@ -94,7 +94,7 @@ def test_the_time_is_summed_over_resumed_runs(dataset, monkeypatch):
             signal.raise_signal(signal.SIGTERM)
         return step(self, *arguments)
 
-    monkeypatch.setattr(learner.Learner, "step", slow)
+    monkeypatch.setattr(trainer.Trainer, "step", slow)
     for name in ("time.monotonic", "autoseg.cli.training.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     assert "saved at step 8" in refused("train", "--fold", 0, "--time", "200s")

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from autoseg.networks.catalogue import backbone
 from autoseg.networks.cost import cost_of
-from autoseg.trainers import learner
+from autoseg.trainers import trainer
 from autoseg.trainers.sampling import Sampler
 from tests.commands.test_faults import at_calls
 from tests.helpers import LAPTOP, balls, dice, fingerprint, load, ok, plan_for, read, refused, run, save
@@ -63,21 +63,21 @@ def test_dropout_averages_and_the_best_weights_outlive_an_interruption(dataset, 
     for name in ("whole", "broken"):
         ok("plan", dataset, "-w", name, "--time", "20s", *options)
     ok("train", "--fold", 0, "-w", "whole", "--steps", 10)
-    at_calls(monkeypatch, learner.Learner, "step", [7], lambda *_: signal.raise_signal(signal.SIGINT))
+    at_calls(monkeypatch, trainer.Trainer, "step", [7], lambda *_: signal.raise_signal(signal.SIGINT))
     assert [run("train", "--fold", 0, "-w", "broken", "--steps", 10).code for _ in range(2)] == [130, 0]
     assert all(torch.equal(tensor, weights("broken")[name]) for name, tensor in weights("whole").items())
 
 
 def spy_on_steps(monkeypatch):
     """Each step's rate, and the first kernel after it."""
-    seen, step = [], learner.Learner.step
+    seen, step = [], trainer.Trainer.step
 
     def spying(self, batch, rate, done):
         loss = step(self, batch, rate, done)
         seen.append((rate, next(self.network.parameters()).detach().clone()))
         return loss
 
-    monkeypatch.setattr(learner.Learner, "step", spying)
+    monkeypatch.setattr(trainer.Trainer, "step", spying)
     return seen
 
 
@@ -97,7 +97,7 @@ def test_a_cyclic_run_ends_on_the_mean_of_its_minima(dataset, monkeypatch):
 def test_early_stopping_ends_on_the_best_weights_for_cases_that_it_never_trains_on(dataset, monkeypatch):
     ok("plan", dataset, "-w", "w", "--time", "20s", "--early-stopping")
     seen, losses, samplers = spy_on_steps(monkeypatch), iter([5, 4, 1, 2, 2, 3, 2, 2, 2]), {}
-    monkeypatch.setattr(learner.Learner, "loss_on", lambda self, batches, done: next(batches) and next(losses))
+    monkeypatch.setattr(trainer.Trainer, "loss_on", lambda self, batches, done: next(batches) and next(losses))
     at_calls(monkeypatch, Sampler, "crops", range(99), lambda self, step: samplers.update({self: self._cases}))
     assert "Stopping early at step 18" in ok("train", "--fold", 0, "-w", "w", "--steps", 40)
     assert torch.equal(weights("w")[FIRST], seen[5][1])

@@ -14,7 +14,7 @@ import autoseg
 from autoseg.cells.model import Classifier
 from autoseg.core.files import read_json
 from autoseg.storage.workspace import Workspace
-from autoseg.trainers.learner import Learner
+from autoseg.trainers.trainer import Trainer
 from tests.helpers import load, ok, read, write
 
 LOSS_TOLERANCE = 2e-3  # processors sum in different orders, and a dozen steps carry that on
@@ -28,14 +28,14 @@ def released(empty_folder):
 @pytest.fixture
 def losses(monkeypatch):
     """The loss of every step that is taken."""
-    taken, step = [], Learner.step
+    taken, step = [], Trainer.step
 
     def noting(self, *arguments):
         loss = step(self, *arguments)
         taken.append(float(loss))
         return loss
 
-    monkeypatch.setattr(Learner, "step", noting)
+    monkeypatch.setattr(Trainer, "step", noting)
     return taken
 
 

@@ -115,7 +115,7 @@ def test_regions_and_ignored_voxels_become_targets(tmp_path):
     index = batch.images[:, 0].round()
     assert torch.equal(batch.targets[:, 0] > 0.5, (index == 1) | (index == 2))
     assert torch.equal(batch.targets[:, 1] > 0.5, index == 2)
-    assert torch.equal(batch.counted[:, 0] < 0.5, index == 3)
+    assert torch.equal(batch.loss_mask[:, 0] < 0.5, index == 3)
 
 
 def test_a_cached_case_is_mapped_and_not_read(tmp_path):

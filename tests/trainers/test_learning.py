@@ -7,9 +7,9 @@ from torch.nn import functional
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.batches import Batch
-from autoseg.trainers.learner import Learner
 from autoseg.trainers.loss import dice_and_cross_entropy
 from autoseg.trainers.optimisers import Optimiser, orthogonalise, rate_factor
+from autoseg.trainers.trainer import Trainer
 from tests.helpers import fingerprint, model_for, plan_for
 
 
@@ -23,10 +23,10 @@ def test_the_loss_is_cross_entropy_minus_dice():
 def test_ignored_voxels_count_as_if_they_were_not_there(regions):
     torch.manual_seed(0)
     logits, targets = torch.randn(2, 3, 50), functional.one_hot(torch.randint(3, (2, 50))).mT.float()
-    counted = (torch.arange(50) < 30).float().expand(2, 1, 50)
+    loss_mask = (torch.arange(50) < 30).float().expand(2, 1, 50)
     options = {"regions": regions, "batch_dice": True}
     torch.testing.assert_close(
-        dice_and_cross_entropy(logits, targets * counted, counted, **options),
+        dice_and_cross_entropy(logits, targets * loss_mask, loss_mask, **options),
         dice_and_cross_entropy(logits[..., :30], targets[..., :30], None, **options),
     )
 
@@ -70,6 +70,6 @@ def test_each_recipe_and_precision_lowers_the_loss(tmp_path, preset, network, pr
     model = model_for(plan_for(fingerprint((8, 8, 8), (1, 1, 1)), 60, preset, network=network))
     images = torch.randn(2, 1, 8, 8, 8)
     batch = Batch(images, torch.cat([images < 0, images >= 0], 1).float(), None)
-    learner = Learner(model, Runtime("cpu", precision, channels_last=True), Run(tmp_path))
-    losses = [learner.step(batch, 1).item() for _ in range(15)]
+    trainer = Trainer(model, Runtime("cpu", precision, channels_last=True), Run(tmp_path))
+    losses = [trainer.step(batch, 1).item() for _ in range(15)]
     assert losses[-1] < losses[0] - 0.5

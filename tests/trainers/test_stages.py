@@ -58,10 +58,10 @@ def test_a_candidate_stage_samples_and_takes_its_loss_in_the_region(tmp_path):
     region = ndimage.binary_dilation(BALL, iterations=2)
     region[:, :, 33:] = False
     for batch in batches(tmp_path, "3d_candidate", region.view(np.uint8), region, rotation=0, scaling=0, elastic=0):
-        assert batch.counted.sum((1, 2, 3, 4)).min() > 0
-        assert batch.counted.mean() < 0.9
-        torch.testing.assert_close(batch.targets[:, 1:], batch.images * batch.counted)
-        torch.testing.assert_close(batch.targets.sum(1, keepdim=True), batch.counted)
+        assert batch.loss_mask.sum((1, 2, 3, 4)).min() > 0
+        assert batch.loss_mask.mean() < 0.9
+        torch.testing.assert_close(batch.targets[:, 1:], batch.images * batch.loss_mask)
+        torch.testing.assert_close(batch.targets.sum(1, keepdim=True), batch.loss_mask)
 
 
 def test_the_coarse_labels_lie_on_the_image_and_are_sometimes_spoilt(tmp_path):

@@ -19,38 +19,38 @@ _WAITING = timedelta(days=7)  # while the leader preprocesses and validates
 
 
 @dataclass(frozen=True)
-class Team:
-    """Every method but `share` must be called by all processes, in the same order."""
+class DistributedContext:
+    """Every method but `shard` must be called by all processes, in the same order."""
 
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
     lobby: Any = None  # the process group that announcements go through
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def share(self, batch: int) -> slice:
+    def shard(self, batch: int) -> slice:
         """This process's samples of a batch."""
-        return slice(self.rank * batch // self.size, (self.rank + 1) * batch // self.size)
+        return slice(self.rank * batch // self.world_size, (self.rank + 1) * batch // self.world_size)
 
-    def total(self, own: Tensor) -> Tensor:
+    def all_reduce_sum(self, own: Tensor) -> Tensor:
         """The sum over the team. Its gradient is right once DDP has averaged it."""
-        if self.size == 1:
+        if self.world_size == 1:
             return own
         distributed.all_reduce(total := own.detach().clone())
-        return total + self.size * (own - own.detach())
+        return total + self.world_size * (own - own.detach())
 
-    def most(self, values: Sequence[float]) -> list[float]:
+    def all_reduce_max(self, values: Sequence[float]) -> list[float]:
         """Each value's greatest. They travel between the hosts, so no GPU has to wait for them."""
-        if self.size == 1:
+        if self.world_size == 1:
             return list(values)
         distributed.all_reduce(greatest := torch.tensor(values, dtype=torch.float64), distributed.ReduceOp.MAX)
         return greatest.tolist()
 
-    def announce(self, message: bytes = b"") -> bytes:
+    def broadcast(self, message: bytes = b"") -> bytes:
         """The leader's message."""
-        if self.size == 1:
+        if self.world_size == 1:
             return message
         distributed.broadcast(length := torch.tensor([len(message)]), 0, self.lobby)
         if content := bytearray(message or int(length)):
@@ -58,35 +58,35 @@ class Team:
         return bytes(content)
 
 
-ALONE = Team()
+SINGLE_PROCESS = DistributedContext()
 
 
-def launched() -> Team:
+def launched() -> DistributedContext:
     if "RANK" in os.environ and "MASTER_ADDR" in os.environ:
-        return Team(int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1)))
-    return ALONE
+        return DistributedContext(int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1)))
+    return SINGLE_PROCESS
 
 
 @contextmanager
-def join(kind: str) -> Iterator[Team]:
+def join(kind: str) -> Iterator[DistributedContext]:
     """At its end the leader dismisses the others, with an empty announcement."""
-    if (team := launched()).size == 1:
-        yield team
+    if (dist := launched()).world_size == 1:
+        yield dist
         return
     atexit.unregister(distributed.destroy_process_group)
     try:
         if not distributed.is_initialized():
             _connect(kind)
-        yield (team := replace(team, lobby=distributed.new_group(backend="gloo", timeout=_WAITING)))
-        if team.leads:
-            team.announce()
+        yield (dist := replace(dist, lobby=distributed.new_group(backend="gloo", timeout=_WAITING)))
+        if dist.is_main:
+            dist.broadcast()
         # Gloo's threads must let go of the last tensors while Python still runs, or the process aborts at its exit.
-        distributed.barrier(team.lobby)
+        distributed.barrier(dist.lobby)
     except RuntimeError as error:
         # Gloo has no exception class of its own for this.
         if isinstance(error, distributed.DistError) or "Connection" in str(error):
             raise AutosegError(
-                f"Process {team.rank} lost touch with the others: {error}\nThe same command resumes."
+                f"Process {dist.rank} lost touch with the others: {error}\nThe same command resumes."
             ) from error
         raise
     # Only after a clean end: it would wait for ever on processes that are still in a step.

@@ -101,8 +101,8 @@ def test_more_processes_than_samples_are_refused(dataset):
 
 @pytest.mark.parametrize("name", ["2d", "3d_cascade_fullres", "rstn"])
 def test_the_trial_takes_a_real_step(name, monkeypatch):
-    losses, step = [], trial.Learner.step
-    monkeypatch.setattr(trial.Learner, "step", lambda *arguments: losses.append(step(*arguments)))
+    losses, step = [], trial.Trainer.step
+    monkeypatch.setattr(trial.Trainer, "step", lambda *arguments: losses.append(step(*arguments)))
     trial.take_step(model_for(plan_for(fingerprint(), 60), name), Runtime("cpu", "fp32", True), 2)
     assert losses[0].isfinite()
 

@@ -9,16 +9,16 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
-from autoseg.plans.model import Model, Position
+from autoseg.plans.model import Model, TrainState
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import build_network, save_tensors
 from autoseg.storage.workspace import Run
 from autoseg.trainers.batches import Batch
-from autoseg.trainers.keeping import Keeper
+from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
+from autoseg.trainers.final_weights import Keeper
 from autoseg.trainers.loss import skeleton_recall, supervised_loss
 from autoseg.trainers.optimisers import Optimiser
 from autoseg.trainers.saliency import saliency_loss
-from autoseg.trainers.team import ALONE, Team
 
 _COMPILE_SECONDS, _COMPILE_STEPS = 1800, 10_000  # compiling takes minutes, which only a long run wins back
 
@@ -49,32 +49,32 @@ def first_network(model: Model) -> nn.Module:
     return network
 
 
-class Learner:
+class Trainer:
     def __init__(
         self,
         model: Model,
         runtime: Runtime,
         run: Run | None,
         class_weights: Sequence[float] | None = None,
-        team: Team = ALONE,
+        dist: DistributedContext = SINGLE_PROCESS,
     ) -> None:
         """Takes up the run's checkpoint if there is one."""
-        self.model, self.runtime, self.team, self._run = model, runtime, team, run
+        self.model, self.runtime, self.dist, self._run = model, runtime, dist, run
         self._class_weights = torch.tensor(class_weights, device=runtime.kind) if class_weights else None
         recipe, self.network = model.configuration.recipe, first_network(model)
-        if team.size > 1 and runtime.kind == "cuda":
+        if dist.world_size > 1 and runtime.kind == "cuda":
             self.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
         runtime.place(self.network)
         self._optimiser: Any = Optimiser(self.network, recipe)
         self.keeper = Keeper(self.network, recipe)
-        self.start = self._restore(run) if run and run.checkpoint_file.exists() else Position()
+        self.start = self._restore(run) if run and run.checkpoint_file.exists() else TrainState()
         self._scaler = torch.GradScaler(runtime.kind, self.start.loss_scale, enabled=runtime.precision == "fp16")
         self._forward: Callable[..., list[Tensor]] = self.network
         if compiles(model, runtime):
             self._forward = torch.compile(self.network, dynamic=False)
             torch._dynamo.config.suppress_errors = True  # on a card that is too old, or without a C compiler
         self._objective: Callable[[Batch, float], Tensor] = self._loss
-        if team.size > 1:
+        if dist.world_size > 1:
             objective = _Objective(self.network, self._loss)
             self._objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
 
@@ -86,13 +86,13 @@ class Learner:
     def _loss(self, batch: Batch, done: float) -> Tensor:
         model = self.model
         if model.configuration.saliency:
-            return saliency_loss(self.network, batch, done, model, self.runtime, self.team)
+            return saliency_loss(self.network, batch, done, model, self.runtime, self.dist)
         logits = self.runtime.run(self._forward, batch.images, model.configuration.recipe.supervised_levels)
         logits = batch.judged(logits)
-        loss = supervised_loss(logits, batch.targets, batch.counted, model, self._class_weights, self.team)
+        loss = supervised_loss(logits, batch.targets, batch.loss_mask, model, self._class_weights, self.dist)
         if batch.skeletons is None:
             return loss
-        recall = skeleton_recall(logits[0], batch.targets * batch.skeletons, model, self.team)
+        recall = skeleton_recall(logits[0], batch.targets * batch.skeletons, model, self.dist)
         return loss + model.configuration.recipe.skeleton_weight * (1 - recall)
 
     @torch.no_grad()
@@ -109,7 +109,7 @@ class Learner:
             self.network.train()
         with torch.random.fork_rng(devices=[]):
             if self.model.configuration.network.dropout:  # a resumed run must draw the same
-                torch.manual_seed(batch.seed + self.team.rank)
+                torch.manual_seed(batch.seed + self.dist.rank)
             loss = self._objective(batch, done)
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimiser)
@@ -125,25 +125,25 @@ class Learner:
     def _tensors(self) -> dict[str, Tensor]:
         return self.network.state_dict() | self._optimiser.state | self.keeper.state
 
-    def save(self, position: Position) -> None:
+    def save(self, state: TrainState) -> None:
         if self._scaler.is_enabled():
-            position = position.but(loss_scale=self._scaler.get_scale())
-        save_tensors(self.run.checkpoint_file, self._tensors(), {"position": position.model_dump_json()})
+            state = state.but(loss_scale=self._scaler.get_scale())
+        save_tensors(self.run.checkpoint_file, self._tensors(), {"position": state.model_dump_json()})
 
-    def go_back(self) -> Position:
+    def go_back(self) -> TrainState:
         """To the last checkpoint, or else to the start."""
         if self._run and self._run.checkpoint_file.exists():
             return self._restore(self._run)
         self.network.load_state_dict(first_network(self.model).state_dict())
         for tensor in (self._optimiser.state | self.keeper.state).values():
             tensor.zero_()
-        return Position()
+        return TrainState()
 
-    def _restore(self, run: Run) -> Position:
+    def _restore(self, run: Run) -> TrainState:
         try:
             with safe_open(run.checkpoint_file, "pt") as file:
                 for name, tensor in self._tensors().items():
                     tensor.copy_(file.get_tensor(name))
         except (SafetensorError, RuntimeError) as error:
             raise run.damaged(error) from error
-        return run.position()
+        return run.train_state()

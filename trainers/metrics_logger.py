@@ -15,7 +15,7 @@ from autoseg.storage.workspace import Run
 _POINTS = 250  # over a whole run. Each is the mean since the one before.
 
 
-class Journal:
+class MetricsLogger:
     def __init__(self, run: Run, step: int) -> None:
         """It goes on from that step, and forgets what a stopped run had noted after it."""
         self._run, self._start, self._points = run, step, dict[str, int]()
