@@ -8,7 +8,7 @@ from autoseg.inference.predictor import Predictor
 from autoseg.inference.stage import Stage
 from autoseg.nnunet.folder import ModelFolder
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Region, Segmenter
+from autoseg.plans.model import ModelSpec, Region
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import load_network
 from autoseg.storage.workspace import Run
@@ -19,7 +19,7 @@ def load_stage(runs: Sequence[Run], runtime: Runtime) -> Stage:
     return _stage(model, [load_network(model, run) for run in runs], runtime)
 
 
-def _stage(model: Segmenter, networks: Sequence[nn.Module], runtime: Runtime) -> Stage:
+def _stage(model: ModelSpec, networks: Sequence[nn.Module], runtime: Runtime) -> Stage:
     for network in networks:
         runtime.place(network)
     return Stage(model, networks, runtime)

@@ -24,7 +24,7 @@ def prunings_for(facts: LabelFacts) -> list[Pruning]:
     specks = sorted({min(share * facts.smallest_piece_mm3, _LARGEST_SPECK_MM3) for share in _SPECKS})
     rules = [Pruning(value=facts.value, below_mm3=volume, keep_largest=False) for volume in specks]
     if facts.one_organ:
-        rules.append(rules[0].but(below_mm3=_BESIDE_LARGEST * facts.smallest_piece_mm3, keep_largest=True))
+        rules.append(rules[0].replace(below_mm3=_BESIDE_LARGEST * facts.smallest_piece_mm3, keep_largest=True))
     return rules
 
 

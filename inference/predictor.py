@@ -114,7 +114,7 @@ class Predictor:
     coarse: Stage | None = None
     region: Region | None = None
 
-    def but(self, *, mirror: bool = True, fast: bool = False) -> "Predictor":
+    def with_speed(self, *, mirror: bool = True, fast: bool = False) -> "Predictor":
         coarse = self.coarse and replace(self.coarse, mirror=mirror, fast=fast)
         return replace(self, stage=replace(self.stage, mirror=mirror, fast=fast), coarse=coarse)
 

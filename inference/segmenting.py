@@ -11,7 +11,7 @@ from autoseg.inference.confidence import Confidence
 from autoseg.inference.postprocessing import postprocess
 from autoseg.inference.predictor import Prediction, Predictor, mask_of, probabilities_of
 from autoseg.inference.stage import OnProgress
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 from autoseg.plans.selection import Pruning
 
 
@@ -32,7 +32,7 @@ class Pipeline:
     dataset: str | None = None  # that it was trained on, if that is known
 
     @property
-    def model(self) -> Segmenter:
+    def model(self) -> ModelSpec:
         return self.predictors[0].stage.model
 
     def start(self, scan: Volume, on_progress: OnProgress = None) -> list[Prediction]:

@@ -15,7 +15,7 @@ from autoseg.inference.window import Forward, SlidingWindow
 from autoseg.networks.cost import cost_of
 from autoseg.networks.unet import UNet
 from autoseg.plans.configuration import Window
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 from autoseg.runtime.devices import Runtime
 from autoseg.runtime.slabs import Recycler, SlabUNet, suits_slabs
 
@@ -34,7 +34,7 @@ class NotFiniteError(AutosegError):
 class Stage:
     """The networks, already placed on the runtime's device, are averaged. They must not learn while it is in use."""
 
-    model: Segmenter
+    model: ModelSpec
     networks: Sequence[nn.Module]
     runtime: Runtime
     mirror: bool = True
@@ -42,10 +42,10 @@ class Stage:
 
     @property
     def window(self) -> Window:
-        blueprint = self.model.configuration
+        config = self.model.configuration
         if self.fast:
-            return blueprint.window.hurried(blueprint.patch_size)
-        return blueprint.window if self.mirror else blueprint.window.but(mirror_axes=())
+            return config.window.hurried(config.patch_size)
+        return config.window if self.mirror else config.window.replace(mirror_axes=())
 
     def _values(self, patch: Sequence[int]) -> int:
         return cost_of(self.model.configuration.network, patch, 1, self.model.learnt.outputs).values

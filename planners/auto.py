@@ -10,12 +10,12 @@ import numpy as np
 from autoseg.core.units import GB, format_shape
 from autoseg.datasets.channels import channel_key
 from autoseg.planners.choice import Choice
+from autoseg.planners.fine_tuning import around, spacing_of
 from autoseg.planners.forecast import START_SECONDS, Forecaster
 from autoseg.planners.geometry import Geometry
 from autoseg.planners.presets import FULL_STEPS
 from autoseg.planners.recipes import Symmetry, short_recipe
 from autoseg.planners.topology import Topology, topology_for
-from autoseg.planners.tuning import around, spacing_of
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration, NetworkName, Window
 from autoseg.plans.fingerprint import Fingerprint, LabelFacts
@@ -102,7 +102,7 @@ class TimePlanner:
         for _, features in widths[level + 1 :]:
             if fits(wider := self._configuration(spacing, voxels, features, batch)):
                 chosen = wider
-        while chosen.batch_size < 4 * batch and fits(larger := chosen.but(batch_size=chosen.batch_size + batch)):
+        while chosen.batch_size < 4 * batch and fits(larger := chosen.replace(batch_size=chosen.batch_size + batch)):
             chosen = larger
         chosen, hurried = self._fit_validation(self._with_mirroring(chosen), voxels)
         return Choice(self.role.finish(chosen), self._reasons(chosen, hurried))
@@ -178,10 +178,10 @@ class TimePlanner:
             return configuration
         axis = self.geometry.axis_order.index(2) - (3 - len(configuration.patch_size))
         axes = (axis,) if axis >= 0 else ()
-        augmentation = configuration.recipe.augmentation.but(mirror_axes=axes)
-        return configuration.but(
-            recipe=configuration.recipe.but(augmentation=augmentation),
-            window=configuration.window.but(mirror_axes=axes),
+        augmentation = configuration.recipe.augmentation.replace(mirror_axes=axes)
+        return configuration.replace(
+            recipe=configuration.recipe.replace(augmentation=augmentation),
+            window=configuration.window.replace(mirror_axes=axes),
         )
 
     def _fit_validation(self, configuration: Configuration, voxels: float) -> tuple[Configuration, bool]:
@@ -191,14 +191,14 @@ class TimePlanner:
             return self.forecaster.tile_seconds(self.role.finish(configuration)) > _VALIDATION_SHARE * self.seconds
 
         if too_slow():
-            configuration = configuration.but(window=Window(overlap=0.25, mirror_axes=()))
+            configuration = configuration.replace(window=Window(overlap=0.25, mirror_axes=()))
         native, extent = self._native(len(configuration.spacing))
         hurried = False
         while too_slow() and prod(extent / configuration.spacing) > prod(configuration.patch_size):
             hurried = True
             spacing = self._snapped(np.maximum(native, 1.25 * min(configuration.spacing)), native)
             features = configuration.network.features_per_stage
-            configuration = self._configuration(spacing, voxels, features, configuration.batch_size).but(
+            configuration = self._configuration(spacing, voxels, features, configuration.batch_size).replace(
                 window=configuration.window
             )
         return configuration, hurried

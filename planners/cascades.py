@@ -36,7 +36,7 @@ def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
     def plan_coarse(finest_mm: float) -> Choice:
         role = replace(planner.role, voxels_across=2, least_across=2, native=False, finest_mm=finest_mm)
         choice = replace(planner, seconds=_COARSE_SHARE * planner.seconds, role=role).choose(3)
-        return Choice(choice.configuration.but(time_share=_COARSE_SHARE), choice.reasons)
+        return Choice(choice.configuration.replace(time_share=_COARSE_SHARE), choice.reasons)
 
     def plan_fine(coarse: Configuration, name: str) -> Choice:
         def finish(fine: Configuration) -> Configuration:

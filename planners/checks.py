@@ -16,7 +16,7 @@ from autoseg.datasets.layouts import Case, Dataset
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
 from autoseg.io.formats import format_of, open_source
 from autoseg.io.segments import read_segments
-from autoseg.planners.looks import Look, look_at
+from autoseg.planners.case_statistics import CaseStatistics, measure_case_statistics
 from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.labels import Labels, is_binary
 
@@ -26,9 +26,9 @@ _SAMPLES = 2_000_000  # foreground voxels, over the whole dataset
 
 @dataclass(frozen=True)
 class Findings:
-    """`looks` are of the cases that could be read. With no `problems` there are `labels`."""
+    """`statistics` are of the cases that could be read. With no `problems` there are `labels`."""
 
-    looks: list[Look]
+    statistics: list[CaseStatistics]
     labels: Labels | None
     problems: list[str]
 
@@ -66,13 +66,17 @@ def examine(dataset: Dataset) -> Findings:
         say("\n  ".join(["The segments' names are mapped to labels:", *describe_mapping(named, labels)]))
 
     samples = min(_SAMPLES // max(len(cases), 1), 50_000) + 1
-    looks = list(each("Reading the dataset", lambda c: look_at(c, dataset.channels, labels, samples), cases).values())
-    for note in (*dataset.notes, *_placements(looks)):
+    statistics = list(
+        each(
+            "Reading the dataset", lambda c: measure_case_statistics(c, dataset.channels, labels, samples), cases
+        ).values()
+    )
+    for note in (*dataset.notes, *_placements(statistics)):
         say(note)
-    if looks:
-        problems += (*_unlike(looks), *_clashing_palettes(looks))
-        labels = _labels(dataset, labels, looks, problems)
-    return Findings(looks, labels, list(dict.fromkeys(problems)))
+    if statistics:
+        problems += (*_unlike(statistics), *_clashing_palettes(statistics))
+        labels = _labels(dataset, labels, statistics, problems)
+    return Findings(statistics, labels, list(dict.fromkeys(problems)))
 
 
 def _of(case: Case, problem: str) -> str:
@@ -91,59 +95,61 @@ def _namings(case: Case) -> list[Naming] | None:
     return None if files[0] is None else [(each.name, each.number) for own in files for each in own or ()]
 
 
-def _placements(looks: Sequence[Look]) -> Iterator[str]:
+def _placements(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
     notes = {
         "lost header": "Labels without a header take their image's geometry",
         "resampled": "Labels on another grid than their image are placed by world position",
     }
     for placement, note in notes.items():
-        if names := [look.case.name for look in looks if look.placement == placement]:
+        if names := [stats.case.name for stats in statistics if stats.placement == placement]:
             yield f"{note}: {first_few(names, most=1)}."
 
 
-def _unlike(looks: Sequence[Look]) -> Iterator[str]:
-    kinds = ["picture" if look.picture else "volume" for look in looks]
-    for own in (kinds, [look.modality for look in looks]):
+def _unlike(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
+    kinds = ["picture" if stats.picture else "volume" for stats in statistics]
+    for own in (kinds, [stats.modality for stats in statistics]):
         for usual, _ in Counter(filter(None, own)).most_common(1):
-            odd = ((look, kind) for look, kind in zip(looks, own, strict=True) if kind not in (None, usual))
+            odd = ((stats, kind) for stats, kind in zip(statistics, own, strict=True) if kind not in (None, usual))
             yield from (f"{x.case.name} is a {kind}, but most cases are a {usual}. Use one kind." for x, kind in odd)
-    counts = Counter(len(look.samples) for look in looks)
-    if not (looks[0].picture and set(counts) == {1, 3}):
+    counts = Counter(len(stats.samples) for stats in statistics)
+    if not (statistics[0].picture and set(counts) == {1, 3}):
         usual_count = max(counts, key=lambda count: (counts[count], count))
-        for look in looks:
-            if (found := len(look.samples)) != usual_count:
+        for stats in statistics:
+            if (found := len(stats.samples)) != usual_count:
                 fault, remedy = ("lacks", "Add") if found < usual_count else ("has the extra", "Remove")
                 channel = f"channel {min(found, usual_count):04d}"
-                yield f"{look.case.name} {fault} {channel}: most cases have {usual_count}. {remedy} it."
+                yield f"{stats.case.name} {fault} {channel}: most cases have {usual_count}. {remedy} it."
 
 
-def _clashing_palettes(looks: Sequence[Look]) -> Iterator[str]:
+def _clashing_palettes(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
     """A palette made anew for each file gives a colour another index wherever a colour is missing."""
-    first: dict[int, Look] = {}
-    for look in looks:
-        for index, colour in look.palette.items():
-            if (other := first.setdefault(index, look)).palette[index] != colour:
+    first: dict[int, CaseStatistics] = {}
+    for stats in statistics:
+        for index, colour in stats.palette.items():
+            if (other := first.setdefault(index, stats)).palette[index] != colour:
                 yield (
-                    f"{look.case.label} and {other.case.label.name} give the label {index} different colours. "
+                    f"{stats.case.label} and {other.case.label.name} give the label {index} different colours. "
                     "Save the masks as RGB, or all with one palette."
                 )
 
 
-def _labels(dataset: Dataset, labels: Labels | None, looks: Sequence[Look], problems: list[str]) -> Labels | None:
-    found = {value for look in looks for value in look.blobs} - {labels and labels.ignore}
-    if not found and len(looks) == len(dataset.cases):
+def _labels(
+    dataset: Dataset, labels: Labels | None, statistics: Sequence[CaseStatistics], problems: list[str]
+) -> Labels | None:
+    found = {value for stats in statistics for value in stats.label_stats} - {labels and labels.ignore}
+    if not found and len(statistics) == len(dataset.cases):
         problems.append(f"Every label file of {dataset.root} is empty: there is nothing to learn. Add labelled cases.")
     if len(found) > MAX_LABELS:
         problems.append(f"The label files hold {len(found):,} values. autoseg takes {MAX_LABELS:,}: merge some.")
     if not 0 < len(found) <= MAX_LABELS:
         return labels
-    binary = looks[0].picture and is_binary(look.blobs for look in looks)
+    binary = statistics[0].picture and is_binary(stats.label_stats for stats in statistics)
     labels = labels or Labels.from_values([max(found)] if binary else found)
     if binary and labels.values in ((1,), (255,)) and labels.ignore is None:
-        labels = labels.but(alias=256 - labels.values[0])
-    for look in looks:
+        labels = labels.replace(alias=256 - labels.values[0])
+    for stats in statistics:
         try:
-            labels.check_declared(look.blobs, look.case.label)
+            labels.check_declared(stats.label_stats, stats.case.label)
         except AutosegError as error:
-            problems.append(_of(look.case, str(error)))
+            problems.append(_of(stats.case, str(error)))
     return labels

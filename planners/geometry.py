@@ -53,6 +53,8 @@ def _in_one_plane(cases: tuple[CaseFacts, ...]) -> tuple[CaseFacts, ...]:
 
     def turned(case: CaseFacts) -> CaseFacts:
         axes = np.array(slice_first(case.shape, order))[np.argsort(order)]
-        return case.but(**{name: [getattr(case, name)[a] for a in axes] for name in ("spacing", "shape_after_crop")})
+        return case.replace(
+            **{name: [getattr(case, name)[a] for a in axes] for name in ("spacing", "shape_after_crop")}
+        )
 
     return tuple(map(turned, cases))

@@ -11,12 +11,12 @@ _MARGIN_PIXELS = 20  # Yu et al.'s, in the scans' own pixels
 def with_coarse_labels(fine: Configuration, coarse: Configuration) -> Configuration:
     radius_mm = round(2.5 * min(coarse.spacing), 6)
     handover = CoarseLabels(morphology=0.4, radius_mm=radius_mm, removal=0.2, shift=0.8, blank=0.25)
-    return fine.but(previous_stage=LOWRES, handover=handover)
+    return fine.replace(previous_stage=LOWRES, handover=handover)
 
 
 def with_candidate_region(fine: Configuration) -> Configuration:
-    recipe = fine.recipe.but(augmentation=fine.recipe.augmentation.but(elastic=0.2))
-    return fine.but(previous_stage=LOWRES, handover=REGION, recipe=recipe)
+    recipe = fine.recipe.replace(augmentation=fine.recipe.augmentation.replace(elastic=0.2))
+    return fine.replace(previous_stage=LOWRES, handover=REGION, recipe=recipe)
 
 
 def with_saliency(flat: Configuration, label: str, native_mm: float) -> Configuration:
@@ -30,9 +30,9 @@ def with_saliency(flat: Configuration, label: str, native_mm: float) -> Configur
         rounds=10,
         agreement=0.99,
     )
-    return flat.but(
+    return flat.replace(
         spacing=(size,) * 3,
         handover=handover,
-        recipe=flat.recipe.but(foreground_share=0.5),
-        window=flat.window.but(overlap=0.25),
+        recipe=flat.recipe.replace(foreground_share=0.5),
+        window=flat.window.replace(overlap=0.25),
     )

@@ -23,7 +23,7 @@ _PLACES, _FLAT = 60, 0.55
 
 
 @dataclass(frozen=True)
-class Blob:
+class LabelInCase:
     """One label in one case."""
 
     volume_mm3: float
@@ -35,9 +35,9 @@ class Blob:
     spread_x: float
 
 
-def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Blob]:
+def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, LabelInCase]:
     """The blobs of a canonical mask."""
-    blobs = {}
+    label_stats = {}
     for value, part in boxes_of(mask).items():
         inside = mask[part] == value
         columns = inside.sum(axis=(0, 1))
@@ -46,7 +46,7 @@ def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Blob
         x = (part[2].start + np.arange(len(columns)) + 0.5) / mask.shape[2] - 0.5
         centre = float(np.average(x, weights=columns))
         thickness, pieces = thickness_of(inside, spacing, axes), pieces_of(inside)[1]
-        blobs[value] = Blob(
+        label_stats[value] = LabelInCase(
             volume_mm3=voxels * prod(spacing),
             extent_mm=tuple(size * step for size, step in zip(box_shape(part), spacing, strict=True)),
             thickness_mm=thickness,
@@ -55,7 +55,7 @@ def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Blob
             centre_x=centre,
             spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),
         )
-    return blobs
+    return label_stats
 
 
 def _is_tubular(inside: np.ndarray, pieces: np.ndarray, across: np.ndarray) -> bool:
@@ -78,33 +78,33 @@ def _is_tubular(inside: np.ndarray, pieces: np.ndarray, across: np.ndarray) -> b
     return bool(np.median(flatness) < _FLAT)
 
 
-def summarise_labels(cases: Sequence[Mapping[int, Blob]]) -> tuple[LabelFacts, ...]:
+def summarise_labels(cases: Sequence[Mapping[int, LabelInCase]]) -> tuple[LabelFacts, ...]:
     sides = _sides(cases)
     facts = []
     for value in sorted({value for case in cases for value in case}):
-        blobs = [case[value] for case in cases if value in case]
-        pieces = _true_pieces(blobs)
+        label_stats = [case[value] for case in cases if value in case]
+        pieces = _true_pieces(label_stats)
         facts.append(
             LabelFacts(
                 value=value,
-                cases=len(blobs),
-                volume_mm3=float(np.median([blob.volume_mm3 for blob in blobs])),
-                extent_mm=tuple(np.median([blob.extent_mm for blob in blobs], axis=0)),
-                thickness_mm=float(np.median([blob.thickness_mm for blob in blobs])),
+                cases=len(label_stats),
+                volume_mm3=float(np.median([label.volume_mm3 for label in label_stats])),
+                extent_mm=tuple(np.median([label.extent_mm for label in label_stats], axis=0)),
+                thickness_mm=float(np.median([label.thickness_mm for label in label_stats])),
                 side=sides.get(value),
-                tubular=sum(blob.tubular for blob in blobs) > len(blobs) / 2,
-                one_organ=len(blobs) == len(cases) and _is_one_organ(pieces),
+                tubular=sum(label.tubular for label in label_stats) > len(label_stats) / 2,
+                one_organ=len(label_stats) == len(cases) and _is_one_organ(pieces),
                 smallest_piece_mm3=min(map(min, pieces)),
             )
         )
     return tuple(facts)
 
 
-def _true_pieces(blobs: Sequence[Blob]) -> list[list[float]]:
+def _true_pieces(label_stats: Sequence[LabelInCase]) -> list[list[float]]:
     """Each case's pieces. Only a label that behaves like an organ has strays: a tumour's every piece counts."""
-    volumes = [blob.volume_mm3 for blob in blobs]
+    volumes = [label.volume_mm3 for label in label_stats]
     stray = _STRAY if max(volumes) < _ORGAN_RANGE * min(volumes) else 0
-    return [[size for size in blob.pieces_mm3 if size >= stray * max(blob.pieces_mm3)] for blob in blobs]
+    return [[size for size in label.pieces_mm3 if size >= stray * max(label.pieces_mm3)] for label in label_stats]
 
 
 def _is_one_organ(pieces: Sequence[Sequence[float]]) -> bool:
@@ -112,12 +112,12 @@ def _is_one_organ(pieces: Sequence[Sequence[float]]) -> bool:
     return all(len(sizes) == 1 for sizes in pieces) and bool(large < _ORGAN_SPREAD * small)
 
 
-def _sides(cases: Sequence[Mapping[int, Blob]]) -> dict[int, Literal["left", "right"]]:
+def _sides(cases: Sequence[Mapping[int, LabelInCase]]) -> dict[int, Literal["left", "right"]]:
     """Labels that nearly always lie to one side of the scan's middle, or of another label.
 
     The second test serves scans that are not centred on the body. A side found by chance costs only mirroring.
     """
-    middle = Blob(0, (), 0, (), False, centre_x=0, spread_x=0.03)
+    middle = LabelInCase(0, (), 0, (), False, centre_x=0, spread_x=0.03)
     cases = [{0: middle, **case} for case in cases]
     sides: dict[int, Literal["left", "right"]] = {}
     for first, second in itertools.combinations(sorted({value for case in cases for value in case}), 2):

@@ -21,7 +21,7 @@ def with_options(choice: Choice, options: Options, fingerprint: Fingerprint) -> 
     configuration, reasons = choice.configuration, dict(choice.reasons)
     own = _UCEPTION_CYCLES if configuration.network.name == "uception" and not options.early_stopping else 1
     tubular = fingerprint.tubular if options.skeleton and not configuration.saliency else ()
-    recipe = configuration.recipe.but(
+    recipe = configuration.recipe.replace(
         loss=options.loss or configuration.recipe.loss,
         cycles=options.cycles or own,
         early_stopping=EarlyStopping() if options.early_stopping else None,
@@ -43,4 +43,4 @@ def with_options(choice: Choice, options: Options, fingerprint: Fingerprint) -> 
     if configuration.is_split:
         level = "the brightest level" if options.compartments == "auto" else f"{options.compartments:.0%} of the height"
         reasons["network"] += f"; one for each side of {level}"
-    return Choice(configuration.but(recipe=recipe), reasons)
+    return Choice(configuration.replace(recipe=recipe), reasons)

@@ -8,6 +8,7 @@ from autoseg.core.units import GB
 from autoseg.planners.auto import Role, TimePlanner
 from autoseg.planners.cascades import choose_default, plan_cascades, plan_rstn
 from autoseg.planners.choice import Choice
+from autoseg.planners.fine_tuning import around
 from autoseg.planners.forecast import Forecaster, least_seconds, too_short
 from autoseg.planners.geometry import native_geometry
 from autoseg.planners.handovers import CANDIDATE, LOWRES, RSTN, with_candidate_region
@@ -15,7 +16,6 @@ from autoseg.planners.options import check_options, with_options
 from autoseg.planners.preparation import plan_preparation
 from autoseg.planners.presets import FULL_STEPS, PRESETS, Allowance, allowance_for_card, plan_by_memory
 from autoseg.planners.recipes import symmetry_of
-from autoseg.planners.tuning import around
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration, NetworkName
 from autoseg.plans.fingerprint import Fingerprint
@@ -69,7 +69,7 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
     auto, alone = request.preset == "auto", bool(init) or options.compartments is not None
 
     def split(configuration: Configuration) -> Configuration:
-        return configuration.but(compartments=options.compartments)
+        return configuration.replace(compartments=options.compartments)
 
     def time_planner(seconds: float) -> TimePlanner:
         network, role = (
@@ -98,7 +98,9 @@ def _plan(fingerprint: Fingerprint, request: Request, seconds: float | None) -> 
         if not geometry.is_flat and not alone:
             choices |= {"3d_fullres": planner.choose(3), **plan_cascades(planner), RSTN: plan_rstn(planner)}
             default, why = choose_default(planner, choices)
-    applied = options if auto and not options.loss else options.but(skeleton=False)  # a preset or --loss is as named
+    applied = (
+        options if auto and not options.loss else options.replace(skeleton=False)
+    )  # a preset or --loss is as named
     choices = {name: with_options(choice, applied, fingerprint) for name, choice in choices.items()}
     configurations = {name: choice.configuration for name, choice in choices.items()}
 

@@ -123,7 +123,7 @@ def plan_by_memory(
     if cascade or always_cascade:
         why = "raised until the patch covers a quarter of the median scan, and the voxels are halved"
         lowres = choice(coarse_spacing, coarse, coarse_voxels, why, batch_dice=False)
-        choices[LOWRES] = Choice(lowres.configuration.but(time_share=0.5), lowres.reasons)
+        choices[LOWRES] = Choice(lowres.configuration.replace(time_share=0.5), lowres.reasons)
         choices[CASCADE] = Choice(with_coarse_labels(full.configuration, lowres.configuration), full.reasons)
     return choices
 

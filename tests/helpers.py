@@ -16,7 +16,7 @@ from autoseg.planners.planner import Request, make_plan
 from autoseg.plans.budget import Budget, Device
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint, LabelFacts
 from autoseg.plans.labels import Labels
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real scans in ../shared/data are absent")
@@ -155,8 +155,8 @@ def plan_for(facts, seconds=None, preset="auto", device=LAPTOP, network=None, me
 
 
 def model_for(plan, name=None, **changes):
-    configuration = plan.configurations[name or plan.default].but(**changes)
-    return Model(
+    configuration = plan.configurations[name or plan.default].replace(**changes)
+    return TrainingSpec(
         labels=plan.labels,
         preparation=plan.preparation,
         configuration=configuration,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.record import Record
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import CachedCase
@@ -22,7 +22,7 @@ class Assignment(Record):
     """One stage of one fold."""
 
     folder: Path
-    model: Model
+    model: TrainingSpec
     runtime: Runtime
     cases: list[CachedCase]
     held_out: list[CachedCase]
@@ -36,7 +36,7 @@ class Assignment(Record):
         if len(set(map(abs, dist.all_reduce_max([trainer.start.steps, -trainer.start.steps])))) > 1:
             raise AutosegError(f"The processes see different checkpoints in {self.folder}. Put it on a shared disk.")
         share, recipe = dist.shard(configuration.batch_size), configuration.recipe
-        plain = configuration.but(recipe=recipe.but(augmentation=recipe.augmentation.none()))
+        plain = configuration.replace(recipe=recipe.replace(augmentation=recipe.augmentation.none()))
         held_out = Sampler(self.held_out, plain, self.model.seed, share) if self.held_out else None
         return trainer, Sampler(self.cases, configuration, self.model.seed, share), held_out
 

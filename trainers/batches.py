@@ -13,7 +13,7 @@ from torch import Tensor
 from autoseg.core.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
 from autoseg.plans.handover import CoarseLabels
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.trainers import spatial
 from autoseg.trainers.intensity import apply_changes
 from autoseg.trainers.sampling import Crops, Sampler
@@ -63,7 +63,7 @@ def load_ahead(sampler: Sampler, first_step: int, threads: int, device: str) -> 
             yield crops
 
 
-def augment(crops: Crops, model: Model, device: str) -> Batch:
+def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
     labels, configuration = model.learnt, model.configuration
     images, maps, affines = (
         a.to(device, non_blocking=device == "cuda") for a in (crops.images, crops.labels, crops.affines)
@@ -100,7 +100,7 @@ def augment(crops: Crops, model: Model, device: str) -> Batch:
     return Batch(images, targets, loss_mask, crops.view, crops.seed, unknown, skeletons)
 
 
-def _change_intensities(images: Tensor, crops: Crops, model: Model) -> Tensor:
+def _change_intensities(images: Tensor, crops: Crops, model: TrainingSpec) -> Tensor:
     channels, shape = model.preparation.channels, images.shape
     in_plane = model.configuration.recipe.augmentation.in_plane
     if model.configuration.saliency:  # adjacent slices are one image, and change alike

@@ -20,7 +20,7 @@ from autoseg.images.correction import correct
 from autoseg.images.pieces import skeleton_of
 from autoseg.images.preprocessing import preprocess
 from autoseg.plans.labels import Labels
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 
 _FORMAT_VERSION = 1
 _LOCATIONS_PER_LABEL = 2000
@@ -78,7 +78,7 @@ def _save(path: Path, **arrays: np.ndarray) -> None:
     write_bytes(path, safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
 
 
-def cached_cases(cache: Path, model: Model, keys: Iterable[str]) -> list[CachedCase]:
+def cached_cases(cache: Path, model: TrainingSpec, keys: Iterable[str]) -> list[CachedCase]:
     """`keys` are the digests of the cases' files."""
     configuration = model.configuration
     resampling = (configuration.spacing, configuration.interpolation, configuration.recipe.soft_labels)
@@ -87,7 +87,7 @@ def cached_cases(cache: Path, model: Model, keys: Iterable[str]) -> list[CachedC
     return [CachedCase(folder / f"{key}.safetensors") for key in keys]
 
 
-def fill(entry: CachedCase, case: Case, model: Model) -> None:
+def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
     (scan, reference), learnt = load_case(case, model), model.learnt
     indices = learnt.to_indices(reference.mask, case.label)
     unknown = np.isin(learnt.mask_values[learnt.has_regions :], reference.unknown) if reference.unknown else None

@@ -18,7 +18,7 @@ from autoseg.inference.stage import Stage
 from autoseg.networks.backbone import Backbone
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Model, Outcome, Region, TrainState
+from autoseg.plans.model import Outcome, Region, TrainingSpec, TrainState
 from autoseg.plans.tiles import lay_tiles
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import save_tensors
@@ -29,7 +29,7 @@ from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.guides import Pair, write_coarse_labels, write_regions
 from autoseg.trainers.loop import fit
 from autoseg.trainers.trainer import Trainer
-from autoseg.trainers.transfer import Donor, transfer
+from autoseg.trainers.transfer import PretrainedWeights, transfer
 from autoseg.trainers.validation import rehearse, try_one, validate
 
 _LEAST_TRAINING = 0.05  # of the budget, should the rest take far longer than was foreseen
@@ -39,7 +39,7 @@ _EXIT_SECONDS = 0.7  # the interpreter unloading torch
 @dataclass(frozen=True)
 class Job:
     run: Run
-    model: Model
+    model: TrainingSpec
     runtime: Runtime
     cache: Path
     training: dict[Case, str]  # with the digest of each one's files
@@ -49,7 +49,7 @@ class Job:
     started: float  # on `time.monotonic`'s clock
     trained_for: str | None
     dist: DistributedContext
-    donor: Donor | None
+    pretrained: PretrainedWeights | None
 
 
 def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
@@ -66,10 +66,10 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         cases = [CachedCase(case.path, run.guides / case.path.name) for case in cases]
         region = _guide(job, coarse, previous.model(), cases)
 
-    if job.donor and not run.checkpoint_file.exists():
+    if job.pretrained and not run.checkpoint_file.exists():
         # As a checkpoint of step 0, it is also where the other processes start, and where a diverging run returns.
         first = Trainer(model, job.runtime, run)
-        say(f"Starting from the weights of --init: {transfer(job.donor, model, first.network)}.")
+        say(f"Starting from the weights of --init: {transfer(job.pretrained, model, first.network)}.")
         first.save(TrainState())
         del first
     weights = region.class_weights if region else None
@@ -133,14 +133,14 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     return outcome, result.evaluation if result else None
 
 
-def _preprocess(job: Job, model: Model) -> list[CachedCase]:
+def _preprocess(job: Job, model: TrainingSpec) -> list[CachedCase]:
     entries = dict(zip(job.training, cached_cases(job.cache, model, job.training.values()), strict=True))
     if missing := [case for case, entry in entries.items() if not entry.is_whole]:
         map_cases("Preprocessing", lambda case: fill(entries[case], case, model), missing)
     return list(entries.values())
 
 
-def _guide(job: Job, coarse: Stage, coarse_model: Model, cases: Sequence[CachedCase]) -> Region | None:
+def _guide(job: Job, coarse: Stage, coarse_model: TrainingSpec, cases: Sequence[CachedCase]) -> Region | None:
     """Writes the guides that the cases lack."""
     handover = job.model.configuration.handover
     if not isinstance(handover, CandidateRegion):

@@ -14,7 +14,7 @@ from autoseg.images.resampling import nearest
 from autoseg.inference.cascade import coarse_labels, find_in_body
 from autoseg.inference.stage import Stage
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Model, Region
+from autoseg.plans.model import Region, TrainingSpec
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in
 
 _BODY_LEVELS = (1.0, 0.5, 0.25, 0.125, 0.0625)
@@ -40,7 +40,7 @@ def write_coarse_labels(coarse: Stage, pairs: Sequence[Pair]) -> None:
         pair.fine.save_guide(coarse_labels(coarse, image, fine.image.shape[1:]), fine.locations)
 
 
-def write_regions(coarse: Stage, pairs: Sequence[Pair], model: Model, rule: CandidateRegion) -> Region:
+def write_regions(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rule: CandidateRegion) -> Region:
     """Measures how the region must be drawn to hold the labels, and draws it so in each case."""
     spacing, labels = coarse.model.configuration.spacing, model.labels
     count = len(labels.values) + 1

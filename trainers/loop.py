@@ -56,7 +56,7 @@ def fit(
                 "recipe's learning_rate in plan.json, or set the device's precision there to fp32, and train again."
             )
         # The first time it may have been the hardware, and the same steps are tried again.
-        first = first.but(rate=rate / 2 if setbacks > 1 else rate)
+        first = first.replace(rate=rate / 2 if setbacks > 1 else rate)
         if trainer.dist.is_main:
             say(f"{fault}. Going back to step {first.steps}, at {first.rate:g} of the learning rate.")
 

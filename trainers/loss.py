@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from autoseg.networks.blocks import average_pool
 from autoseg.plans.configuration import Loss
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
 
 _SMOOTH = 1e-5
@@ -54,7 +54,7 @@ def dice_and_cross_entropy(
 
 
 def skeleton_recall(
-    logits: Tensor, skeletons: Tensor, model: Model, dist: DistributedContext = SINGLE_PROCESS
+    logits: Tensor, skeletons: Tensor, model: TrainingSpec, dist: DistributedContext = SINGLE_PROCESS
 ) -> Tensor:
     """The mean probability on the tubular labels' skeletons (Kirchhoff et al. 2024). `skeletons` are by output."""
     labels, tubular = model.learnt, set(model.configuration.recipe.skeleton_labels)
@@ -72,7 +72,7 @@ def supervised_loss(
     logits: Sequence[Tensor],
     targets: Tensor,
     loss_mask: Tensor | None,
-    model: Model,
+    model: TrainingSpec,
     weights: Tensor | None = None,
     dist: DistributedContext = SINGLE_PROCESS,
 ) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from autoseg.core.volume import Box, bounding_box, box_shape, grow_box
 from autoseg.plans.handover import Saliency
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.runtime.devices import Runtime
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
@@ -25,7 +25,7 @@ def saliency_loss(
     network: nn.Module,
     batch: Batch,
     done: float,
-    model: Model,
+    model: TrainingSpec,
     runtime: Runtime,
     dist: DistributedContext = SINGLE_PROCESS,
 ) -> Tensor:

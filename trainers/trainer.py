@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
-from autoseg.plans.model import Model, TrainState
+from autoseg.plans.model import TrainingSpec, TrainState
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import build_network, save_tensors
 from autoseg.storage.workspace import Run
@@ -31,14 +31,14 @@ class _Objective(nn.Module):
         self.network, self.forward = network, loss
 
 
-def compiles(model: Model, runtime: Runtime) -> bool:
+def compiles(model: TrainingSpec, runtime: Runtime) -> bool:
     """A saliency stage's crops change their shape at every step, and compartments their network."""
     long = (model.length.seconds or 0) >= _COMPILE_SECONDS or (model.length.steps or 0) >= _COMPILE_STEPS
     steady = not (model.configuration.saliency or model.configuration.is_split)
     return long and runtime.kind == "cuda" and steady and find_spec("triton") is not None
 
 
-def first_network(model: Model) -> nn.Module:
+def first_network(model: TrainingSpec) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(model.seed)
         network = build_network(model)
@@ -52,7 +52,7 @@ def first_network(model: Model) -> nn.Module:
 class Trainer:
     def __init__(
         self,
-        model: Model,
+        model: TrainingSpec,
         runtime: Runtime,
         run: Run | None,
         class_weights: Sequence[float] | None = None,
@@ -127,7 +127,7 @@ class Trainer:
 
     def save(self, state: TrainState) -> None:
         if self._scaler.is_enabled():
-            state = state.but(loss_scale=self._scaler.get_scale())
+            state = state.replace(loss_scale=self._scaler.get_scale())
         save_tensors(self.run.checkpoint_file, self._tensors(), {"position": state.model_dump_json()})
 
     def go_back(self) -> TrainState:

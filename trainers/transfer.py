@@ -11,28 +11,28 @@ from autoseg.datasets.channels import channel_key
 from autoseg.datasets.names import values_of
 from autoseg.networks.backbone import Backbone
 from autoseg.plans.labels import Labels, default_name
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 
 _HEAD = re.compile(r"(^|\.)seg_layers\.")
 
 
 @dataclass(frozen=True)
-class Donor:
-    model: Segmenter
+class PretrainedWeights:
+    model: ModelSpec
     weights: dict[str, Tensor]
     digest: str
 
 
 @torch.no_grad()
-def transfer(donor: Donor, model: Segmenter, network: nn.Module) -> str:
+def transfer(pretrained: PretrainedWeights, model: ModelSpec, network: nn.Module) -> str:
     """Into a freshly initialised network of the same shape. Returns what it did, in words."""
     if not isinstance(network, Backbone):  # each compartment starts alike
-        return [transfer(donor, model, part) for part in network.children()][-1]
-    rows = _shared_outputs(donor.model.learnt, model.learnt)
-    old, new = donor.model.preparation.channel_names, model.preparation.channel_names
+        return [transfer(pretrained, model, part) for part in network.children()][-1]
+    rows = _shared_outputs(pretrained.model.learnt, model.learnt)
+    old, new = pretrained.model.preparation.channel_names, model.preparation.channel_names
     firsts = network.first_kernels()
     for name, own in network.state_dict().items():
-        given = donor.weights[name]
+        given = pretrained.weights[name]
         if _HEAD.search(name):
             own[list(rows)] = given[list(rows.values())].to(own)
         elif name in firsts:

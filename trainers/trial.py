@@ -4,7 +4,7 @@ import gc
 
 import torch
 
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.runtime.devices import Runtime, is_out_of_memory
 from autoseg.trainers.batches import Batch
 from autoseg.trainers.trainer import Trainer
@@ -12,7 +12,7 @@ from autoseg.trainers.trainer import Trainer
 _HEADROOM = 0.95  # augmentation and fragmentation need the rest
 
 
-def take_step(model: Model, runtime: Runtime, samples: int) -> None:
+def take_step(model: TrainingSpec, runtime: Runtime, samples: int) -> None:
     def patches(channels: int) -> torch.Tensor:
         return torch.ones(samples, channels, *model.configuration.patch_size, device=runtime.kind)
 
@@ -22,7 +22,7 @@ def take_step(model: Model, runtime: Runtime, samples: int) -> None:
     Trainer(model, runtime, None).step(Batch(images, patches(model.learnt.outputs), None), 0)
 
 
-def peak_bytes(model: Model, runtime: Runtime, samples: int) -> int | None:
+def peak_bytes(model: TrainingSpec, runtime: Runtime, samples: int) -> int | None:
     """None if that many patches do not fit the card."""
     torch.cuda.set_per_process_memory_fraction(_HEADROOM)
     try:

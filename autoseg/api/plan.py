@@ -60,13 +60,13 @@ def plan(
         bias_correction=bias_correction,
         mask=None if mask is None else one_of("mask", mask, Mask),
     )
-    donor = None
+    pretrained = None
     if init is not None:
         if network is not None:
             raise AutosegError("--init brings its own network. Leave out --network.")
-        from autoseg.workflows.pretrained import describe_donor, keep_donor, open_donor  # with torch
+        from autoseg.workflows.pretrained import describe_pretrained, open_pretrained, store_pretrained  # with torch
 
-        donor = open_donor(to_path(init), workspace_for(to_path(given), workspace))
+        pretrained = open_pretrained(to_path(init), workspace_for(to_path(given), workspace))
     found = survey(
         to_path(given),
         is_dataset=bool(dataset),
@@ -81,10 +81,11 @@ def plan(
         modality=modality,
     )
     result = make_plan(
-        found.fingerprint, replace(found.request, init=describe_donor(donor) if donor else None, options=options)
+        found.fingerprint,
+        replace(found.request, init=describe_pretrained(pretrained) if pretrained else None, options=options),
     )
-    if donor:
-        keep_donor(found.space, donor)
+    if pretrained:
+        store_pretrained(found.space, pretrained)
     publish(found, result)
     if result.dataset:
         say(f"Next: autoseg train --fold {0 if found.splits else 'all'}{found.space.option}")

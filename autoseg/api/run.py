@@ -107,7 +107,7 @@ def _plan_within(found: Survey, seconds: float | None, folds: int, spent: float)
     """A plan whose folds leave time for what came before them, and for `select`."""
 
     def plan_for(each: float | None) -> Plan:
-        return make_plan(found.fingerprint, replace(found.request, budget=found.request.budget.but(seconds=each)))
+        return make_plan(found.fingerprint, replace(found.request, budget=found.request.budget.replace(seconds=each)))
 
     def selecting(plan: Plan) -> float:
         return _SELECT_PER_VALIDATION * plan.forecasts[plan.default].validation_seconds
@@ -121,4 +121,4 @@ def _plan_within(found: Survey, seconds: float | None, folds: int, spent: float)
         least = folds * (error.least + selecting(plan_for(2 * error.least)) + 1) + 2 * spent + 2
         raise too_short(seconds, least) from None
     say(f"Of {format_duration(seconds)}, a fold gets {plan.length}. The rest is for planning and selecting.")
-    return plan.but(reasons=plan.reasons | {"length": "a fold's part of the time given to `run`"}).sealed()
+    return plan.replace(reasons=plan.reasons | {"length": "a fold's part of the time given to `run`"}).sealed()

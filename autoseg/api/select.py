@@ -16,7 +16,7 @@ from autoseg.inference.postprocessing import postprocess, prunings_for
 from autoseg.inference.predictor import mask_of
 from autoseg.inference.selection import Trial, best_of, choose_prunings, loses_nothing, mean_dice, try_prunings
 from autoseg.io.formats import encode_mask, mask_suffix, read_mask
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.plans.selection import Member, Pruning, Selection
 from autoseg.reports.tables import print_selection
 from autoseg.runtime.devices import Runtime, memory_guard
@@ -136,7 +136,7 @@ class _Masks:
     """The candidates' validation masks. A configuration's lie in its folds; a pair's are made in `scratch`."""
 
     def __init__(
-        self, project: Project, model: Model, trained: Mapping[str, Folds], runtime: Runtime, scratch: Path
+        self, project: Project, model: TrainingSpec, trained: Mapping[str, Folds], runtime: Runtime, scratch: Path
     ) -> None:
         self._project, self._model, self._trained = project, model, trained
         self._runtime, self._scratch = runtime, scratch
@@ -172,7 +172,9 @@ class _Masks:
     def count_fast(self, members: Members, folds: Sequence[str], rules: Sequence[Pruning]) -> dict[str, Confusion]:
         counts = {}
         for fold in folds:
-            predictors = [load_predictor([self._trained[name][fold]], self._runtime).but(fast=True) for name in members]
+            predictors = [
+                load_predictor([self._trained[name][fold]], self._runtime).with_speed(fast=True) for name in members
+            ]
             names = self._project.split(fold).val
             with Progress(f"Fewer tiles on fold {fold}") as progress:
                 for number, name in enumerate(names):

@@ -16,7 +16,7 @@ from autoseg.storage.workspace import find_workspace
 from autoseg.trainers.assignment import follow
 from autoseg.trainers.distributed import DistributedContext, join
 from autoseg.workflows.arguments import Folds, PathLike, parse_folds, to_path
-from autoseg.workflows.pretrained import describe_donor, keep_donor, kept_donor, open_donor
+from autoseg.workflows.pretrained import describe_pretrained, open_pretrained, store_pretrained, stored_pretrained
 from autoseg.workflows.project import open_project
 from autoseg.workflows.replanning import SMALLER, follow_memory, follow_request
 from autoseg.workflows.stages import FoldTraining
@@ -66,18 +66,18 @@ def train(
                 project.split(name)
             _choose(project.plan, config, label)
             machine = _machine(kind, project.plan, dist)
-            if donor := None if init is None else open_donor(to_path(init), space):
-                keep_donor(space, donor)
-            start = describe_donor(donor) if donor else None
+            if pretrained := None if init is None else open_pretrained(to_path(init), space):
+                store_pretrained(space, pretrained)
+            start = describe_pretrained(pretrained) if pretrained else None
             project = follow_request(project, machine, seconds, start, lambda plan: _choose(plan, config, label))
-            if project.plan.init and not donor:
+            if project.plan.init and not pretrained:
                 say("This plan fine-tunes the model that --init gave it. `autoseg plan` makes one that starts afresh.")
-                donor = kept_donor(space, project.plan.init)
+                pretrained = stored_pretrained(space, project.plan.init)
             chosen = _choose(project.plan, config, label)[0]
             if kind == "cuda" and not all(space.run(chosen, name).model_file.exists() for name in folds):
                 project = follow_memory(project, config, machine, dist.world_size)
             chosen, configuration = _choose(project.plan, config, label)
-            if donor and donor.model.configuration.network != configuration.network:
+            if pretrained and pretrained.model.configuration.network != configuration.network:
                 raise AutosegError(
                     f"The model of --init has another network than {chosen} in this plan. "
                     f"Run `autoseg plan DATASET --init MODEL{space.option}`: trained folds are kept."
@@ -88,7 +88,7 @@ def train(
         stated = Length(seconds=seconds, steps=steps) if seconds or steps else None
         length = stated or project.plan.length.share(configuration.time_share)
         for name in folds:
-            outcomes[name] = FoldTraining(project, name, machine, seed, dist, donor).train(
+            outcomes[name] = FoldTraining(project, name, machine, seed, dist, pretrained).train(
                 chosen, configuration, length, started
             )
             started = monotonic()

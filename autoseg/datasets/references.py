@@ -20,7 +20,7 @@ from autoseg.io.formats import read_mask, reading
 from autoseg.io.placement import Placement, place
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels, values_in
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> 
     return Reference(mask, tuple(sorted(unknown)))
 
 
-def load_case(case: Case, model: Segmenter) -> tuple[Volume, Reference]:
+def load_case(case: Case, model: ModelSpec) -> tuple[Volume, Reference]:
     scan = load_scan(case.scan, model.preparation.channel_names, model.admit)
     return scan, load_reference(case, scan, model)
 
 
-def load_reference(case: Case, on: Volume, model: Segmenter) -> Reference:
+def load_reference(case: Case, on: Volume, model: ModelSpec) -> Reference:
     """The labels that the model learns, on the grid of the case's scan or of a mask of it."""
     labels, reference = model.labels, read_reference(case.labels, on, model.labels)
     mask, unknown = reference.mask, reference.unknown

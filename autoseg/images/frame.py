@@ -10,7 +10,7 @@ from autoseg.core.volume import Box, Volume, box_shape
 from autoseg.images import label_maps, resampling
 from autoseg.images.scores import Reader, Scores
 from autoseg.io import nifti
-from autoseg.plans.configuration import Blueprint
+from autoseg.plans.configuration import InferenceConfig
 from autoseg.plans.preparation import Preparation
 
 
@@ -21,7 +21,7 @@ class Frame:
     flipped: tuple[int, ...]
     axis_order: tuple[int, ...]
     scan_spacing: tuple[float, ...]  # in that order
-    blueprint: Blueprint
+    config: InferenceConfig
 
     @property
     def cropped_shape(self) -> tuple[int, ...]:
@@ -29,12 +29,12 @@ class Frame:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.blueprint.shape_for(self.cropped_shape, self.scan_spacing)
+        return self.config.shape_for(self.cropped_shape, self.scan_spacing)
 
     @property
     def spacings(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The scan's and the network's."""
-        return self.scan_spacing, self.blueprint.spacing_for(self.scan_spacing)
+        return self.scan_spacing, self.config.spacing_for(self.scan_spacing)
 
     def view(self, array: np.ndarray) -> np.ndarray:
         """A canonical (z, y, x) array, cropped and arranged."""
@@ -42,19 +42,19 @@ class Frame:
 
     def labels_in(self, indices: np.ndarray) -> np.ndarray:
         """A canonical label map on the network's grid, as `resample_labels` gives it."""
-        method = self.blueprint.methods.labels
+        method = self.config.methods.labels
         thick = method.thick_axis(*self.spacings)
         weights = resampling.matrices(self.cropped_shape, self.shape, method.kernel, thick, method.thick_kernel)
         return label_maps.resample_labels(self.view(indices), self.shape, weights)
 
     def weights_out(self) -> list[Tensor]:
-        method = self.blueprint.methods.scores
+        method = self.config.methods.scores
         thick = method.thick_axis(*reversed(self.spacings))
         return resampling.matrices(self.shape, self.cropped_shape, method.kernel, thick, method.thick_kernel)
 
 
-def frame_for(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> Frame:
-    grid, order, spacing = scan.grid, preparation.axes_for(scan.grid, len(blueprint.spacing)), scan.grid.spacing
+def frame_for(scan: Volume, preparation: Preparation, config: InferenceConfig) -> Frame:
+    grid, order, spacing = scan.grid, preparation.axes_for(scan.grid, len(config.spacing)), scan.grid.spacing
     flipped: tuple[int, ...] = ()
     if preparation.reader and not scan.is_picture:
         by_itk, header = preparation.reader.startswith("SimpleITK"), nifti.header_of(scan)
@@ -64,7 +64,7 @@ def frame_for(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> F
         elif not (header["qform_code"] or header["sform_code"]):  # ITK takes it for LPS, nibabel for LAS
             flipped = (1, 2) if by_itk else (2,)
     crop = _nonzero_box(scan.data) if preparation.crop_to_nonzero else tuple(slice(0, size) for size in grid.shape)
-    return Frame(grid.shape, crop, flipped, order, tuple(spacing[axis] for axis in order), blueprint)
+    return Frame(grid.shape, crop, flipped, order, tuple(spacing[axis] for axis in order), config)
 
 
 def _nonzero_box(data: np.ndarray) -> Box:

@@ -15,11 +15,11 @@ from autoseg.core.volume import Volume, bad_resampling, check_resampled
 from autoseg.images import resampling
 from autoseg.images.correction import peak_level
 from autoseg.images.frame import Frame, frame_for
-from autoseg.plans.configuration import Blueprint
+from autoseg.plans.configuration import InferenceConfig
 from autoseg.plans.preparation import Channel, Preparation
 
 
-def preprocess(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> tuple[Tensor, Frame]:
+def preprocess(scan: Volume, preparation: Preparation, config: InferenceConfig) -> tuple[Tensor, Frame]:
     """The network's input, (channel, *axes) in the plan's order, and the way back to the scan."""
     if scan.is_picture != preparation.pictures:
         kinds = ("a volume", "a picture")
@@ -27,17 +27,17 @@ def preprocess(scan: Volume, preparation: Preparation, blueprint: Blueprint) -> 
             f"{scan.path} is {kinds[scan.is_picture]}, but the model takes {kinds[preparation.pictures]}. "
             "Give it in the format of the training images."
         )
-    frame = frame_for(scan, preparation, blueprint)
+    frame = frame_for(scan, preparation, config)
     _check_room(scan, frame)
     body = None
     if any(channel.normalisation == "masked_zscore" for channel in preparation.channels):
         body = _fill_holes(frame.view(np.logical_or.reduce(scan.data)), flat=preparation.reader is None)
-    method, channels = blueprint.methods.image, []
+    method, channels = config.methods.image, []
     for channel, data in zip(preparation.channels, scan.data, strict=True):
         read = _normalising(frame.view(data), channel, body)
         thick = method.thick_axis(*frame.spacings)
         channels.append(resampling.resample_image(read, frame.cropped_shape, frame.shape, method, thick))
-    if (level := blueprint.compartments) is not None:
+    if (level := config.compartments) is not None:
         depth, level = scan.grid.shape[0], peak_level(scan.data[0]) if level == "auto" else level
         sides = np.where(np.arange(depth) + 0.5 < level * depth, -1, 1).astype(np.int8)[:, None, None]
         arranged = frame.view(np.broadcast_to(sides, scan.grid.shape))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from autoseg.core.errors import AutosegError
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 
 _STEPS = (
     "Turn the scan to (channel, z, y, x), growing towards superior, anterior and right. A picture is one slice.",
@@ -67,7 +67,7 @@ def to_onnx(network: nn.Module, inputs: int, patch: tuple[int, ...]) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def recipe_for(model: Segmenter, networks: list[str]) -> dict[str, Any]:
+def recipe_for(model: ModelSpec, networks: list[str]) -> dict[str, Any]:
     configuration = model.configuration
     return {
         "format_version": 1,

@@ -12,7 +12,7 @@ from torch import Tensor
 from autoseg.core.errors import AutosegError, unreadable
 from autoseg.core.files import check_unpacked_size, validate
 from autoseg.networks.unet import UNet
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 
 # Each convolution and norm is listed again under `all_modules`, and the whole encoder under the decoder.
 _ALIAS = re.compile(r"^decoder\.encoder\.|\.all_modules\.")
@@ -53,7 +53,7 @@ class Checkpoint:
     mirror_axes: tuple[int, ...]
     weights: dict[str, Tensor]
 
-    def network(self, model: Segmenter) -> UNet:
+    def network(self, model: ModelSpec) -> UNet:
         network = UNet(model.configuration.network, model.inputs, model.labels.outputs)
         wanted = network.state_dict()
         # Without `conv_bias` a network has biases only in its norms and outputs.

@@ -9,7 +9,7 @@ from autoseg.core.errors import AutosegError, several
 from autoseg.networks.unet import UNet
 from autoseg.nnunet.checkpoint import read_checkpoint
 from autoseg.nnunet.plans import read_plans
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 
 _CHECKPOINTS = ("checkpoint_final.pth", "checkpoint_best.pth")
 
@@ -18,7 +18,7 @@ _CHECKPOINTS = ("checkpoint_final.pth", "checkpoint_best.pth")
 class ModelFolder:
     path: Path
     files: list[Path]
-    model: Segmenter
+    model: ModelSpec
     networks: list[UNet]
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from autoseg.core.files import read_json, validate
 from autoseg.core.volume import ANISOTROPY
 from autoseg.datasets.description import read_description
 from autoseg.nnunet.architecture import Architecture, OlderArchitecture, UnsupportedError
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 from autoseg.plans.preparation import FAT_HU, Reader
 
 _NORMALISATIONS = {
@@ -72,7 +72,7 @@ class _Configuration(BaseModel):
     resampling_fn_probabilities_kwargs: _Options
 
 
-def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> Segmenter:
+def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> ModelSpec:
     """The configuration of that name."""
     path = folder / "plans.json"
     plans, (description, labels) = read_json(path, _Plans), read_description(folder / "dataset.json")
@@ -115,7 +115,7 @@ def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> Segmenter
         "axis_order": plans.transpose_forward,
         "reader": plans.image_reader_writer,
     }
-    blueprint = {
+    config = {
         "spacing": own.spacing,
         "patch_size": own.patch_size,
         "interpolation": interpolation,
@@ -124,7 +124,7 @@ def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> Segmenter
         "network": network,
         "window": {"overlap": 0.5, "mirror_axes": mirror_axes},
     }
-    return validate({"labels": labels, "preparation": preparation, "configuration": blueprint}, Segmenter, path)
+    return validate({"labels": labels, "preparation": preparation, "configuration": config}, ModelSpec, path)
 
 
 def _inherit(plans: _Plans, name: str, path: Path) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class Augmentation(Record):
     def none(self) -> "Augmentation":
         settings = ("rotation_degrees", "elastic_sigma")
         chances = (name for name, value in self if isinstance(value, float) and name not in settings)
-        return self.but(**dict.fromkeys(chances, 0), mirror_axes=())
+        return self.replace(**dict.fromkeys(chances, 0), mirror_axes=())
 
 
 class EarlyStopping(Record):
@@ -133,7 +133,7 @@ class Window(Record):
         return Window(overlap=min(self.overlap, 0.25, max(0.125, 16 / max(patch))), mirror_axes=())
 
 
-class Blueprint(Record):
+class InferenceConfig(Record):
     """What prediction needs of a configuration, whoever trained it."""
 
     spacing: tuple[PositiveFloat, ...]
@@ -185,7 +185,7 @@ class Blueprint(Record):
     def serving(self, label: str) -> Self:
         """A saliency stage for another label."""
         assert self.saliency
-        return self.but(handover=self.saliency.but(label=label))
+        return self.replace(handover=self.saliency.replace(label=label))
 
     def learnt(self, labels: Labels) -> Labels:
         """Those of a dataset's labels that this configuration's masks hold."""
@@ -214,7 +214,7 @@ class Blueprint(Record):
         return resampled_shape(shape, spacing, self.spacing_for(spacing))
 
 
-class Configuration(Blueprint):
+class Configuration(InferenceConfig):
     interpolation: Literal["cubic", "area"]
     handover: Handover | None = None
     batch_size: PositiveInt

@@ -35,5 +35,5 @@ class Interpolation(Record):
 _AREA, _LINEAR = Method(kernel="area", anisotropy=None), Method(kernel="linear")
 NAMED = {
     "cubic": Interpolation(image=Method(kernel="cubic"), labels=_LINEAR, scores=_LINEAR),
-    "area": Interpolation(image=_AREA, labels=_AREA, scores=_LINEAR.but(anisotropy=None)),
+    "area": Interpolation(image=_AREA, labels=_AREA, scores=_LINEAR.replace(anisotropy=None)),
 }

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from autoseg.core.files import digest
 from autoseg.core.record import Record, Share
 from autoseg.core.volume import Grid, check_resampled
-from autoseg.plans.configuration import Blueprint, Configuration
+from autoseg.plans.configuration import Configuration, InferenceConfig
 from autoseg.plans.labels import Labels
 from autoseg.plans.plan import Length
 from autoseg.plans.preparation import Preparation
@@ -21,12 +21,12 @@ class Parent(Record):
     weights: str
 
 
-class Segmenter(Record):
+class ModelSpec(Record):
     """What prediction needs beside the weights."""
 
     labels: Labels
     preparation: Preparation
-    configuration: Blueprint
+    configuration: InferenceConfig
 
     @property
     def learnt(self) -> Labels:
@@ -44,7 +44,7 @@ class Segmenter(Record):
         check_resampled(grid, shape, len(self.preparation.channels), path)
 
 
-class Model(Segmenter):
+class TrainingSpec(ModelSpec):
     format_version: Literal[1] = 1
     configuration: Configuration
     length: Length

@@ -113,7 +113,7 @@ class Plan(Record):
         return digest(self.model_copy(update={"checksum": "", "dataset": None}))
 
     def sealed(self) -> Self:
-        return self.but(checksum=self._decisions())
+        return self.replace(checksum=self._decisions())
 
     @property
     def edited(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autoseg.core.volume import bounding_box, grow_box
-from autoseg.plans.configuration import Blueprint
+from autoseg.plans.configuration import InferenceConfig
 from autoseg.plans.handover import VIEWS
 
 _STRETCH = 1.5
@@ -39,7 +39,7 @@ def lay_tiles(
     return list(itertools.compress(itertools.product(*starts), needed.ravel()))
 
 
-def whole_patch(plane: Sequence[int], configuration: Blueprint) -> tuple[int, ...]:
+def whole_patch(plane: Sequence[int], configuration: InferenceConfig) -> tuple[int, ...]:
     """For a saliency stage: the plane itself, as the network can take it, unless it is far larger than the patch."""
     sides = zip(plane, configuration.patch_size, configuration.network.total_stride, strict=True)
     return tuple(
@@ -47,7 +47,7 @@ def whole_patch(plane: Sequence[int], configuration: Blueprint) -> tuple[int, ..
     )
 
 
-def count_tiles(shape: Sequence[int], configuration: Blueprint) -> float:
+def count_tiles(shape: Sequence[int], configuration: InferenceConfig) -> float:
     """The patches' worth of forward passes that one network makes over a whole resampled scan."""
     window = configuration.window
 

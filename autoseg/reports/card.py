@@ -6,14 +6,14 @@ from importlib.metadata import version
 
 from autoseg.core.units import format_shape
 from autoseg.evaluation.overlap import Evaluation
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 
 
 def _text(name: str) -> str:
     return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", " ".join(name.split()))
 
 
-def model_card(members: Sequence[tuple[str, Model, Sequence[str], Evaluation | None]]) -> bytes:
+def model_card(members: Sequence[tuple[str, TrainingSpec, Sequence[str], Evaluation | None]]) -> bytes:
     """Each member's name, model, folds, and validation scores if it has any."""
     first = members[0][1]
     unit = "pixels" if first.preparation.pictures else "mm"

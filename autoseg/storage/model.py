@@ -10,11 +10,11 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import write_bytes
 from autoseg.networks.catalogue import Compartments, backbone
 from autoseg.networks.saliency import SaliencyNetwork
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.storage.workspace import Run
 
 
-def build_network(model: Model) -> nn.Module:
+def build_network(model: TrainingSpec) -> nn.Module:
     if model.configuration.saliency:
         return SaliencyNetwork(model.configuration.network, model.inputs)
     kind = Compartments if model.configuration.is_split else backbone
@@ -26,7 +26,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
     write_bytes(path, safetensors.torch.save(plain, metadata))
 
 
-def load_network(model: Model, run: Run) -> nn.Module:
+def load_network(model: TrainingSpec, run: Run) -> nn.Module:
     return load_weights(build_network(model), run)
 
 

@@ -15,7 +15,7 @@ from autoseg.core.files import digest, file_digest, read_json, sweep, unused_pat
 from autoseg.core.progress import say
 from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.model import Curves, Model, Outcome, Parent, Region, TrainState
+from autoseg.plans.model import Curves, Outcome, Parent, Region, TrainingSpec, TrainState
 from autoseg.plans.plan import Length, Plan
 
 RUNS = Path("runs")
@@ -104,8 +104,8 @@ class Run:
             with suppress(OSError):
                 self.folder.rmdir()
 
-    def model(self) -> Model:
-        return read_json(self.model_file, Model)
+    def model(self) -> TrainingSpec:
+        return read_json(self.model_file, TrainingSpec)
 
     def curves(self) -> Curves:
         return read_json(self.curves_file, Curves) if self.curves_file.exists() else Curves()
@@ -209,7 +209,7 @@ class Workspace:
         path = next(filter(Path.exists, (run.request_file, run.model_file)), None)
         if not path or not (planned := plan.configurations.get(configuration)):
             return command
-        model = read_json(path, Model)
+        model = read_json(path, TrainingSpec)
         if model.length != plan.length.share(planned.time_share):
             command += f" --steps {model.length.steps}" if model.length.steps else f" --time {_exactly(model.length)}"
         if (saliency := model.configuration.saliency) and saliency != planned.saliency:

@@ -16,7 +16,7 @@ from autoseg.workflows.arguments import PathLike, to_path
 
 
 @dataclass(frozen=True)
-class Sound:
+class CheckedDataset:
     """A dataset without problems."""
 
     fingerprint: Fingerprint
@@ -30,7 +30,7 @@ def check_dataset(
     modality: Sequence[str] | None = None,
     folds: int = 5,
     earlier_groups: Callable[[Sequence[str]], Mapping[str, str]] = lambda names: {},
-) -> Sound:
+) -> CheckedDataset:
     dataset = find_cases(root)
     names, problems = [case.name for case in dataset.cases], []
     try:
@@ -39,7 +39,7 @@ def check_dataset(
         grouped = {}
         problems.append(str(error))
     findings = examine(dataset)
-    patients, own = patients_of(dataset, findings.looks, grouped), root / "splits_final.json"
+    patients, own = patients_of(dataset, findings.statistics, grouped), root / "splits_final.json"
     try:
         splits = read_splits(own, patients) if own.exists() else None
     except AutosegError as error:
@@ -47,14 +47,14 @@ def check_dataset(
     if problems := findings.problems + problems:
         raise dataset.refusal(problems)
     assert findings.labels
-    fingerprint = take_fingerprint(dataset, findings.looks, findings.labels, patients, modality)
+    fingerprint = take_fingerprint(dataset, findings.statistics, findings.labels, patients, modality)
     if splits is None:
         splits, why = make_splits(patients, {case.name: case.labels for case in fingerprint.cases}, folds)
         why = f"{len(splits)} folds: {why}" if splits else why
     else:
         why = f"{len(splits)} folds, from the dataset's {own.name}"
     _remark(fingerprint, splits)
-    return Sound(fingerprint, splits, why)
+    return CheckedDataset(fingerprint, splits, why)
 
 
 def _remark(fingerprint: Fingerprint, splits: Sequence[Split]) -> None:

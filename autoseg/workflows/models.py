@@ -63,13 +63,13 @@ def load_pipeline(
     origin, kind = find_workspace(workspace) if model is None else to_path(model), available_kind(device)
 
     def runtime() -> Runtime:
-        return Runtime.of(describe(kind) if wanted == "auto" else describe(kind).but(precision=wanted))
+        return Runtime.of(describe(kind) if wanted == "auto" else describe(kind).replace(precision=wanted))
 
     def pipeline(predictors: Sequence[Predictor], files: Sequence[Path], chosen: Chosen) -> Pipeline:
         hurried = chosen.fast if fast is None else fast
         if hurried and chosen.fast:
             say("It runs fewer tiles, which lost no Dice in validation. --no-fast runs them all.")
-        predictors = [predictor.but(mirror=tta, fast=hurried) for predictor in predictors]
+        predictors = [predictor.with_speed(mirror=tta, fast=hurried) for predictor in predictors]
         stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
         settings = [(stage.model, stage.window) for stage in stages], [predictor.region for predictor in predictors]
         maker = digest(list(map(file_digest, files)), settings, chosen.postprocessing, hurried, wanted)

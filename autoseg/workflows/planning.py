@@ -71,8 +71,8 @@ def survey(
         if workspace is None and source.exists():
             _check_same_dataset(space, source)
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
-        sound = check_dataset(source, groups, modalities, folds, lambda names: _earlier_groups(space, names))
-        fingerprint, splits, why = sound.fingerprint, sound.splits, sound.folds_reason
+        checked = check_dataset(source, groups, modalities, folds, lambda names: _earlier_groups(space, names))
+        fingerprint, splits, why = checked.fingerprint, checked.splits, checked.folds_reason
     else:
         fingerprint, splits, why = read_nnunet_fingerprint(source), [], "a fingerprint names no cases"
 

@@ -9,29 +9,29 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import file_digest, read_json, write_json
 from autoseg.core.record import Record
 from autoseg.nnunet.folder import open_stages
-from autoseg.plans.model import Segmenter
+from autoseg.plans.model import ModelSpec
 from autoseg.plans.plan import Init
 from autoseg.storage.archive import is_archive, open_archive
 from autoseg.storage.model import load_network, save_tensors
 from autoseg.storage.runs import choose_runs, current_selection
 from autoseg.storage.workspace import Run, Workspace
-from autoseg.trainers.transfer import Donor
+from autoseg.trainers.transfer import PretrainedWeights
 
 
 class _Kept(Record):
     format_version: Literal[1] = 1
-    model: Segmenter
+    model: ModelSpec
 
 
-def open_donor(path: Path, into: Workspace) -> Donor:
+def open_pretrained(path: Path, into: Workspace) -> PretrainedWeights:
     """The first fold of an exported model, a workspace's model, or nnU-Net's; or one fold's own folder."""
-    donor = _open(path)
-    if any(file_digest(run.weights_file) == donor.digest for run in into.runs() if run.finished):
+    pretrained = _open(path)
+    if any(file_digest(run.weights_file) == pretrained.digest for run in into.runs() if run.finished):
         raise AutosegError(f"{path} has seen the cases that {into.root} validates on. Fine-tune it on other cases.")
-    return donor
+    return pretrained
 
 
-def _open(path: Path) -> Donor:
+def _open(path: Path) -> PretrainedWeights:
     if is_archive(path):
         with open_archive(path) as (_, members):
             return _of_run(members[0][0])
@@ -41,28 +41,28 @@ def _open(path: Path) -> Donor:
         selection = current_selection(space)
         return _of_run(choose_runs(space, next(iter(selection.members)) if selection else None, None)[0])
     folder = open_stages(path, None)[0]
-    return Donor(folder.model, folder.networks[0].state_dict(), file_digest(folder.files[0]))
+    return PretrainedWeights(folder.model, folder.networks[0].state_dict(), file_digest(folder.files[0]))
 
 
-def _of_run(run: Run) -> Donor:
+def _of_run(run: Run) -> PretrainedWeights:
     if (model := run.model()).configuration.saliency or model.configuration.is_split:
         raise AutosegError("A model of rstn or of compartments is several networks. Give --init one of a single one.")
-    return Donor(model, load_network(model, run).state_dict(), file_digest(run.weights_file))
+    return PretrainedWeights(model, load_network(model, run).state_dict(), file_digest(run.weights_file))
 
 
-def describe_donor(donor: Donor) -> Init:
-    blueprint = donor.model.configuration
-    return Init(weights=donor.digest, network=blueprint.network, spacing=blueprint.spacing)
+def describe_pretrained(pretrained: PretrainedWeights) -> Init:
+    config = pretrained.model.configuration
+    return Init(weights=pretrained.digest, network=config.network, spacing=config.spacing)
 
 
-def keep_donor(space: Workspace, donor: Donor) -> None:
+def store_pretrained(space: Workspace, pretrained: PretrainedWeights) -> None:
     """So that every fold starts alike, whatever becomes of the original."""
-    save_tensors(space.root / "init" / f"{donor.digest}.safetensors", donor.weights, {"format_version": "1"})
-    write_json(space.root / "init" / f"{donor.digest}.json", _Kept(model=donor.model))
+    save_tensors(space.root / "init" / f"{pretrained.digest}.safetensors", pretrained.weights, {"format_version": "1"})
+    write_json(space.root / "init" / f"{pretrained.digest}.json", _Kept(model=pretrained.model))
 
 
-def kept_donor(space: Workspace, init: Init) -> Donor:
+def stored_pretrained(space: Workspace, init: Init) -> PretrainedWeights:
     path = space.root / "init" / f"{init.weights}.json"
-    return Donor(
+    return PretrainedWeights(
         read_json(path, _Kept).model, safetensors.torch.load_file(path.with_suffix(".safetensors")), init.weights
     )

@@ -10,7 +10,7 @@ from autoseg.core.units import GB, format_bytes
 from autoseg.datasets.splits import validated_share
 from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device
-from autoseg.plans.model import Model
+from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Init, Length, Plan
 from autoseg.reports.tables import print_plan
 from autoseg.runtime.devices import Runtime
@@ -34,10 +34,10 @@ def follow_request(
     if project.space.has_begun:
         say(f"The plan was made for {other}, and is kept because training has begun. `autoseg plan` makes a new one.")
         return project
-    budget = plan.budget.but(seconds=seconds or plan.budget.seconds)
+    budget = plan.budget.replace(seconds=seconds or plan.budget.seconds)
     if moved:
-        budget = budget.but(device=machine, memory_gb=budget.memory_gb and min(budget.memory_gb, machine.memory_gb))
-    project = _plan_again(replace(project, plan=plan.but(init=init or plan.init)), budget)
+        budget = budget.replace(device=machine, memory_gb=budget.memory_gb and min(budget.memory_gb, machine.memory_gb))
+    project = _plan_again(replace(project, plan=plan.replace(init=init or plan.init)), budget)
     accept(project.plan)
     return _adopt(project, f"the plan was made for {other}")
 
@@ -52,14 +52,14 @@ def follow_memory(project: Project, name: str | None, machine: Device, processes
         if plan.preset != "auto" or plan.edited or project.space.has_begun:
             break
         memory_gb = round(_SHRINK * min(plan.budget.memory_gb or machine.memory_gb, machine.memory_gb, MOST_GB), 1)
-        project = _plan_again(project, plan.budget.but(memory_gb=memory_gb))
+        project = _plan_again(project, plan.budget.replace(memory_gb=memory_gb))
     raise AutosegError(f"A step of {large} does not fit in what is free of {machine.name}'s memory. {SMALLER}")
 
 
 def _fits(project: Project, name: str, machine: Device, processes: int) -> bool:
     plan = project.plan
     configuration, device = plan.configurations[name], machine.or_as_planned(plan.budget.device)
-    model = Model(
+    model = TrainingSpec(
         labels=plan.labels,
         preparation=plan.preparation,
         configuration=configuration,

@@ -14,7 +14,7 @@ from autoseg.datasets.splits import Split, validated_share
 from autoseg.planners.forecast import Forecaster, divide, least_seconds, too_short
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
-from autoseg.plans.model import Model, Outcome
+from autoseg.plans.model import Outcome, TrainingSpec
 from autoseg.plans.plan import Forecast, Length
 from autoseg.reports.tables import print_scores
 from autoseg.runtime.devices import Runtime
@@ -22,7 +22,7 @@ from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.fold import Job, train_fold
-from autoseg.trainers.transfer import Donor
+from autoseg.trainers.transfer import PretrainedWeights
 from autoseg.workflows.project import Project
 
 _TRIAL = 0.25  # a coarse stage that another run gave under this share of the steps that are due now was only a trial
@@ -35,7 +35,7 @@ class FoldTraining:
     machine: Device
     seed: int
     dist: DistributedContext
-    donor: Donor | None = None
+    pretrained: PretrainedWeights | None = None
 
     def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
         """`length` is for all the stages that have to be trained."""
@@ -54,14 +54,14 @@ class FoldTraining:
                 else:
                     if length.seconds:
                         forecasts = self._forecast(wanted), self._forecast(model)
-                        wanted = wanted.but(
+                        wanted = wanted.replace(
                             length=Length(seconds=divide(length.seconds, planned.time_share, *forecasts))
                         )
                     self._check_room(self._forecast(model), model)
                     write_json(run.request_file, model)
                     self._train_stage(coarse, wanted, started, trained_for=key)
                     started = monotonic()
-                model, outcome = model.but(parent=coarse.as_parent()), coarse.outcome()
+                model, outcome = model.replace(parent=coarse.as_parent()), coarse.outcome()
             # Its seconds are this run's if this run trained it, however often the command was stopped since.
             return self._train_stage(run, model, started, spent=outcome.seconds * (outcome.trained_for == key))
 
@@ -77,30 +77,30 @@ class FoldTraining:
     def _device(self) -> Device:
         return self.machine.or_as_planned(self.project.plan.budget.device)
 
-    def _model(self, configuration: Configuration, length: Length) -> Model:
+    def _model(self, configuration: Configuration, length: Length) -> TrainingSpec:
         plan = self.project.plan
-        return Model(
+        return TrainingSpec(
             labels=plan.labels,
             preparation=plan.preparation,
             configuration=configuration,
             length=length,
             seed=self.seed,
             data=data_digest(self._split, self._keys),
-            init=donor.digest
-            if (donor := self.donor) and donor.model.configuration.network == configuration.network
+            init=pretrained.digest
+            if (pretrained := self.pretrained) and pretrained.model.configuration.network == configuration.network
             else None,
         )
 
-    def _forecaster(self, model: Model) -> Forecaster:
+    def _forecaster(self, model: TrainingSpec) -> Forecaster:
         project, previous = self.project, model.configuration.previous_stage
         validated = validated_share([self._split])
         forecaster = Forecaster(project.fingerprint, model.preparation, self._device, validated)
         return forecaster.after(project.plan.configurations[previous] if previous else None)
 
-    def _forecast(self, model: Model) -> Forecast:
+    def _forecast(self, model: TrainingSpec) -> Forecast:
         return self._forecaster(model).forecast(model.configuration, model.length)
 
-    def _can_serve(self, coarse: Run, wanted: Model, key: str) -> bool:
+    def _can_serve(self, coarse: Run, wanted: TrainingSpec, key: str) -> bool:
         """A finished coarse stage of this plan and data serves, whatever its length and seed, unless a trial."""
         if not coarse.finished or set(_changes(coarse, wanted)) - {"length", "seed"}:
             return False
@@ -110,7 +110,7 @@ class FoldTraining:
         return outcome.steps >= _TRIAL * self._forecast(wanted).steps
 
     def _train_stage(
-        self, run: Run, model: Model, started: float, *, spent: float = 0, trained_for: str | None = None
+        self, run: Run, model: TrainingSpec, started: float, *, spent: float = 0, trained_for: str | None = None
     ) -> Outcome:
         """`spent` is what earlier stages took of the model's length."""
         space, split, title = self.project.space, self._split, f"Fold {self.fold} of {run.configuration}"
@@ -147,7 +147,7 @@ class FoldTraining:
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
             trained_for=trained_for,
             dist=self.dist,
-            donor=self.donor if model.init else None,
+            pretrained=self.pretrained if model.init else None,
         )
         outcome, evaluation = train_fold(job)
         if evaluation:
@@ -156,7 +156,7 @@ class FoldTraining:
         say(f"{title} took {outcome.steps:,} steps and {format_duration(outcome.seconds)}. It is in {run.folder}.")
         return outcome
 
-    def _held_out(self, model: Model) -> list[str]:
+    def _held_out(self, model: TrainingSpec) -> list[str]:
         """Whole patients of the training cases. The fold's validation cases must play no part in the choice."""
         if not (stopping := model.configuration.recipe.early_stopping):
             return []
@@ -177,11 +177,11 @@ class FoldTraining:
         if later:
             say(f"That leaves fold {self.fold} of {' and '.join(later)} stale, until it is trained again.")
 
-    def _uncached(self, model: Model) -> float:
+    def _uncached(self, model: TrainingSpec) -> float:
         entries = cached_cases(self.project.space.cache, model, (self._keys[name] for name in self._split.train))
         return sum(not entry.path.exists() for entry in entries) / len(entries)
 
-    def _check_room(self, forecast: Forecast, model: Model) -> None:
+    def _check_room(self, forecast: Forecast, model: TrainingSpec) -> None:
         root = self.project.space.root
         needed, free = self._uncached(model) * forecast.cache_bytes, shutil.disk_usage(root).free
         if needed > free:
@@ -197,7 +197,7 @@ class FoldTraining:
             )
 
 
-def _changes(run: Run, model: Model) -> list[str]:
+def _changes(run: Run, model: TrainingSpec) -> list[str]:
     """The settings in which the run on disk, if there is one, differs from `model`."""
     if not run.model_file.exists():
         return ["having no model.json"] if run.finished or run.checkpoint_file.exists() else []

@@ -65,14 +65,14 @@ def reference_step(network, batch, model, kind):
 @torch.inference_mode()
 def reference_mask(network, scan, model, kind):
     """scikit-image in double precision around one fp16 tile at a time, summed on the device."""
-    blueprint, values = model.configuration, scan.data[0].astype(float)
-    shape, patch = blueprint.shape_for(values.shape, scan.grid.spacing), blueprint.patch_size
+    config, values = model.configuration, scan.data[0].astype(float)
+    shape, patch = config.shape_for(values.shape, scan.grid.spacing), config.patch_size
     image = resize((values - values.mean()) / values.std(), shape, 3, mode="edge", anti_aliasing=False)
     image = torch.from_numpy(image).float().to(kind)[None, None]
     z, y, x = map(gaussian, patch)
     weight = (10 * z[:, None, None] * y[:, None] * x).half().clamp(min=6e-8).to(kind)
     sums = torch.zeros(model.labels.outputs + 1, *shape, dtype=torch.half, device=kind)
-    flips = [[axis + 2 for axis in axes] for axes in mirrorings(blueprint.window.mirror_axes)]
+    flips = [[axis + 2 for axis in axes] for axes in mirrorings(config.window.mirror_axes)]
     for corner, flip in itertools.product(lay_tiles(shape, patch, 0.5), flips):
         box = [slice(start, start + side) for start, side in zip(corner, patch, strict=True)]
         with torch.autocast(kind, enabled=kind == "cuda"):

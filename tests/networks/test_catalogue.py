@@ -16,7 +16,7 @@ from tests.commands.test_faults import at_calls
 from tests.helpers import LAPTOP, balls, dice, fingerprint, load, ok, plan_for, read, refused, run, save
 
 NETWORKS = ("attention-unet", "uception", "dual-path", "triplanar")
-CARD = LAPTOP.but(kind="cuda", memory_gb=24, gflops=50_000, layer_seconds=1e-4, precision="bf16")
+CARD = LAPTOP.replace(kind="cuda", memory_gb=24, gflops=50_000, layer_seconds=1e-4, precision="bf16")
 
 
 @pytest.mark.parametrize("config", ["3d_fullres", "2d"])

@@ -95,7 +95,9 @@ def test_a_device_is_measured_once_and_only_a_quiet_measurement_is_kept(monkeypa
     assert device.measured
     assert device.channels_last
     assert device.gflops > 0
-    readings = iter([(device.but(gflops=1), False), (device.but(gflops=2), True), (device.but(gflops=3), True)])
+    readings = iter(
+        [(device.replace(gflops=1), False), (device.replace(gflops=2), True), (device.replace(gflops=3), True)]
+    )
     monkeypatch.setattr(machine.platformdirs, "user_cache_path", lambda name: tmp_path)
     monkeypatch.setattr(probe, "measure", lambda kind, name: next(readings))
     assert [machine.describe("cpu").gflops for _ in range(3)] == [1, 2, 2]

@@ -10,7 +10,7 @@ from autoseg.plans.labels import Labels
 from autoseg.plans.plan import Plan
 from tests.helpers import LAPTOP, fingerprint, plan_for
 
-GPU = LAPTOP.but(kind="cuda", memory_gb=24, precision="bf16", gflops=30_000, layer_seconds=4e-4, file_workers=8)
+GPU = LAPTOP.replace(kind="cuda", memory_gb=24, precision="bf16", gflops=30_000, layer_seconds=4e-4, file_workers=8)
 CT = fingerprint((300, 512, 512), (1.5, 0.8, 0.8), cases=20)
 
 
@@ -52,7 +52,7 @@ def test_a_budget_that_cannot_be_met_is_refused_with_one_that_can(facts, preset)
 
 
 def test_a_gpu_gets_the_full_recipe_sized_to_the_card():
-    small, large = (plan_for(CT, device=GPU.but(memory_gb=size)) for size in (8, 24))
+    small, large = (plan_for(CT, device=GPU.replace(memory_gb=size)) for size in (8, 24))
     assert small.length.steps == large.length.steps == 250_000
     first, second = (plan.configurations[plan.default] for plan in (small, large))
     assert (first.network.name, second.network.name) == ("unet", "resenc")
@@ -68,7 +68,7 @@ def test_any_dataset_gets_a_plan_within_its_time_and_memory(seed):
     shape = np.exp(rng.uniform(0, 6.3, 3)).round().astype(int).tolist()
     spacing = (np.exp(rng.uniform(-1, 1.7, 3)) * rng.choice([0.001, 1, 1])).tolist()
     facts = fingerprint(shape, spacing, int(rng.integers(1, 60)), max(spacing) * np.exp(rng.uniform(0, 4)))
-    device, seconds = (LAPTOP, GPU.but(memory_gb=4))[seed % 2], float(rng.choice([300, 1800, 3600]))
+    device, seconds = (LAPTOP, GPU.replace(memory_gb=4))[seed % 2], float(rng.choice([300, 1800, 3600]))
     plan = plan_for(facts, seconds, device=device, network=("unet", "resenc")[seed % 3 == 0])
     forecast = plan.forecasts[plan.default]
     assert forecast.steps > 300
@@ -80,6 +80,6 @@ def test_any_dataset_gets_a_plan_within_its_time_and_memory(seed):
 @pytest.mark.parametrize("memory_gb", [8, 24, 80])
 def test_the_full_recipe_fits_the_card_with_many_labels_too(memory_gb):
     facts = fingerprint((400, 300, 300), (1.5, 1.5, 1.5), labels=Labels.from_values(range(105)))
-    plan = plan_for(facts, device=GPU.but(memory_gb=memory_gb))
+    plan = plan_for(facts, device=GPU.replace(memory_gb=memory_gb))
     assert plan.length.steps == 250_000
     assert plan.forecasts[plan.default].memory_bytes <= memory_gb * GB

@@ -5,13 +5,13 @@ import pytest
 from autoseg.plans.labels import Labels
 from tests.helpers import LAPTOP, fingerprint, plan_for
 
-GPU = LAPTOP.but(kind="cuda", memory_gb=24, precision="bf16", gflops=30_000, layer_seconds=4e-4, file_workers=8)
+GPU = LAPTOP.replace(kind="cuda", memory_gb=24, precision="bf16", gflops=30_000, layer_seconds=4e-4, file_workers=8)
 ALL = {"2d", "3d_fullres", "3d_lowres", "3d_cascade_fullres", "3d_candidate", "rstn"}
 
 
 def ct(thickness, volume_mm3=1e5):
     facts = fingerprint((200, 512, 512), (2, 0.8, 0.8), cases=12, thickness=thickness)
-    return facts.but(label_facts=[facts.label_facts[0].but(volume_mm3=volume_mm3)])
+    return facts.replace(label_facts=[facts.label_facts[0].replace(volume_mm3=volume_mm3)])
 
 
 @pytest.mark.parametrize(("device", "seconds"), [(LAPTOP, 300), (LAPTOP, None), (GPU, 600), (GPU, None)])
@@ -47,5 +47,5 @@ def test_a_cascade_is_the_default_for_small_sparse_labels_given_the_time():
 def test_rstn_serves_the_smallest_label_that_is_common_enough_to_learn():
     facts = fingerprint(labels=Labels(targets={"liver": (1,), "pancreas": (2,), "speck": (3,)}))
     (first,) = facts.label_facts
-    sizes = [first, first.but(value=2, volume_mm3=1e4), first.but(value=3, volume_mm3=1, cases=1)]
-    assert plan_for(facts.but(label_facts=sizes), 600).configurations["rstn"].saliency.label == "pancreas"
+    sizes = [first, first.replace(value=2, volume_mm3=1e4), first.replace(value=3, volume_mm3=1, cases=1)]
+    assert plan_for(facts.replace(label_facts=sizes), 600).configurations["rstn"].saliency.label == "pancreas"

@@ -32,8 +32,8 @@ def cached(folder, indices, labels=TWO):
 def plain(of):
     """The model with spatial augmentation on every patch, and no change of intensity."""
     recipe = of.configuration.recipe
-    augmentation = recipe.augmentation.but(rotation=1, scaling=1, **dict.fromkeys(intensity._RANGES, 0))
-    return of.but(configuration=of.configuration.but(recipe=recipe.but(augmentation=augmentation)))
+    augmentation = recipe.augmentation.replace(rotation=1, scaling=1, **dict.fromkeys(intensity._RANGES, 0))
+    return of.replace(configuration=of.configuration.replace(recipe=recipe.replace(augmentation=augmentation)))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_the_warp_equals_scipys_affine_transform():
 
 
 def test_a_rotation_keeps_distances_in_millimetres_and_never_mirrors():
-    augmentation = model().configuration.recipe.augmentation.but(rotation=1, scaling=0, mirror_axes=())
+    augmentation = model().configuration.recipe.augmentation.replace(rotation=1, scaling=0, mirror_axes=())
     spacing = np.array([5.0, 1, 2])
     world = spacing[:, None] * spatial.draw_matrix(RNG, augmentation, spacing) / spacing
     assert np.allclose(world @ world.T, np.eye(3))
@@ -108,9 +108,11 @@ def test_regions_and_ignored_voxels_become_targets(tmp_path):
     indices = np.arange(16**3).reshape(16, 16, 16) % 4
     chosen = plain(model(labels))
     recipe = chosen.configuration.recipe
-    still = recipe.but(augmentation=recipe.augmentation.but(rotation=0, scaling=0))
+    still = recipe.replace(augmentation=recipe.augmentation.replace(rotation=0, scaling=0))
     batch = augment(
-        Sampler([cached(tmp_path, indices, labels)], chosen.configuration.but(recipe=still), 0).crops(0), chosen, "cpu"
+        Sampler([cached(tmp_path, indices, labels)], chosen.configuration.replace(recipe=still), 0).crops(0),
+        chosen,
+        "cpu",
     )
     index = batch.images[:, 0].round()
     assert torch.equal(batch.targets[:, 0] > 0.5, (index == 1) | (index == 2))

@@ -36,8 +36,8 @@ INTENSITIES = (
 def batches(tmp_path, name, guide=None, region=None, count=12, **augmentation):
     """Of a case whose image is its label."""
     recipe = PLAN.configurations[name].recipe
-    changed = recipe.augmentation.but(**dict.fromkeys(INTENSITIES, 0), **augmentation)
-    model = model_for(PLAN, name, recipe=recipe.but(augmentation=changed))
+    changed = recipe.augmentation.replace(**dict.fromkeys(INTENSITIES, 0), **augmentation)
+    model = model_for(PLAN, name, recipe=recipe.replace(augmentation=changed))
     case = CachedCase(tmp_path / "case", None if guide is None else tmp_path / "guide")
     case.save(Arrays(BALL[None].astype(np.float32), BALL[None], locations_in(BALL[None], model.labels)))
     if guide is not None:
@@ -82,9 +82,9 @@ def test_perturbation_shrinks_grows_and_removes():
 
 def test_perturbation_shifts_and_blanks():
     rng, still = np.random.default_rng(0), CoarseLabels(morphology=0, radius_mm=6, removal=0)
-    moved = [ndimage.center_of_mass(perturb(rng, BALL, still.but(shift=1), (3, 1, 1))) for _ in range(40)]
+    moved = [ndimage.center_of_mass(perturb(rng, BALL, still.replace(shift=1), (3, 1, 1))) for _ in range(40)]
     assert np.abs(np.subtract(moved, (20, 24, 30))).max(axis=0).tolist() == [1, 3, 3]
-    assert not perturb(rng, BALL, still.but(blank=1), (1, 1, 1)).any()
+    assert not perturb(rng, BALL, still.replace(blank=1), (1, 1, 1)).any()
 
 
 def test_the_dilation_is_the_least_that_holds_every_label_and_one_more():
@@ -121,7 +121,7 @@ def test_rstn_sees_three_adjacent_slices_in_each_view_in_turn(tmp_path):
 
 def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network():
     torch.manual_seed(0)
-    saliency = PLAN.configurations["rstn"].saliency.but(coarse_weight=0)
+    saliency = PLAN.configurations["rstn"].saliency.replace(coarse_weight=0)
     network = build_network(model := model_for(PLAN, "rstn", handover=saliency))
     images = torch.randn(2, 3, *model.configuration.patch_size)
     fine = network.fine[0]

@@ -23,10 +23,10 @@ def around(init: Init | None, configuration: Configuration) -> Configuration:
     stride, recipe = np.array(init.network.total_stride), configuration.recipe
     counts = np.maximum(np.round(configuration.patch_size / stride), 1).astype(int)
     counts[-2:] = np.maximum(counts[-2:], 2)
-    return configuration.but(
+    return configuration.replace(
         network=init.network,
         patch_size=tuple((counts * stride).tolist()),
-        recipe=recipe.but(
+        recipe=recipe.replace(
             learning_rate=round(recipe.learning_rate * _RATES[recipe.optimiser], 8),
             warmup_steps=max(recipe.warmup_steps, 20),
             supervised_levels=min(recipe.supervised_levels, len(init.network.strides) - 1),

@@ -13,12 +13,12 @@ from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
 from autoseg.io.dicom.series import Series
 from autoseg.io.placement import Placement
-from autoseg.planners.label_facts import Blob, measure_labels
+from autoseg.planners.label_facts import LabelInCase, measure_labels
 from autoseg.plans.labels import Labels, values_in
 
 
 @dataclass(frozen=True)
-class Look:
+class CaseStatistics:
     case: Case
     picture: bool
     modality: str | None  # these two are DICOM's
@@ -30,13 +30,15 @@ class Look:
     samples: np.ndarray  # (channel, sample)
     low: np.ndarray  # each channel's second percentile
     intensity: tuple[float, float]
-    blobs: dict[int, Blob]
+    label_stats: dict[int, LabelInCase]
     outside_crop: set[int]
     placement: Placement
     palette: dict[int, tuple[int, ...]]
 
 
-def look_at(case: Case, channels: tuple[str, ...] | None, labels: Labels | None, samples: int) -> Look:
+def measure_case_statistics(
+    case: Case, channels: tuple[str, ...] | None, labels: Labels | None, samples: int
+) -> CaseStatistics:
     scan = load_scan(case.scan, channels)
     reference = read_reference(case.labels, scan, labels)
     mask, dicom = reference.mask, scan.header.first if isinstance(scan.header, Series) else None
@@ -54,7 +56,7 @@ def look_at(case: Case, channels: tuple[str, ...] | None, labels: Labels | None,
     foreground = np.flatnonzero((mask[box] != 0) & (mask[box] != ignore))
     chosen = np.random.default_rng(0).choice(foreground, samples if len(foreground) else 0)
     sparse = scan.data[(slice(None), *(slice(None, None, 1 + size // 48) for size in mask.shape))]
-    return Look(
+    return CaseStatistics(
         case=case,
         picture=scan.is_picture,
         modality=dicom.modality if dicom else None,
@@ -66,7 +68,7 @@ def look_at(case: Case, channels: tuple[str, ...] | None, labels: Labels | None,
         samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
         low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
         intensity=(float(sparse[0].mean(dtype=float)), float(sparse[0].std(dtype=float))),
-        blobs=measure_labels(mask, scan.grid.spacing),
+        label_stats=measure_labels(mask, scan.grid.spacing),
         outside_crop=outside,
         placement=reference.placement,
         palette=reference.palette,
