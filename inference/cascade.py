@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from autoseg.images import label_maps, resampling
-from autoseg.images.regions import body_mask
+from autoseg.images.roi import body_mask
 from autoseg.inference.stage import Stage
 
 
@@ -20,6 +20,6 @@ def coarse_labels(coarse: Stage, image: Tensor, shape: Sequence[int]) -> np.ndar
 def find_in_body(coarse: Stage, image: Tensor, body_level: float | None) -> tuple[np.ndarray, np.ndarray]:
     """The foreground that the coarse stage finds inside the body, and that body, on the coarse grid."""
     body = body_mask(image.numpy(), body_level)
-    logits, regions = coarse.sweep(image, region=body), coarse.model.labels.has_regions
-    found = [label_maps.decide(slab, regions=regions) > 0 for slab in logits.slabs(logits.axis)]
+    logits, regions = coarse.sweep(image, roi=body), coarse.model.labels.has_regions
+    found = [label_maps.decide(chunk, regions=regions) > 0 for chunk in logits.chunks(logits.axis)]
     return np.concatenate(found, logits.axis), body

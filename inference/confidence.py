@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from autoseg.images.scores import Scores
+from autoseg.images.logit_stream import LogitStream
 
 _MOST_VALUES = 2**25  # that are looked at in a scan
 _CONCERNED = 0.05  # the probability from which a voxel counts for a label
@@ -23,24 +23,24 @@ class Confidence:
     def __init__(self) -> None:
         self._sums: Tensor | None = None  # entropy, voxels that may be the label, and those that are, by label
 
-    def watch(self, logits: Scores, *, regions: bool) -> Scores:
+    def watch(self, logits: LogitStream, *, regions: bool) -> LogitStream:
         """The same scores, which are measured as they are read."""
         step = math.ceil((math.prod(logits.shape) / _MOST_VALUES) ** 0.5)
 
-        def slabs(axis: int) -> Iterator[Tensor]:
+        def chunks(axis: int) -> Iterator[Tensor]:
             sparse = (slice(None), *(slice(None, None, 1 if own == axis else step) for own in range(3)))
-            for slab in logits.slabs(axis):
-                sample = slab[sparse].flatten(1)
-                shares = sample.sigmoid() if regions else sample.softmax(0)[1:]
-                labels, voxels = (shares > _CONCERNED).nonzero(as_tuple=True)
-                own = shares[labels, voxels]
+            for chunk in logits.chunks(axis):
+                sample = chunk[sparse].flatten(1)
+                probabilities = sample.sigmoid() if regions else sample.softmax(0)[1:]
+                labels, voxels = (probabilities > _CONCERNED).nonzero(as_tuple=True)
+                own = probabilities[labels, voxels]
                 bits = (torch.special.entr(own) + torch.special.entr(1 - own)) / math.log(2)
                 parts = torch.stack([bits, torch.ones_like(own), own > 0.5]).double()
-                sums = parts.new_zeros(3, len(shares)).index_add_(1, labels, parts)
+                sums = parts.new_zeros(3, len(probabilities)).index_add_(1, labels, parts)
                 self._sums = sums if self._sums is None else self._sums + sums
-                yield slab
+                yield chunk
 
-        return replace(logits, slabs=slabs)
+        return replace(logits, chunks=chunks)
 
     @property
     def value(self) -> float:

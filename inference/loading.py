@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from autoseg.inference.predictor import Predictor
+from autoseg.inference.predictor import CasePredictor
 from autoseg.inference.stage import Stage
 from autoseg.nnunet.folder import ModelFolder
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import ModelSpec, Region
+from autoseg.plans.model import ModelSpec, RoiRule
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import load_network
 from autoseg.storage.workspace import Run
@@ -25,26 +25,26 @@ def _stage(model: ModelSpec, networks: Sequence[nn.Module], runtime: Runtime) ->
     return Stage(model, networks, runtime)
 
 
-def nnunet_predictor(stages: Sequence[ModelFolder], runtime: Runtime) -> Predictor:
+def nnunet_predictor(stages: Sequence[ModelFolder], runtime: Runtime) -> CasePredictor:
     fine, *coarse = (_stage(folder.model, folder.networks, runtime) for folder in stages)
-    return Predictor(fine, coarse[0] if coarse else None)
+    return CasePredictor(fine, coarse[0] if coarse else None)
 
 
-def load_predictor(runs: Sequence[Run], runtime: Runtime) -> Predictor:
+def load_predictor(runs: Sequence[Run], runtime: Runtime) -> CasePredictor:
     """For finished folds of one family, none of them stale. Each stage averages its folds."""
     stage = load_stage(runs, runtime)
     if not (previous := [parent for run in runs if (parent := run.previous())]):
-        return Predictor(stage)
-    region = None
+        return CasePredictor(stage)
+    roi = None
     if isinstance(stage.model.configuration.handover, CandidateRegion):
-        region = _widest([run.region() for run in runs])
-    return Predictor(stage, load_stage(previous, runtime), region)
+        roi = _widest([run.roi_rule() for run in runs])
+    return CasePredictor(stage, load_stage(previous, runtime), roi)
 
 
-def _widest(regions: Sequence[Region]) -> Region:
-    dilations = [region.dilation_mm or 0 for region in regions]
-    return Region(
-        body_level=min(region.body_level or 0 for region in regions) or None,
+def _widest(regions: Sequence[RoiRule]) -> RoiRule:
+    dilations = [roi.dilation_mm or 0 for roi in regions]
+    return RoiRule(
+        body_level=min(roi.body_level or 0 for roi in regions) or None,
         dilation_mm=max(dilations) if all(dilations) else None,
         class_weights=None,
     )

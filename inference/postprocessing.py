@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from autoseg.core.volume import bounding_box, pad_box
-from autoseg.images.pieces import pieces_of
+from autoseg.images.components import connected_components
 from autoseg.plans.fingerprint import LabelFacts
-from autoseg.plans.selection import Pruning
+from autoseg.plans.selection import ComponentFilter
 
 # Of the smallest true piece in the dataset. A piece that could be a second tumour stays, whatever Dice would gain.
 _SPECKS = (0.001, 0.01, 0.1)
@@ -17,29 +17,29 @@ _LARGEST_SPECK_MM3 = 100  # a ball of 6 mm, however large the dataset's tumours
 _BESIDE_LARGEST = 0.5
 
 
-def prunings_for(facts: LabelFacts) -> list[Pruning]:
+def filters_for(facts: LabelFacts) -> list[ComponentFilter]:
     """The rules that may be tried on a label, mildest first. A vessel has none: its loose pieces are true."""
     if facts.tubular:
         return []
     specks = sorted({min(share * facts.smallest_piece_mm3, _LARGEST_SPECK_MM3) for share in _SPECKS})
-    rules = [Pruning(value=facts.value, below_mm3=volume, keep_largest=False) for volume in specks]
+    rules = [ComponentFilter(value=facts.value, below_mm3=volume, keep_largest=False) for volume in specks]
     if facts.one_organ:
         rules.append(rules[0].replace(below_mm3=_BESIDE_LARGEST * facts.smallest_piece_mm3, keep_largest=True))
     return rules
 
 
 def removals(
-    mask: np.ndarray, spacing: Sequence[float], rules: Sequence[Pruning]
+    mask: np.ndarray, spacing: Sequence[float], rules: Sequence[ComponentFilter]
 ) -> Iterator[list[tuple[tuple[np.ndarray, ...], int]]]:
     """For each of one label's rules, the pieces that it removes: their voxels, and the value that takes their place.
 
     That is the commonest value around the piece, so a false lesion in an organ leaves no hole.
     """
     box = pad_box(bounding_box(inside := mask == rules[0].value), (1, 1, 1), mask.shape)
-    numbers, counts = pieces_of(inside[box])
+    numbers, counts = connected_components(inside[box])
     boxes = ndimage.find_objects(numbers)
 
-    def piece(index: int) -> tuple[tuple[np.ndarray, ...], int]:
+    def component(index: int) -> tuple[tuple[np.ndarray, ...], int]:
         near = pad_box(boxes[index], (1, 1, 1), numbers.shape)
         own = numbers[near] == index + 1
         values, times = np.unique(mask[box][near][ndimage.maximum_filter(own, 3) & ~own], return_counts=True)
@@ -50,10 +50,10 @@ def removals(
         small = counts * prod(spacing) < rule.below_mm3
         if rule.keep_largest and len(counts):
             small[counts.argmax()] = False
-        yield [piece(index) for index in np.flatnonzero(small).tolist()]
+        yield [component(index) for index in np.flatnonzero(small).tolist()]
 
 
-def postprocess(mask: np.ndarray, spacing: Sequence[float], rules: Sequence[Pruning]) -> np.ndarray:
+def postprocess(mask: np.ndarray, spacing: Sequence[float], rules: Sequence[ComponentFilter]) -> np.ndarray:
     """Changes a canonical mask in place."""
     for rule in rules:
         for voxels, value in next(removals(mask, spacing, [rule])):

@@ -15,15 +15,15 @@ from autoseg.core.volume import Volume, check_size
 from autoseg.images.correction import correct
 from autoseg.images.frame import Frame, add_maps, mask_out
 from autoseg.images.label_maps import WHOLE
+from autoseg.images.logit_stream import LogitStream
 from autoseg.images.preprocessing import preprocess
-from autoseg.images.regions import body_mask, candidate_region, spanned
 from autoseg.images.resampling import nearest
-from autoseg.images.scores import Scores
+from autoseg.images.roi import body_mask, candidate_roi, spanned
 from autoseg.inference.cascade import coarse_labels, find_in_body
 from autoseg.inference.recurrence import rounds
 from autoseg.inference.stage import NotFiniteError, OnProgress, Stage
 from autoseg.plans.handover import CoarseMask
-from autoseg.plans.model import Region
+from autoseg.plans.model import RoiRule
 from autoseg.plans.preparation import FAT_HU
 from autoseg.plans.tiles import lay_tiles
 
@@ -37,7 +37,7 @@ _BODY_LEVEL, _BODY_VOXELS = 0.25, 96  # the threshold for a quick look at the bo
 class Search:
     """Where a candidate stage looked, on its own grid."""
 
-    region: np.ndarray
+    roi: np.ndarray
     found: bool  # whether the coarse stage found anything
     tiles: int
     sweep_tiles: int
@@ -54,9 +54,9 @@ class Prediction:
     path: Path
     stage: Stage
     frame: Frame
-    logits: Scores
+    logits: LogitStream
     search: Search | None = None
-    coarse_logits: Scores | None = None
+    coarse_logits: LogitStream | None = None
     rounds: int = 0
 
     def held(self) -> "Prediction":
@@ -64,13 +64,13 @@ class Prediction:
         if math.prod(self.logits.shape) > _HELD_VALUES:
             return self
         with _naming(self.path):
-            return replace(self, logits=Scores.of(self.logits.whole()))
+            return replace(self, logits=LogitStream.of(self.logits.whole()))
 
 
 def mask_of(predictions: Sequence[Prediction]) -> np.ndarray:
     """The mask on the scan's canonical grid, with the user's label values. Several predictions are averaged."""
     labels = predictions[0].stage.model.learnt
-    scores = Stage.to_resample if len(predictions) == 1 else Stage.shares
+    scores = Stage.to_resample if len(predictions) == 1 else Stage.probabilities
     parts = [(scores(prediction.stage, prediction.logits), prediction.frame) for prediction in predictions]
     with _naming(predictions[0].path):
         return mask_out(parts, labels.mask_values, regions=labels.has_regions)
@@ -85,15 +85,23 @@ def probabilities_of(predictions: Sequence[Prediction]) -> np.ndarray:
         maps[0] = CERTAIN
         maps[0][first.frame.crop] = 0
     for prediction in predictions:
-        stage, as_shares = prediction.stage, len(predictions) > 1 or prediction.stage.model.configuration.soft_labels
+        stage, as_probabilities = (
+            prediction.stage,
+            len(predictions) > 1 or prediction.stage.model.configuration.soft_labels,
+        )
 
-        def finish(block: Tensor, as_shares: bool = as_shares) -> Tensor:
-            shares = block + 0.5 * regions if as_shares else block.sigmoid() if regions else block.softmax(0)
-            return shares.clamp(0, 1).mul_(CERTAIN // len(predictions)).round_()
+        def finish(block: Tensor, as_probabilities: bool = as_probabilities) -> Tensor:
+            probabilities = (
+                block + 0.5 * regions if as_probabilities else block.sigmoid() if regions else block.softmax(0)
+            )
+            return probabilities.clamp(0, 1).mul_(CERTAIN // len(predictions)).round_()
 
         with _naming(prediction.path):
             add_maps(
-                maps, stage.shares(prediction.logits) if as_shares else prediction.logits, prediction.frame, finish
+                maps,
+                stage.probabilities(prediction.logits) if as_probabilities else prediction.logits,
+                prediction.frame,
+                finish,
             )
     return maps
 
@@ -107,14 +115,14 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Predictor:
-    """A cascade has a `coarse` stage, and `region` if that hands on a candidate region rather than its labels."""
+class CasePredictor:
+    """A cascade has a `coarse` stage, and `roi` if that hands on a candidate region rather than its labels."""
 
     stage: Stage
     coarse: Stage | None = None
-    region: Region | None = None
+    roi: RoiRule | None = None
 
-    def with_speed(self, *, mirror: bool = True, fast: bool = False) -> "Predictor":
+    def with_speed(self, *, mirror: bool = True, fast: bool = False) -> "CasePredictor":
         coarse = self.coarse and replace(self.coarse, mirror=mirror, fast=fast)
         return replace(self, stage=replace(self.stage, mirror=mirror, fast=fast), coarse=coarse)
 
@@ -125,7 +133,7 @@ class Predictor:
     def _predict(self, scan: Volume, on_progress: OnProgress) -> Prediction:
         stage, configuration = self.stage, self.stage.model.configuration
         image, frame = prepare(scan, stage)
-        empty = Prediction(scan.path, stage, frame, Scores.of(stage.background().expand(-1, *frame.shape)))
+        empty = Prediction(scan.path, stage, frame, LogitStream.of(stage.background().expand(-1, *frame.shape)))
         if _is_blank(scan):
             return empty
         if configuration.saliency:
@@ -134,21 +142,21 @@ class Predictor:
             for last in results:  # noqa: B007
                 count += 1
             return replace(empty, logits=_logits(last), coarse_logits=_logits(first), rounds=count)
-        search = region = None
-        if self.coarse and self.region:
-            search = self._search(scan, frame, self.coarse, self.region)
-            region = search.region
+        search = roi = None
+        if self.coarse and self.roi:
+            search = self._search(scan, frame, self.coarse, self.roi)
+            roi = search.roi
         else:
             if self.coarse:
                 image = torch.cat([image, torch.from_numpy(self._guide(scan, frame, self.coarse))[None]])
             if stage.fast and not scan.is_picture:
-                region = _body(scan, frame)
-        return replace(empty, logits=stage.sweep(image, region=region, on_progress=on_progress), search=search)
+                roi = _body(scan, frame)
+        return replace(empty, logits=stage.sweep(image, roi=roi, on_progress=on_progress), search=search)
 
     def _guide(self, scan: Volume, frame: Frame, coarse: Stage) -> np.ndarray:
         """The coarse stage's label numbers on the frame's grid."""
         if isinstance(self.stage.model.configuration.handover, CoarseMask):
-            indices = self.stage.model.labels.to_indices(mask_of([Predictor(coarse)(scan)]), scan.path)
+            indices = self.stage.model.labels.to_indices(mask_of([CasePredictor(coarse)(scan)]), scan.path)
             first, second, share = frame.labels_in(indices)
             # nnU-Net settles a tie by the nearest voxel.
             yields = (share >= WHOLE // 2) & (second == nearest(frame.view(indices), frame.shape))
@@ -156,14 +164,12 @@ class Predictor:
             return first.astype(np.float32)
         return coarse_labels(coarse, prepare(scan, coarse)[0], frame.shape).astype(np.float32)
 
-    def _search(self, scan: Volume, frame: Frame, coarse: Stage, rule: Region) -> Search:
+    def _search(self, scan: Volume, frame: Frame, coarse: Stage, rule: RoiRule) -> Search:
         found, body = find_in_body(coarse, prepare(scan, coarse)[0], rule.body_level)
-        region = nearest(
-            candidate_region(found, body, coarse.model.configuration.spacing, rule.dilation_mm), frame.shape
-        )
-        region |= not region.any()
+        roi = nearest(candidate_roi(found, body, coarse.model.configuration.spacing, rule.dilation_mm), frame.shape)
+        roi |= not roi.any()
         window = (frame.shape, self.stage.model.configuration.tile, self.stage.window.overlap)
-        return Search(region, bool(found.any()), len(lay_tiles(*window, region)), len(lay_tiles(*window)))
+        return Search(roi, bool(found.any()), len(lay_tiles(*window, roi)), len(lay_tiles(*window)))
 
     def check_intensities(self, scan: Volume) -> None:
         """Refuses what a CT model would turn into a plausible but wrong mask."""
@@ -188,8 +194,8 @@ def _body(scan: Volume, frame: Frame) -> np.ndarray | None:
     return body if body.any() else None
 
 
-def _logits(probabilities: Tensor) -> Scores:
-    return Scores.of(torch.stack([1 - probabilities, probabilities]).clamp_(min=1e-6).log_())
+def _logits(probabilities: Tensor) -> LogitStream:
+    return LogitStream.of(torch.stack([1 - probabilities, probabilities]).clamp_(min=1e-6).log_())
 
 
 def _is_blank(scan: Volume) -> bool:

@@ -34,9 +34,9 @@ def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, o
     """The views' mean in the box: of the fine networks if there are probabilities to refine, else of the coarse."""
     total = torch.zeros(box_shape(box))
     for view in VIEWS:
-        slab = image[(slice(None), *box[:view], slice(None), *box[view + 1 :])].movedim(view + 1, 1)
+        chunk = image[(slice(None), *box[:view], slice(None), *box[view + 1 :])].movedim(view + 1, 1)
         levels = torch.arange(box[view].start, box[view].stop) + torch.tensor(NEIGHBOURS)[:, None]
-        slices = slab[:, levels.clamp(0, slab.shape[1] - 1)].flatten(0, 1)
+        slices = chunk[:, levels.clamp(0, chunk.shape[1] - 1)].flatten(0, 1)
         if probabilities is not None:
             slices = torch.cat([slices, probabilities[box].movedim(view, 0)[None]])
         part = f"{'coarse' if probabilities is None else 'fine'}.{view}"

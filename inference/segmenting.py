@@ -9,10 +9,10 @@ import numpy as np
 from autoseg.core.volume import Volume
 from autoseg.inference.confidence import Confidence
 from autoseg.inference.postprocessing import postprocess
-from autoseg.inference.predictor import Prediction, Predictor, mask_of, probabilities_of
+from autoseg.inference.predictor import CasePredictor, Prediction, mask_of, probabilities_of
 from autoseg.inference.stage import OnProgress
 from autoseg.plans.model import ModelSpec
-from autoseg.plans.selection import Pruning
+from autoseg.plans.selection import ComponentFilter
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Segmented:
 class Pipeline:
     """The predictors are averaged. `maker` is a digest of all but the scan that decides a mask."""
 
-    predictors: Sequence[Predictor]
-    postprocessing: Sequence[Pruning]
+    predictors: Sequence[CasePredictor]
+    postprocessing: Sequence[ComponentFilter]
     maker: str
     dataset: str | None = None  # that it was trained on, if that is known
 

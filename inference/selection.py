@@ -10,11 +10,11 @@ import numpy as np
 from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts
 from autoseg.inference.postprocessing import removals
 from autoseg.plans.labels import Labels
-from autoseg.plans.selection import Pruning
+from autoseg.plans.selection import ComponentFilter
 
 _ENSEMBLE_GAIN = 0.001  # two models take twice the time, and must earn it
 _NO_LOSS = 0.001
-_PRUNING_GAIN = 1e-4  # in the label's Dice
+_FILTER_GAIN = 1e-4  # in the label's Dice
 
 
 def _dice(counts: Mapping[str, Confusion], labels: Labels) -> dict[object, float]:
@@ -43,19 +43,19 @@ class Trial:
     """One case's counts as they are, and under each rule. A rule that removes a true piece has none."""
 
     before: Confusion
-    after: dict[Pruning, Confusion | None]
+    after: dict[ComponentFilter, Confusion | None]
 
 
-def try_prunings(
-    mask: np.ndarray, reference: np.ndarray, spacing: Sequence[float], rules: Sequence[Sequence[Pruning]]
+def try_filters(
+    mask: np.ndarray, reference: np.ndarray, spacing: Sequence[float], rules: Sequence[Sequence[ComponentFilter]]
 ) -> Trial:
     """`rules` are by label."""
     before = count_pairs(reference, mask)
-    after: dict[Pruning, Confusion | None] = {}
+    after: dict[ComponentFilter, Confusion | None] = {}
     for own in rules:
-        for rule, pieces in zip(own, removals(mask, spacing, own), strict=True):
+        for rule, components in zip(own, removals(mask, spacing, own), strict=True):
             counts, harms = Counter(before), False
-            for voxels, value in pieces:
+            for voxels, value in components:
                 truth = reference[voxels]
                 harms |= bool(np.mean(truth == rule.value) > 0.5) and len(truth) >= 8
                 counts.subtract(count_pairs(truth, mask[voxels]))
@@ -64,7 +64,9 @@ def try_prunings(
     return Trial(before, after)
 
 
-def choose_prunings(trials: Mapping[str, Trial], rules: Sequence[Sequence[Pruning]], labels: Labels) -> list[Pruning]:
+def choose_filters(
+    trials: Mapping[str, Trial], rules: Sequence[Sequence[ComponentFilter]], labels: Labels
+) -> list[ComponentFilter]:
     """For each label the mildest of the rules that help most, if any helps."""
     chosen = []
     for own in rules:
@@ -73,7 +75,7 @@ def choose_prunings(trials: Mapping[str, Trial], rules: Sequence[Sequence[Prunin
             counts = {case: after for case, trial in trials.items() if (after := trial.after[rule]) is not None}
             if len(counts) < len(trials):
                 break
-            if (dice := mean_dice(counts, labels)) > best_dice + _PRUNING_GAIN / len(labels.targets):
+            if (dice := mean_dice(counts, labels)) > best_dice + _FILTER_GAIN / len(labels.targets):
                 best, best_dice = rule, dice
         chosen += [best] if best else []
     return chosen

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from autoseg.core.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
-from autoseg.images.scores import Scores
+from autoseg.images.logit_stream import LogitStream
 from autoseg.inference.window import Forward, SlidingWindow
 from autoseg.networks.cost import cost_of
 from autoseg.networks.unet import UNet
@@ -78,30 +78,30 @@ class Stage:
         self,
         image: Tensor,
         *,
-        region: np.ndarray | None = None,
+        roi: np.ndarray | None = None,
         part: str = "",
         patch: Sequence[int] | None = None,
         on_progress: OnProgress = None,
-    ) -> Scores:
-        """Logits of the whole image. Outside a `region` they say background."""
+    ) -> LogitStream:
+        """Logits of the whole image. Outside a `roi` they say background."""
         patch, outputs = patch or self.model.configuration.patch_size, self.model.learnt.outputs
         window = SlidingWindow(
             self.forwards(part), outputs, patch, self.window, self.batch_size(patch), self.runtime.kind
         )
-        logits = window(image, region, on_progress)
+        logits = window(image, roi, on_progress)
 
-        def slabs(axis: int) -> Iterator[Tensor]:
+        def chunks(axis: int) -> Iterator[Tensor]:
             start = 0
-            for slab in logits.slabs(axis):
-                if not slab.sum().isfinite():
+            for chunk in logits.chunks(axis):
+                if not chunk.sum().isfinite():
                     raise NotFiniteError("The network's output is not finite. Try --precision fp32.")
-                if region is not None:
-                    inside = torch.from_numpy(region).narrow(axis, start, slab.shape[axis + 1])
-                    slab = torch.where(inside, slab, self.background())
-                start += slab.shape[axis + 1]
-                yield slab
+                if roi is not None:
+                    inside = torch.from_numpy(roi).narrow(axis, start, chunk.shape[axis + 1])
+                    chunk = torch.where(inside, chunk, self.background())
+                start += chunk.shape[axis + 1]
+                yield chunk
 
-        return replace(logits, slabs=slabs)
+        return replace(logits, chunks=chunks)
 
     def background(self) -> Tensor:
         """The logits of one voxel that is sure to be background."""
@@ -109,10 +109,10 @@ class Stage:
         logits[0] = -_SURE if self.model.learnt.has_regions else _SURE
         return logits
 
-    def shares(self, logits: Scores) -> Scores:
+    def probabilities(self, logits: LogitStream) -> LogitStream:
         """Probabilities. Those of regions are less a half, so that they too can be summed and then decided."""
-        return logits.map(lambda slab: slab.sigmoid() - 0.5 if self.model.learnt.has_regions else slab.softmax(0))
+        return logits.map(lambda chunk: chunk.sigmoid() - 0.5 if self.model.learnt.has_regions else chunk.softmax(0))
 
-    def to_resample(self, logits: Scores) -> Scores:
+    def to_resample(self, logits: LogitStream) -> LogitStream:
         """Trained on the share of a voxel that each label fills, a network has its boundary where shares are equal."""
-        return self.shares(logits) if self.model.configuration.soft_labels else logits
+        return self.probabilities(logits) if self.model.configuration.soft_labels else logits

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from autoseg.images.scores import Scores
-from autoseg.inference.band import Band
+from autoseg.images.logit_stream import LogitStream
+from autoseg.inference.accumulator import LogitAccumulator
 from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import lay_tiles, mirrorings
 
@@ -45,22 +45,22 @@ class SlidingWindow:
         return (1, *self.patch)[-3:]
 
     def __call__(
-        self, image: Tensor, region: np.ndarray | None = None, on_progress: Callable[[float], None] | None = None
-    ) -> Scores:
+        self, image: Tensor, roi: np.ndarray | None = None, on_progress: Callable[[float], None] | None = None
+    ) -> LogitStream:
         """Of an image (channel, z, y, x). The tiles run when the scores are read.
 
-        With a `region`, which is not empty, only the tiles that it needs are run, and scores outside it mean nothing.
+        With a `roi`, which is not empty, only the tiles that it needs are run, and scores outside it mean nothing.
         """
         shape = tuple(image.shape[1:])
         longest = max(range(3), key=lambda axis: shape[axis] / self._tile[axis])
-        return Scores((self.outputs, *shape), lambda axis: self._slabs(image, region, axis, on_progress), longest)
+        return LogitStream((self.outputs, *shape), lambda axis: self._chunks(image, roi, axis, on_progress), longest)
 
     @torch.inference_mode()
-    def _slabs(
-        self, image: Tensor, region: np.ndarray | None, axis: int, on_progress: Callable[[float], None] | None
+    def _chunks(
+        self, image: Tensor, roi: np.ndarray | None, axis: int, on_progress: Callable[[float], None] | None
     ) -> Iterator[Tensor]:
         tile, shape = self._tile, image.shape[1:]
-        corners = sorted(lay_tiles(shape, tile, self.window.overlap, region), key=lambda corner: corner[axis])
+        corners = sorted(lay_tiles(shape, tile, self.window.overlap, roi), key=lambda corner: corner[axis])
         missing = [max(0, side - size) for side, size in zip(tile, shape, strict=True)]
         if any(missing):
             image = functional.pad(image, [n for gap in reversed(missing) for n in (gap // 2, gap - gap // 2)])
@@ -68,13 +68,15 @@ class SlidingWindow:
         starts = [sorted(set(along)) for along in zip(*corners, strict=True)]
         shares = [_shares(*along, self.device) for along in zip(image.shape[1:], tile, starts, strict=True)]
         flips = [[each - len(self.patch) for each in axes] for axes in mirrorings(self.window.mirror_axes)]
-        band = Band(self.outputs, image.shape[1:], inner, axis, tile[axis], self.device, sparse=region is not None)
+        accumulator = LogitAccumulator(
+            self.outputs, image.shape[1:], inner, axis, tile[axis], self.device, sparse=roi is not None
+        )
         with suppress(torch.OutOfMemoryError):
             image = image.to(self.device)
         passes, done, limit = len(flips) * len(self.forwards), 0, self.batch_size
 
-        for group in _groups(corners, axis, band.length - tile[axis]):
-            yield from band.drain(group[0][axis])
+        for group in _groups(corners, axis, accumulator.length - tile[axis]):
+            yield from accumulator.drain(group[0][axis])
             pending = deque(itertools.product(_evenly(list(itertools.product(group, flips)), limit), self.forwards))
             while pending:
                 batch, forward = pending.popleft()
@@ -84,7 +86,7 @@ class SlidingWindow:
                 try:
                     outputs = forward(self._cut(image, batch))
                 except torch.OutOfMemoryError:
-                    moved, image = band.move_to_host() or not image.is_cpu, image.cpu()
+                    moved, image = accumulator.move_to_host() or not image.is_cpu, image.cpu()
                     if not moved:
                         if len(batch) == 1:
                             raise
@@ -93,7 +95,7 @@ class SlidingWindow:
                     continue
                 for number, (corner, flip) in enumerate(batch):
                     z, y, x = (share[start] for share, start in zip(shares, corner, strict=True))
-                    band.add(
+                    accumulator.add(
                         outputs[number].unsqueeze(1) if len(self.patch) == 2 else outputs[number],
                         corner,
                         flip,
@@ -103,7 +105,7 @@ class SlidingWindow:
                 done += len(batch)
                 if on_progress:
                     on_progress(done / (len(corners) * passes))
-        yield from band.drain(image.shape[axis + 1])
+        yield from accumulator.drain(image.shape[axis + 1])
 
     def _cut(self, image: Tensor, batch: Sequence[_Job]) -> Tensor:
         tiles = []

@@ -17,8 +17,9 @@ from autoseg.planners.presets import FULL_STEPS
 from autoseg.planners.recipes import Symmetry, short_recipe
 from autoseg.planners.topology import Topology, topology_for
 from autoseg.plans.budget import Device
-from autoseg.plans.configuration import Configuration, NetworkName, Window
+from autoseg.plans.configuration import Configuration, Window
 from autoseg.plans.fingerprint import Fingerprint, LabelFacts
+from autoseg.plans.network import NetworkName
 from autoseg.plans.plan import Init, Length
 
 # Each width, with the work of a step (in GFLOP) from which it pays more than a larger patch does.

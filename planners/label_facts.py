@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from autoseg.core.volume import box_shape
-from autoseg.images.pieces import pieces_of, thickness_of
+from autoseg.images.components import connected_components, thickness_of
 from autoseg.plans.fingerprint import LabelFacts
 from autoseg.plans.labels import boxes_of
 
@@ -29,7 +29,7 @@ class LabelInCase:
     volume_mm3: float
     extent_mm: tuple[float, ...]
     thickness_mm: float
-    pieces_mm3: tuple[float, ...]
+    components_mm3: tuple[float, ...]
     tubular: bool
     centre_x: float  # these two in widths of the scan, from its middle towards the patient's right
     spread_x: float
@@ -45,22 +45,22 @@ def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Labe
         axes = [axis for axis in range(3) if mask.shape[axis] > 1] or [0]
         x = (part[2].start + np.arange(len(columns)) + 0.5) / mask.shape[2] - 0.5
         centre = float(np.average(x, weights=columns))
-        thickness, pieces = thickness_of(inside, spacing, axes), pieces_of(inside)[1]
+        thickness, components = thickness_of(inside, spacing, axes), connected_components(inside)[1]
         label_stats[value] = LabelInCase(
             volume_mm3=voxels * prod(spacing),
             extent_mm=tuple(size * step for size, step in zip(box_shape(part), spacing, strict=True)),
             thickness_mm=thickness,
-            pieces_mm3=tuple((pieces * prod(spacing)).tolist()),
-            tubular=_is_tubular(inside, pieces, thickness / np.take(spacing, axes)),
+            components_mm3=tuple((components * prod(spacing)).tolist()),
+            tubular=_is_tubular(inside, components, thickness / np.take(spacing, axes)),
             centre_x=centre,
             spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),
         )
     return label_stats
 
 
-def _is_tubular(inside: np.ndarray, pieces: np.ndarray, across: np.ndarray) -> bool:
+def _is_tubular(inside: np.ndarray, components: np.ndarray, across: np.ndarray) -> bool:
     """Thin, long, and no sheet. `across` is its thickness in the voxels of each axis."""
-    typical = np.average(pieces, weights=pieces)
+    typical = np.average(components, weights=components)
     if across.min() > _THIN_VOXELS or len(across) < 2 or typical < _LEAST_LENGTH * prod(np.maximum(across, 1)):
         return False
     if len(across) == 2:
@@ -83,7 +83,7 @@ def summarise_labels(cases: Sequence[Mapping[int, LabelInCase]]) -> tuple[LabelF
     facts = []
     for value in sorted({value for case in cases for value in case}):
         label_stats = [case[value] for case in cases if value in case]
-        pieces = _true_pieces(label_stats)
+        components = _true_components(label_stats)
         facts.append(
             LabelFacts(
                 value=value,
@@ -93,23 +93,25 @@ def summarise_labels(cases: Sequence[Mapping[int, LabelInCase]]) -> tuple[LabelF
                 thickness_mm=float(np.median([label.thickness_mm for label in label_stats])),
                 side=sides.get(value),
                 tubular=sum(label.tubular for label in label_stats) > len(label_stats) / 2,
-                one_organ=len(label_stats) == len(cases) and _is_one_organ(pieces),
-                smallest_piece_mm3=min(map(min, pieces)),
+                one_organ=len(label_stats) == len(cases) and _is_one_organ(components),
+                smallest_piece_mm3=min(map(min, components)),
             )
         )
     return tuple(facts)
 
 
-def _true_pieces(label_stats: Sequence[LabelInCase]) -> list[list[float]]:
+def _true_components(label_stats: Sequence[LabelInCase]) -> list[list[float]]:
     """Each case's pieces. Only a label that behaves like an organ has strays: a tumour's every piece counts."""
     volumes = [label.volume_mm3 for label in label_stats]
     stray = _STRAY if max(volumes) < _ORGAN_RANGE * min(volumes) else 0
-    return [[size for size in label.pieces_mm3 if size >= stray * max(label.pieces_mm3)] for label in label_stats]
+    return [
+        [size for size in label.components_mm3 if size >= stray * max(label.components_mm3)] for label in label_stats
+    ]
 
 
-def _is_one_organ(pieces: Sequence[Sequence[float]]) -> bool:
-    small, large = np.percentile([sizes[0] for sizes in pieces], (5, 95))
-    return all(len(sizes) == 1 for sizes in pieces) and bool(large < _ORGAN_SPREAD * small)
+def _is_one_organ(components: Sequence[Sequence[float]]) -> bool:
+    small, large = np.percentile([sizes[0] for sizes in components], (5, 95))
+    return all(len(sizes) == 1 for sizes in components) and bool(large < _ORGAN_SPREAD * small)
 
 
 def _sides(cases: Sequence[Mapping[int, LabelInCase]]) -> dict[int, Literal["left", "right"]]:

@@ -17,8 +17,9 @@ from autoseg.planners.preparation import plan_preparation
 from autoseg.planners.presets import FULL_STEPS, PRESETS, Allowance, allowance_for_card, plan_by_memory
 from autoseg.planners.recipes import symmetry_of
 from autoseg.plans.budget import Budget
-from autoseg.plans.configuration import Configuration, NetworkName
+from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.network import NetworkName
 from autoseg.plans.plan import Forecast, Init, Length, Options, Plan, Preset
 
 DEFAULT_SECONDS = 1800

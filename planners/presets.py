@@ -11,8 +11,9 @@ from autoseg.planners.geometry import Geometry
 from autoseg.planners.handovers import CASCADE, LOWRES, with_coarse_labels
 from autoseg.planners.recipes import Symmetry, full_recipe
 from autoseg.planners.topology import Topology, topology_for
-from autoseg.plans.configuration import Configuration, NetworkName, Window
+from autoseg.plans.configuration import Configuration, Window
 from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.network import NetworkName
 
 FULL_STEPS = 250_000
 _REFERENCE_BATCH = {2: 12, 3: 2}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoseg.plans.configuration import Network, NetworkName
+from autoseg.plans.network import Network, NetworkName
 
 _LEAST_EDGE = 4  # voxels along each axis of the coarsest feature map
 _RESIDUAL_BLOCKS = (1, 3, 4, 6)

@@ -16,8 +16,8 @@ from autoseg.core.files import digest, write_bytes
 from autoseg.core.volume import bounding_box
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
+from autoseg.images.components import skeleton_of
 from autoseg.images.correction import correct
-from autoseg.images.pieces import skeleton_of
 from autoseg.images.preprocessing import preprocess
 from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
@@ -114,11 +114,11 @@ def _skeleton(indices: np.ndarray, tubular: Sequence[int]) -> np.ndarray:
     return ndimage.binary_dilation(lines).view(np.uint8)[None]
 
 
-def locations_in(maps: np.ndarray, labels: Labels, region: np.ndarray | None = None) -> np.ndarray:
+def locations_in(maps: np.ndarray, labels: Labels, roi: np.ndarray | None = None) -> np.ndarray:
     """Voxels to aim patches at. Where only some background counts (ignore label, region), index 0 lists that."""
     first = maps[0].ravel()
-    wanted = first > 0 if labels.ignore is None and region is None else first <= len(labels.values)
-    voxels = np.flatnonzero(wanted if region is None else wanted & region.ravel())
+    wanted = first > 0 if labels.ignore is None and roi is None else first <= len(labels.values)
+    voxels = np.flatnonzero(wanted if roi is None else wanted & roi.ravel())
     voxels = voxels[np.argsort(first[voxels], kind="stable")]
     rng = np.random.default_rng(0)
     groups = np.split(voxels, np.flatnonzero(np.diff(first[voxels])) + 1)

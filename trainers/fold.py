@@ -13,12 +13,12 @@ from autoseg.core.units import format_duration
 from autoseg.datasets.layouts import Case
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.inference.loading import load_stage
-from autoseg.inference.predictor import Predictor
+from autoseg.inference.predictor import CasePredictor
 from autoseg.inference.stage import Stage
 from autoseg.networks.backbone import Backbone
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Outcome, Region, TrainingSpec, TrainState
+from autoseg.plans.model import Outcome, RoiRule, TrainingSpec, TrainState
 from autoseg.plans.tiles import lay_tiles
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import save_tensors
@@ -60,11 +60,11 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     cases = _preprocess(job, model)
     write_json(run.model_file, model)
     run.request_file.unlink(missing_ok=True)
-    coarse = region = None
+    coarse = roi = None
     if previous := run.previous():
         coarse = load_stage([previous], job.runtime)
         cases = [CachedCase(case.path, run.guides / case.path.name) for case in cases]
-        region = _guide(job, coarse, previous.model(), cases)
+        roi = _guide(job, coarse, previous.model(), cases)
 
     if job.pretrained and not run.checkpoint_file.exists():
         # As a checkpoint of step 0, it is also where the other processes start, and where a diverging run returns.
@@ -72,7 +72,7 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         say(f"Starting from the weights of --init: {transfer(job.pretrained, model, first.network)}.")
         first.save(TrainState())
         del first
-    weights = region.class_weights if region else None
+    weights = roi.class_weights if roi else None
     held = [entry for case, entry in zip(job.training, cases, strict=True) if case.name in job.held_out]
     assignment = Assignment(
         folder=run.folder,
@@ -84,15 +84,15 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     )
     trainer, sampler, held_out = assignment.hand_out(job.dist)
 
-    def predictor() -> Predictor:
+    def predictor() -> CasePredictor:
         """With the weights as they are now."""
-        return Predictor(Stage(model, [trainer.network.eval()], job.runtime), coarse, region)
+        return CasePredictor(Stage(model, [trainer.network.eval()], job.runtime), coarse, roi)
 
     origin = job.started - trainer.start.seconds
     title = f"{run.configuration}, fold {run.fold}"
     if trainer.start.steps:
         say(f"Resuming {title} at step {trainer.start.steps}, {trainer.start.done:.0%} done.")
-    effort = _share_of_tiles(cases, model.configuration) if region else job.effort
+    effort = _share_of_tiles(cases, model.configuration) if roi else job.effort
     deadline = _deadline(job, predictor(), effort, origin, trainer.start.done)
 
     def revise() -> float:
@@ -109,10 +109,10 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         revise=revise if model.configuration.saliency and job.validation else None,
     )
     trainer.keeper.finish()
-    if region and region.class_weights and not model.labels.has_regions and model.configuration.recipe.loss != "dice":
+    if roi and roi.class_weights and not model.labels.has_regions and model.configuration.recipe.loss != "dice":
         # The weights are to balance the labels. They also favour every label over the background, which this undoes.
         assert isinstance(trainer.network, Backbone)
-        trainer.network.raise_background(math.log(min(region.class_weights[1:]) / region.class_weights[0]))
+        trainer.network.raise_background(math.log(min(roi.class_weights[1:]) / roi.class_weights[0]))
     save_tensors(run.weights_file, trainer.network.state_dict(), {"format_version": "1"})
 
     result = None
@@ -140,7 +140,7 @@ def _preprocess(job: Job, model: TrainingSpec) -> list[CachedCase]:
     return list(entries.values())
 
 
-def _guide(job: Job, coarse: Stage, coarse_model: TrainingSpec, cases: Sequence[CachedCase]) -> Region | None:
+def _guide(job: Job, coarse: Stage, coarse_model: TrainingSpec, cases: Sequence[CachedCase]) -> RoiRule | None:
     """Writes the guides that the cases lack."""
     handover = job.model.configuration.handover
     if not isinstance(handover, CandidateRegion):
@@ -149,18 +149,18 @@ def _guide(job: Job, coarse: Stage, coarse_model: TrainingSpec, cases: Sequence[
     if not (job.run.region_file.exists() and all(case.is_whole for case in cases)):
         pairs = list(map(Pair, _preprocess(job, coarse_model), cases))
         write_json(job.run.region_file, write_regions(coarse, pairs, job.model, handover))
-    return job.run.region()
+    return job.run.roi_rule()
 
 
 def _share_of_tiles(cases: Sequence[CachedCase], configuration: Configuration) -> float:
     """Of a full sweep, what the regions of some training cases need."""
     regions = [guide[0] > 0 for case in cases[:: 1 + len(cases) // 10] if (guide := case.open().guide) is not None]
     window = configuration.tile, configuration.window.overlap
-    needed = sum(len(lay_tiles(region.shape, *window, region)) for region in regions)
-    return needed / sum(len(lay_tiles(region.shape, *window)) for region in regions)
+    needed = sum(len(lay_tiles(roi.shape, *window, roi)) for roi in regions)
+    return needed / sum(len(lay_tiles(roi.shape, *window)) for roi in regions)
 
 
-def _deadline(job: Job, predictor: Predictor, effort: float, origin: float, done: float) -> float:
+def _deadline(job: Job, predictor: CasePredictor, effort: float, origin: float, done: float) -> float:
     """When training must stop for validation to end with the budget."""
     if (budget := job.model.length.seconds) is None or done >= 1:
         return float("inf")

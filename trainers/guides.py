@@ -9,12 +9,12 @@ import torch
 
 from autoseg.core.files import write_bytes
 from autoseg.core.progress import Progress, say
-from autoseg.images.regions import body_mask, candidate_region, distance_from
 from autoseg.images.resampling import nearest
+from autoseg.images.roi import body_mask, candidate_roi, distance_from
 from autoseg.inference.cascade import coarse_labels, find_in_body
 from autoseg.inference.stage import Stage
 from autoseg.plans.handover import CandidateRegion
-from autoseg.plans.model import Region, TrainingSpec
+from autoseg.plans.model import RoiRule, TrainingSpec
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in
 
 _BODY_LEVELS = (1.0, 0.5, 0.25, 0.125, 0.0625)
@@ -40,7 +40,7 @@ def write_coarse_labels(coarse: Stage, pairs: Sequence[Pair]) -> None:
         pair.fine.save_guide(coarse_labels(coarse, image, fine.image.shape[1:]), fine.locations)
 
 
-def write_regions(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rule: CandidateRegion) -> Region:
+def write_regions(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rule: CandidateRegion) -> RoiRule:
     """Measures how the region must be drawn to hold the labels, and draws it so in each case."""
     spacing, labels = coarse.model.configuration.spacing, model.labels
     count = len(labels.values) + 1
@@ -61,16 +61,16 @@ def write_regions(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rul
     for pair, image, fine in _each("Drawing the regions", pairs):
         packed = np.fromfile(_finding(pair), np.uint8)
         found, body = np.unpackbits(packed, count=2 * image[0].numel()).view(bool).reshape(2, *image.shape[1:])
-        region = nearest(candidate_region(found, body, spacing, dilation_mm), fine.image.shape[1:])
-        inside += np.bincount(fine.labels[0][region], minlength=count + 1)
-        pair.fine.save_guide(region.view(np.uint8), locations_in(fine.labels, labels, region))
+        roi = nearest(candidate_roi(found, body, spacing, dilation_mm), fine.image.shape[1:])
+        inside += np.bincount(fine.labels[0][roi], minlength=count + 1)
+        pair.fine.save_guide(roi.view(np.uint8), locations_in(fine.labels, labels, roi))
     per_output = inside[:count] @ labels.membership()[:count] if labels.has_regions else inside[:count]
     weights = class_weights(per_output, inside[:count].sum()) if rule.class_weights else None
     if dilation_mm is None:
         say(f"No dilation of the coarse masks holds {rule.recall:.1%} of every label, so the whole body is searched.")
     else:
         say(f"The region is the coarse foreground and {dilation_mm:.3g} mm around it.")
-    return Region(body_level=body_level, dilation_mm=dilation_mm, class_weights=weights)
+    return RoiRule(body_level=body_level, dilation_mm=dilation_mm, class_weights=weights)
 
 
 def _finding(pair: Pair) -> Path:

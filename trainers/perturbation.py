@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from autoseg.images.pieces import pieces_of
+from autoseg.images.components import connected_components
 from autoseg.plans.handover import CoarseLabels
 
 _ERODE, _DILATE = ndimage.minimum_filter, ndimage.maximum_filter
@@ -38,7 +38,7 @@ def perturb(rng: np.random.Generator, mask: np.ndarray, rule: CoarseLabels, spac
         mask[before] = 0
         mask[after] = number
     if removes and len(present):
-        pieces, counts = pieces_of(mask == present[-1])
+        components, counts = connected_components(mask == present[-1])
         if len(small := np.flatnonzero(counts < _LARGEST_REMOVED * mask.size)):
-            mask[pieces == 1 + rng.choice(small)] = 0
+            mask[components == 1 + rng.choice(small)] = 0
     return mask

@@ -17,7 +17,7 @@ from autoseg.datasets.references import load_case
 from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts
 from autoseg.images.correction import correct
 from autoseg.images.resampling import nearest
-from autoseg.inference.predictor import Prediction, Predictor, mask_of, prepare
+from autoseg.inference.predictor import CasePredictor, Prediction, mask_of, prepare
 from autoseg.inference.stage import Stage
 from autoseg.io.formats import encode_mask, mask_suffix
 from autoseg.plans.configuration import resampled_shape
@@ -35,7 +35,7 @@ class Validation:
     iterated: Iterated | None
 
 
-def validate(predictor: Predictor, cases: Sequence[Case], folder: Path) -> Validation:
+def validate(predictor: CasePredictor, cases: Sequence[Case], folder: Path) -> Validation:
     model, labels = predictor.stage.model, predictor.stage.model.learnt
     counts, coarse_counts, rounds = {}, {}, []
     searches = np.zeros(4, np.int64)
@@ -68,10 +68,12 @@ def held_by_region(prediction: Prediction, labelled: np.ndarray) -> int:
     """How many of a canonical mask's voxels lie in the prediction's candidate region."""
     assert prediction.search
     frame = prediction.frame
-    return int(np.count_nonzero(frame.view(labelled) & nearest(prediction.search.region, frame.cropped_shape)))
+    return int(np.count_nonzero(frame.view(labelled) & nearest(prediction.search.roi, frame.cropped_shape)))
 
 
-def rehearse(predictor: Predictor, cases: Sequence[Case], shapes: Sequence[tuple[int, ...]], effort: float) -> float:
+def rehearse(
+    predictor: CasePredictor, cases: Sequence[Case], shapes: Sequence[tuple[int, ...]], effort: float
+) -> float:
     """The seconds that `validate` will take, from one case's files and a few tiles.
 
     `shapes` are resampled, and `effort` is the last stage's work relative to one sweep over them.
@@ -90,7 +92,7 @@ def rehearse(predictor: Predictor, cases: Sequence[Case], shapes: Sequence[tuple
     return seconds + effort * _sweep_seconds(stage, shapes)
 
 
-def try_one(predictor: Predictor, shapes: Mapping[Case, tuple[int, ...]]) -> float:
+def try_one(predictor: CasePredictor, shapes: Mapping[Case, tuple[int, ...]]) -> float:
     """The seconds that `validate` will take, from predicting its median case."""
     case = sorted(shapes, key=lambda case: prod(shapes[case]))[(len(shapes) - 1) // 2]
     started = time.monotonic()

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import ndimage, signal
 
 from autoseg.angiography.mixture import class_densities, fit
+from autoseg.images.components import connected_components
 from autoseg.images.correction import enlarged, shrunk, tissue_in
-from autoseg.images.pieces import pieces_of
 
 _BINS = 400
 _MOST_SHARE = 0.08  # of the voxels: a larger class is a tissue
@@ -51,9 +51,9 @@ def segment_vessels(image: np.ndarray, spacing: Sequence[float]) -> tuple[np.nda
     # A bright vessel blurs into its neighbours. Its wall is where it has fallen by half.
     bright = flat > classes.threshold
     bright[bright] = flat[bright] > (classes.tissue + ndimage.maximum_filter(flat, 5)[bright]) / 2
-    pieces, counts = pieces_of(bright)
+    components, counts = connected_components(bright)
     kept = np.append(False, counts >= max(_LEAST_VOXELS, counts.max(initial=0) / 200))
-    return kept[pieces].view(np.uint8), classes
+    return kept[components].view(np.uint8), classes
 
 
 def _sample_of(image: np.ndarray) -> tuple[slice, ...]:

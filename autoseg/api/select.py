@@ -12,12 +12,12 @@ from autoseg.core.progress import Progress, say
 from autoseg.datasets.references import data_digest, load_case, load_reference
 from autoseg.evaluation.overlap import Confusion, count_pairs
 from autoseg.inference.loading import load_predictor
-from autoseg.inference.postprocessing import postprocess, prunings_for
+from autoseg.inference.postprocessing import filters_for, postprocess
 from autoseg.inference.predictor import mask_of
-from autoseg.inference.selection import Trial, best_of, choose_prunings, loses_nothing, mean_dice, try_prunings
+from autoseg.inference.selection import Trial, best_of, choose_filters, loses_nothing, mean_dice, try_filters
 from autoseg.io.formats import encode_mask, mask_suffix, read_mask
 from autoseg.plans.model import TrainingSpec
-from autoseg.plans.selection import Member, Pruning, Selection
+from autoseg.plans.selection import ComponentFilter, Member, Selection
 from autoseg.reports.tables import print_selection
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
@@ -169,7 +169,9 @@ class _Masks:
                         counts[pair][f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
         return counts
 
-    def count_fast(self, members: Members, folds: Sequence[str], rules: Sequence[Pruning]) -> dict[str, Confusion]:
+    def count_fast(
+        self, members: Members, folds: Sequence[str], rules: Sequence[ComponentFilter]
+    ) -> dict[str, Confusion]:
         counts = {}
         for fold in folds:
             predictors = [
@@ -184,7 +186,9 @@ class _Masks:
                     counts[f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
         return counts
 
-    def count(self, paths: Mapping[tuple[str, str], Path], rules: Sequence[Pruning] = ()) -> dict[str, Confusion]:
+    def count(
+        self, paths: Mapping[tuple[str, str], Path], rules: Sequence[ComponentFilter] = ()
+    ) -> dict[str, Confusion]:
         def one(key: tuple[str, str]) -> Confusion:
             mask = read_mask(paths[key])
             reference = load_reference(self._project.cases[key[1]], mask, self._model)
@@ -194,7 +198,7 @@ class _Masks:
 
     def choose_postprocessing(
         self, paths: Mapping[tuple[str, str], Path]
-    ) -> tuple[list[Pruning], dict[str, Confusion]]:
+    ) -> tuple[list[ComponentFilter], dict[str, Confusion]]:
         """The rules that help, and the cases' counts with them."""
         labels, declared = self._model.learnt, self._model.labels
         # What a region paints is not the label that the fingerprint measured, unless it is that label alone.
@@ -202,7 +206,7 @@ class _Masks:
             own
             for facts in self._project.fingerprint.label_facts
             if facts.value in labels.mask_values
-            and (own := prunings_for(facts))
+            and (own := filters_for(facts))
             and (
                 not self._model.configuration.saliency or declared.targets[next(iter(labels.targets))] == labels.values
             )
@@ -212,11 +216,11 @@ class _Masks:
             mask = read_mask(paths[key])
             reference = load_reference(self._project.cases[key[1]], mask, self._model)
             truth, judged = reference.beside(mask.data[0])
-            return try_prunings(judged, truth, mask.grid.spacing, rules)
+            return try_filters(judged, truth, mask.grid.spacing, rules)
 
         trials = dict(zip(map("/".join, paths), map_cases("Trying postprocessing", one, list(paths)), strict=True))
         before = {case: trial.before for case, trial in trials.items()}
-        chosen = choose_prunings(trials, rules, labels)
+        chosen = choose_filters(trials, rules, labels)
         # Each rule helped alone. Together they are measured again.
         after = self.count(paths, chosen) if chosen else before
         return (chosen, after) if mean_dice(after, labels) > mean_dice(before, labels) else ([], before)

@@ -29,18 +29,21 @@ def segment_cell(rgb: np.ndarray) -> np.ndarray:
     ranks = _cluster(lab)
     levels = [ndimage.binary_fill_holes(ranks <= rank) for rank in np.unique(ranks)[:-1]]
     slope = np.array(np.gradient(ndimage.gaussian_filter(lab[..., 0], 1)))
-    pieces = [piece for level in levels for piece in _pieces(level, _ERODED)]
-    if not (pieces := sorted(pieces, key=lambda piece: -_likeness_to_a_nucleus(piece, slope))):
+    components = [component for level in levels for component in _components(level, _ERODED)]
+    if not (components := sorted(components, key=lambda component: -_likeness_to_a_nucleus(component, slope))):
         return mask
     # A round cell is like a nucleus too, but for the nucleus within it.
-    nucleus = next((piece for piece in pieces[1:] if _lies_darkly_in(piece, pieces[0], lab[..., 0], slope)), pieces[0])
+    nucleus = next(
+        (component for component in components[1:] if _lies_darkly_in(component, components[0], lab[..., 0], slope)),
+        components[0],
+    )
     around = ndimage.binary_dilation(nucleus, iterations=5) & ~nucleus
     if not around.any() or np.median(lab[around, 0]) - np.median(lab[nucleus, 0]) < _VISIBLE:
         return mask
     cells = (
         cell
         for level in levels
-        for cell in _pieces(level | nucleus, _ERODED[:1])
+        for cell in _components(level | nucleus, _ERODED[:1])
         if cell[nucleus].mean() > 0.9 and cell.sum() > _LEAST_CELL * nucleus.sum()
     )
     cell = max(
@@ -72,35 +75,35 @@ def _cluster(lab: np.ndarray) -> np.ndarray:
     return centres[:, 0].argsort().argsort()[nearest(pixels)].reshape(lab.shape[:2])
 
 
-def _pieces(level: np.ndarray, erosions: tuple[float, ...]) -> Iterator[np.ndarray]:
+def _components(level: np.ndarray, erosions: tuple[float, ...]) -> Iterator[np.ndarray]:
     """Erosion parts what only touches. Each core that is left is then reconstructed within the level."""
     depth = ndimage.distance_transform_edt(np.pad(level, 1))[1:-1, 1:-1]
     for share in erosions:
         radius = max(share * min(level.shape), 1.5)
         cores, count = ndimage.label(depth > radius)
         for number in np.argsort(-np.bincount(cores.ravel(), minlength=count + 1)[1:])[:6] + 1:
-            piece = level & (ndimage.distance_transform_edt(cores != number) <= radius + 1)
-            if piece.mean() > _LEAST_NUCLEUS:
-                yield piece
+            component = level & (ndimage.distance_transform_edt(cores != number) <= radius + 1)
+            if component.mean() > _LEAST_NUCLEUS:
+                yield component
 
 
-def _sharpness(piece: np.ndarray, slope: np.ndarray, counted: np.ndarray | None = None) -> float:
+def _sharpness(component: np.ndarray, slope: np.ndarray, counted: np.ndarray | None = None) -> float:
     """How fast the image brightens outwards along the piece's outline. The image's own edge counts as flat."""
-    inward = np.array(np.gradient(ndimage.gaussian_filter(piece.astype(float), 1)))
-    outline = ndimage.binary_dilation(piece) & ~ndimage.binary_erosion(piece)
+    inward = np.array(np.gradient(ndimage.gaussian_filter(component.astype(float), 1)))
+    outline = ndimage.binary_dilation(component) & ~ndimage.binary_erosion(component)
     rises = -(inward * slope).sum(axis=0) / (np.hypot(*inward) + 1e-3)
     rises = np.clip(rises if counted is None else rises * counted, 0, None)[outline]
     return float(np.sqrt(rises).mean() ** 2)
 
 
-def _likeness_to_a_nucleus(piece: np.ndarray, slope: np.ndarray) -> float:
+def _likeness_to_a_nucleus(component: np.ndarray, slope: np.ndarray) -> float:
     """Sharp all round, an ellipse, near the middle, and rather large than a speck."""
-    points = np.argwhere(piece)
+    points = np.argwhere(component)
     centre, spread = points.mean(axis=0), np.cov(points.T) + np.eye(2) / 12
     inside = np.einsum("ni,ij,nj->n", points - centre, np.linalg.inv(spread), points - centre) <= 4
     fit = inside.sum() / (4 * np.pi * np.linalg.det(spread) ** 0.5 + (~inside).sum())
-    off_centre = float(np.linalg.norm(centre / piece.shape - 0.5))
-    return _sharpness(piece, slope) * fit**6 * math.exp(-((off_centre / 0.35) ** 2)) * len(points) ** 0.2
+    off_centre = float(np.linalg.norm(centre / component.shape - 0.5))
+    return _sharpness(component, slope) * fit**6 * math.exp(-((off_centre / 0.35) ** 2)) * len(points) ** 0.2
 
 
 def _lies_darkly_in(inner: np.ndarray, outer: np.ndarray, lightness: np.ndarray, slope: np.ndarray) -> bool:

@@ -41,8 +41,8 @@ def probabilities_of(network: nn.Module, images: np.ndarray, runtime: Runtime) -
     parts = []
     for start in range(0, len(images), BATCH // len(_VIEWS)):
         batch = _as_tensor(images[start : start + BATCH // len(_VIEWS)], runtime)
-        shares = _logits(network, torch.cat([batch.flip(axes) for axes in _VIEWS]), runtime).softmax(1)
-        parts.append(shares.unflatten(0, (len(_VIEWS), -1)).mean(0).cpu().double().numpy())
+        probabilities = _logits(network, torch.cat([batch.flip(axes) for axes in _VIEWS]), runtime).softmax(1)
+        parts.append(probabilities.unflatten(0, (len(_VIEWS), -1)).mean(0).cpu().double().numpy())
     if not np.isfinite(result := np.concatenate(parts)).all():
         raise AutosegError("The network's output is not finite. Train it again.")
     return result / result.sum(axis=1, keepdims=True)

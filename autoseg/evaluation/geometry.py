@@ -9,7 +9,7 @@ from autoseg.core.volume import Grid, join_boxes, pad_box
 from autoseg.evaluation.overlap import Scores
 from autoseg.evaluation.structure import WINDOW, centreline_dice, dissimilarity, lesion_scores
 from autoseg.evaluation.surfaces import surface_scores
-from autoseg.images.pieces import thickness_of
+from autoseg.images.components import thickness_of
 from autoseg.plans.labels import boxes_of
 
 _THIN_VOXELS = 12  # what is thicker has no centreline to speak of, and thinning it would take minutes

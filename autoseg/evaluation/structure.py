@@ -3,7 +3,7 @@
 import numpy as np
 
 from autoseg.core.volume import bounding_box, pad_box
-from autoseg.images.pieces import pieces_of, skeleton_of
+from autoseg.images.components import connected_components, skeleton_of
 
 _LEAST_IOU = 0.1
 WINDOW = 7
@@ -12,7 +12,11 @@ _C1, _C2 = 0.01**2, 0.03**2
 
 def lesion_scores(reference: np.ndarray, prediction: np.ndarray) -> dict[str, float | None]:
     """A piece is matched if it has an IoU of a tenth with the other mask's pieces that it touches."""
-    (true, true_sizes), (found, found_sizes), both = pieces_of(reference), pieces_of(prediction), reference & prediction
+    (true, true_sizes), (found, found_sizes), both = (
+        connected_components(reference),
+        connected_components(prediction),
+        reference & prediction,
+    )
     pairs, shared = np.unique(true[both].astype(np.int64) << 32 | found[both], return_counts=True)
     numbers, sizes = ((pairs >> 32) - 1, (pairs & 2**32 - 1) - 1), (true_sizes, found_sizes)
     scores: dict[str, float | None] = {}

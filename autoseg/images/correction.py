@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from autoseg.core.volume import Volume
-from autoseg.images.pieces import pieces_of
-from autoseg.images.regions import body_mask
+from autoseg.images.components import connected_components
+from autoseg.images.roi import body_mask
 from autoseg.plans.preparation import Mask, Preparation
 
 _N4_SIDE, _MASK_SIDE = 32, 128
@@ -107,9 +107,11 @@ def mask_of(image: np.ndarray, spacing: Sequence[float], kind: Mask) -> np.ndarr
     if kind == "brain":
         sizes = np.multiply(spacing, image.shape) / small.shape
         tissue = np.pad(tissue_in(small), 1, "edge")
-        pieces, counts = pieces_of(ndimage.distance_transform_edt(tissue, sizes)[1:-1, 1:-1, 1:-1] > _SCALP_MM)
+        components, counts = connected_components(
+            ndimage.distance_transform_edt(tissue, sizes)[1:-1, 1:-1, 1:-1] > _SCALP_MM
+        )
         if len(counts):
-            near = ndimage.distance_transform_edt(pieces != counts.argmax() + 1, sizes) <= _SCALP_MM + _MARGIN_MM
+            near = ndimage.distance_transform_edt(components != counts.argmax() + 1, sizes) <= _SCALP_MM + _MARGIN_MM
             mask = np.array([ndimage.binary_fill_holes(plane) for plane in near])
     return enlarged(mask.astype(np.float32), image.shape) > 0.5
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from autoseg.core.volume import Box, Volume, box_shape
 from autoseg.images import label_maps, resampling
-from autoseg.images.scores import Reader, Scores
+from autoseg.images.logit_stream import LogitStream, StreamReader
 from autoseg.io import nifti
 from autoseg.plans.configuration import InferenceConfig
 from autoseg.plans.preparation import Preparation
@@ -79,7 +79,7 @@ def _nonzero_box(data: np.ndarray) -> Box:
     return tuple(box)
 
 
-def mask_out(parts: Sequence[tuple[Scores, Frame]], values: np.ndarray, *, regions: bool) -> np.ndarray:
+def mask_out(parts: Sequence[tuple[LogitStream, Frame]], values: np.ndarray, *, regions: bool) -> np.ndarray:
     """The canonical mask, from the sum of scores that each lie on their own frame of one crop."""
     first = parts[0][1]
     sources = []
@@ -91,11 +91,11 @@ def mask_out(parts: Sequence[tuple[Scores, Frame]], values: np.ndarray, *, regio
     return mask
 
 
-def add_maps(maps: np.ndarray, scores: Scores, frame: Frame, finish: Callable[[Tensor], Tensor]) -> None:
+def add_maps(maps: np.ndarray, scores: LogitStream, frame: Frame, finish: Callable[[Tensor], Tensor]) -> None:
     """Adds what `finish` makes of the resampled scores to canonical maps (output, z, y, x), a few slices at a time."""
-    reader, (first, *plane) = Reader(scores), frame.weights_out()
+    reader, (first, *plane) = StreamReader(scores), frame.weights_out()
     views = [frame.view(each) for each in maps]
-    for rows in resampling.slabs((len(first), len(maps), *frame.cropped_shape[1:])):
+    for rows in resampling.chunks((len(first), len(maps), *frame.cropped_shape[1:])):
         source = resampling.columns_of(first, rows)
         block = resampling.apply(reader[source, slice(None), slice(None)], [first[rows, source], *plane])
         for view, values in zip(views, finish(block).numpy(), strict=True):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from autoseg.core.volume import Box, bounding_box, box_shape, join_boxes
 from autoseg.images import resampling
-from autoseg.images.scores import Reader, Scores
+from autoseg.images.logit_stream import LogitStream, StreamReader
 
 WHOLE = 255  # a share of one voxel, in a byte
 _BLOCK_VALUES = 2**22
@@ -70,7 +70,7 @@ def decide(scores: Tensor, *, regions: bool) -> np.ndarray:
     return chosen
 
 
-Source = tuple[Scores, Sequence[Tensor]]  # with the weights that take them to a new grid
+Source = tuple[LogitStream, Sequence[Tensor]]  # with the weights that take them to a new grid
 
 
 def paint_resampled(sources: Sequence[Source], values: np.ndarray, mask: np.ndarray, *, regions: bool) -> None:
@@ -80,7 +80,7 @@ def paint_resampled(sources: Sequence[Source], values: np.ndarray, mask: np.ndar
     """
     first = sources[0][0]
     order = [first.axis, *(axis for axis in range(3) if axis != first.axis)]
-    readers = [Reader(scores.permute(order)) for scores, _ in sources]
+    readers = [StreamReader(scores.permute(order)) for scores, _ in sources]
     weights = [[matrices[axis] for axis in order] for _, matrices in sources]
     mask = mask.transpose(order)
     depth, height, width = finest = np.max([mask.shape, *(scores.permute(order).shape[1:] for scores, _ in sources)], 0)

@@ -70,7 +70,7 @@ def _normalising(values: np.ndarray, channel: Channel, body: Tensor | None) -> C
             return lambda rows: read(rows).clamp_(ct.low, ct.high).sub_(ct.mean).div_(ct.std)
         case "zscore" | "masked_zscore":
             samples = (
-                read(rows) if inside is None else read(rows)[inside[rows]] for rows in resampling.slabs(values.shape)
+                read(rows) if inside is None else read(rows)[inside[rows]] for rows in resampling.chunks(values.shape)
             )
             moments = np.array(
                 [(x.numel(), *map(float, torch.std_mean(x, correction=0))) for x in samples if x.numel()]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from autoseg.plans.interpolation import Kernel, Method
 
-_SLAB_VALUES = 2**22
+_CHUNK_VALUES = 2**22
 _BLOCK = 48  # rows of a matrix that are multiplied at once, by only the columns that they reach
 
 
@@ -95,9 +95,9 @@ def columns_of(matrix: Tensor, rows: slice) -> slice:
     return slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, 0)
 
 
-def slabs(shape: Sequence[int]) -> list[slice]:
+def chunks(shape: Sequence[int]) -> list[slice]:
     """Runs of slices that are small enough to stay in a cache."""
-    step = max(1, _SLAB_VALUES // math.prod(shape[1:]))
+    step = max(1, _CHUNK_VALUES // math.prod(shape[1:]))
     return [slice(start, start + step) for start in range(0, shape[0], step)]
 
 
@@ -114,10 +114,10 @@ def resample_image(
     clips = method.kernel == "cubic" and tuple(old) != tuple(new)
     result = empty([old[axis] if axis in (0, thick) else new[axis] for axis in range(3)])
     ranges = []
-    for rows in slabs(np.maximum(old, result.shape).tolist()):
-        slab = read(rows)
-        result[rows] = apply(slab, thin[1:])
-        ranges += [slab.amin(axes, keepdim=True), slab.amax(axes, keepdim=True)] if clips else []
+    for rows in chunks(np.maximum(old, result.shape).tolist()):
+        chunk = read(rows)
+        result[rows] = apply(chunk, thin[1:])
+        ranges += [chunk.amin(axes, keepdim=True), chunk.amax(axes, keepdim=True)] if clips else []
     result = apply(result, [thin[0], None, None])
     if clips:
         low, high = torch.cat(ranges[::2]), torch.cat(ranges[1::2])

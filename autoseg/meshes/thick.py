@@ -43,11 +43,11 @@ def signed_distances(inside: np.ndarray, spacing: Sequence[float], thickness: fl
             maps[level] = np.where(plane, depth - min(spacing) / 2, min(spacing) / 2 - gap)
     ends = maps.copy()
     for level, plane in enumerate(inside):
-        pieces, count = ndimage.label(plane)
+        components, count = ndimage.label(plane)
         for other in (other for other in (level - 1, level + 1) if 0 <= other < len(inside) and count):
-            lone = np.setdiff1d(np.arange(1, count + 1), pieces[inside[other]])
+            lone = np.setdiff1d(np.arange(1, count + 1), components[inside[other]])
             for number in lone.tolist():
-                own = pieces == number
+                own = components == number
                 ends[other][own] = -_CLOSING * maps[level][own].max()
     return ends
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import ConvStack, Sizes, convolution
 from autoseg.networks.unet import Decoder, Encoder
-from autoseg.plans.configuration import Network
+from autoseg.plans.network import Network
 
 _HEAD_WIDTH = 32
 

@@ -9,7 +9,7 @@ from autoseg.networks.dual_path import DualPath
 from autoseg.networks.triplanar import Triplanar
 from autoseg.networks.uception import Uception
 from autoseg.networks.unet import UNet
-from autoseg.plans.configuration import Network
+from autoseg.plans.network import Network
 
 
 def backbone(spec: Network, inputs: int, outputs: int) -> Backbone:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autoseg.plans.configuration import Network
+from autoseg.plans.network import Network
 
 # Norm, activation and their trips through memory take about as long, per value, as this many operations.
 _WORK_PER_VALUE = 100

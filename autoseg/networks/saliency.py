@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from autoseg.networks.catalogue import backbone
-from autoseg.plans.configuration import Network
 from autoseg.plans.handover import VIEWS
+from autoseg.plans.network import Network
 
 _HIDDEN = 4
 _DAMPING = 25  # the last convolution's taps: undamped, the recipes' rates would swing the gain by 1 in a step

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import normalised
 from autoseg.networks.cost import DENSE_TAPS
-from autoseg.plans.configuration import Network
 from autoseg.plans.handover import VIEWS
+from autoseg.plans.network import Network
 
 _DILATIONS = 1, 3, 6  # in place of pooling: each voxel is labelled from the 29x29 around it
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import ConvNorm, Sizes
 from autoseg.networks.unet import Decoder
-from autoseg.plans.configuration import Network
+from autoseg.plans.network import Network
 
 
 class Inception(nn.Module):

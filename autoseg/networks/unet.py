@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import ConvStack, ResidualStack
-from autoseg.plans.configuration import Network
+from autoseg.plans.network import Network
 
 
 class Encoder(nn.Module):

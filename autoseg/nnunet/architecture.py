@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from autoseg.plans.configuration import NetworkName
+from autoseg.plans.network import NetworkName
 
 _CLASSES: dict[str, NetworkName] = {"PlainConvUNet": "unet", "ResidualEncoderUNet": "resenc"}
 _PACKAGE = "dynamic_network_architectures."

@@ -1,6 +1,5 @@
 """One way to segment a dataset: its spacing, patch, network and recipe. Axes run slowest first."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal, Self
 
@@ -10,54 +9,11 @@ from autoseg.core.record import Record, Share
 from autoseg.plans.handover import NEIGHBOURS, CoarseLabels, CoarseMask, Handover, Saliency
 from autoseg.plans.interpolation import NAMED, Interpolation
 from autoseg.plans.labels import Labels
+from autoseg.plans.network import Network, Sizes
 
-NetworkName = Literal["unet", "resenc", "attention-unet", "uception", "dual-path", "triplanar"]
 Loss = Literal["dice-ce", "ce", "dice"]
 Level = Share | Literal["auto"]
 Precision = Literal["fp32", "bf16", "fp16"]
-Sizes = tuple[PositiveInt, ...]
-
-
-class Network(Record):
-    """`dual-path` and `triplanar` have a stage a layer, and no decoder. A last stride is `dual-path`'s context's."""
-
-    name: NetworkName
-    features_per_stage: Sizes = Field(min_length=2)
-    kernel_sizes: tuple[Sizes, ...]
-    strides: tuple[Sizes, ...]
-    blocks_per_stage: Sizes  # convolutions in `unet`, residual blocks in `resenc`
-    decoder_convs_per_stage: Sizes  # coarsest first
-    attention_stages: int = Field(default=0, ge=0)  # of `attention-unet`: the coarsest, which have self-attention
-    dropout: float = Field(default=0.0, ge=0, lt=1)  # of `uception` and `dual-path`
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        stages = len(self.features_per_stage)
-        if {len(self.kernel_sizes), len(self.strides), len(self.blocks_per_stage)} != {stages}:
-            raise ValueError(f"kernel_sizes, strides and blocks_per_stage need {stages} entries, one a stage")
-        if self.name == "triplanar" and stages != 3:
-            raise ValueError("triplanar needs 3 stages: two convolutions and a dense layer")
-        if self.has_decoder and len(self.decoder_convs_per_stage) != stages - 1:
-            raise ValueError(f"decoder_convs_per_stage needs {stages - 1} entries")
-        if {len(sizes) for sizes in (*self.kernel_sizes, *self.strides)} not in ({2}, {3}):
-            raise ValueError("kernel_sizes and strides must all have 2 axes, or all 3")
-        if any(size % 2 == 0 for kernel in self.kernel_sizes for size in kernel):
-            raise ValueError("kernel_sizes must be odd")
-        if set(self.strides[0]) != {1}:
-            raise ValueError("the first stage's strides must be 1")
-        return self
-
-    @property
-    def has_decoder(self) -> bool:
-        return self.name not in ("dual-path", "triplanar")
-
-    @property
-    def ndim(self) -> int:
-        return len(self.strides[0])
-
-    @property
-    def total_stride(self) -> tuple[int, ...]:
-        return tuple(map(math.prod, zip(*self.strides, strict=True)))
 
 
 class Augmentation(Record):

@@ -60,7 +60,7 @@ class TrainingSpec(ModelSpec):
         return digest(self.labels, self.preparation, self.configuration, self.length, coarse, self.init)
 
 
-class Region(Record):
+class RoiRule(Record):
     """region.json: how a candidate region is drawn, as measured on the fold's training cases."""
 
     format_version: Literal[1] = 1

@@ -9,8 +9,9 @@ from autoseg.core.files import digest
 from autoseg.core.record import Record
 from autoseg.core.units import format_duration
 from autoseg.plans.budget import Budget
-from autoseg.plans.configuration import Configuration, Level, Loss, Network, NetworkName
+from autoseg.plans.configuration import Configuration, Level, Loss
 from autoseg.plans.labels import Labels
+from autoseg.plans.network import Network, NetworkName
 from autoseg.plans.preparation import Mask, Preparation
 
 Preset = Literal["auto", "nnunet", "resenc-m", "resenc-l", "resenc-xl"]

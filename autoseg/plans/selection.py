@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat
 from autoseg.core.record import Record
 
 
-class Pruning(Record):
+class ComponentFilter(Record):
     """Pieces of a label below a volume are removed. With `keep_largest`, its largest piece never is."""
 
     value: int
@@ -23,7 +23,7 @@ class Member(Record):
 class Selection(Record):
     format_version: Literal[1] = 1
     members: dict[str, Member] = Field(min_length=1, max_length=2)  # by configuration
-    postprocessing: tuple[Pruning, ...]
+    postprocessing: tuple[ComponentFilter, ...]
     fast: bool = False  # predicting as with --fast cost no label any Dice
     folds: tuple[str, ...]  # those that every candidate was scored on
     candidates: dict[str, float]  # their mean Dice, before postprocessing

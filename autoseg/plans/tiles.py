@@ -26,13 +26,13 @@ def mirrorings(axes: Sequence[int]) -> list[tuple[int, ...]]:
 
 
 def lay_tiles(
-    shape: Sequence[int], tile: Sequence[int], overlap: float, region: np.ndarray | None = None
+    shape: Sequence[int], tile: Sequence[int], overlap: float, roi: np.ndarray | None = None
 ) -> list[tuple[int, ...]]:
     """The tiles' corners. With a region, they span its box, and a tile stays only if it is nearest to some of it."""
-    if region is None:
+    if roi is None:
         return list(itertools.product(*(tile_starts(*axis, overlap) for axis in zip(shape, tile, strict=True))))
-    starts, needed = [], region
-    for axis, (side, length) in enumerate(zip(grow_box(bounding_box(region), tile, shape), tile, strict=True)):
+    starts, needed = [], roi
+    for axis, (side, length) in enumerate(zip(grow_box(bounding_box(roi), tile, shape), tile, strict=True)):
         starts.append([side.start + start for start in tile_starts(side.stop - side.start, length, overlap)])
         borders = [(first + second + length) // 2 for first, second in itertools.pairwise(starts[-1])]
         needed = np.logical_or.reduceat(needed, [0, *borders], axis)

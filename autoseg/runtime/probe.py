@@ -11,7 +11,8 @@ from autoseg.core.units import GB
 from autoseg.networks.cost import cost_of
 from autoseg.networks.unet import UNet
 from autoseg.plans.budget import Device, DeviceKind
-from autoseg.plans.configuration import Network, Precision
+from autoseg.plans.configuration import Precision
+from autoseg.plans.network import Network
 from autoseg.runtime.devices import Runtime, has_native_bf16, memory_guard
 
 # Base width and patch of a probe that is large enough to keep the device busy.

@@ -14,7 +14,7 @@ from pydantic import Field
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import atomic, check_unpacked_size, file_digest, read_json
 from autoseg.core.record import Record
-from autoseg.plans.selection import Pruning
+from autoseg.plans.selection import ComponentFilter
 from autoseg.storage.workspace import Run, Workspace
 
 MANIFEST = "autoseg-model.json"
@@ -25,7 +25,7 @@ Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
 class Manifest(Record):
     format_version: Literal[1] = 1
     members: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] = Field(min_length=1, max_length=2)  # folds
-    postprocessing: tuple[Pruning, ...]
+    postprocessing: tuple[ComponentFilter, ...]
     fast: bool
 
 

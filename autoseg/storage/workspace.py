@@ -15,7 +15,7 @@ from autoseg.core.files import digest, file_digest, read_json, sweep, unused_pat
 from autoseg.core.progress import say
 from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.model import Curves, Outcome, Parent, Region, TrainingSpec, TrainState
+from autoseg.plans.model import Curves, Outcome, Parent, RoiRule, TrainingSpec, TrainState
 from autoseg.plans.plan import Length, Plan
 
 RUNS = Path("runs")
@@ -128,8 +128,8 @@ class Run:
             "Move it away to train this fold from the start."
         )
 
-    def region(self) -> Region:
-        return read_json(self.region_file, Region)
+    def roi_rule(self) -> RoiRule:
+        return read_json(self.region_file, RoiRule)
 
     def as_parent(self) -> Parent:
         return Parent(configuration=digest(self.model().configuration), weights=file_digest(self.weights_file))

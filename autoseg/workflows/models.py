@@ -9,11 +9,11 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest
 from autoseg.core.progress import say
 from autoseg.inference.loading import load_predictor, nnunet_predictor
-from autoseg.inference.predictor import Predictor
+from autoseg.inference.predictor import CasePredictor
 from autoseg.inference.segmenting import Pipeline
 from autoseg.nnunet.folder import open_stages
 from autoseg.plans.configuration import Precision
-from autoseg.plans.selection import Pruning
+from autoseg.plans.selection import ComponentFilter
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.archive import is_archive, open_archive
@@ -25,7 +25,7 @@ from autoseg.workflows.arguments import Folds, PathLike, one_of, parse_folds, to
 @dataclass(frozen=True)
 class Chosen:
     members: list[list[Run]]  # each one's folds
-    postprocessing: Sequence[Pruning] = ()
+    postprocessing: Sequence[ComponentFilter] = ()
     fast: bool = False
 
     def __str__(self) -> str:
@@ -65,13 +65,13 @@ def load_pipeline(
     def runtime() -> Runtime:
         return Runtime.of(describe(kind) if wanted == "auto" else describe(kind).replace(precision=wanted))
 
-    def pipeline(predictors: Sequence[Predictor], files: Sequence[Path], chosen: Chosen) -> Pipeline:
+    def pipeline(predictors: Sequence[CasePredictor], files: Sequence[Path], chosen: Chosen) -> Pipeline:
         hurried = chosen.fast if fast is None else fast
         if hurried and chosen.fast:
             say("It runs fewer tiles, which lost no Dice in validation. --no-fast runs them all.")
         predictors = [predictor.with_speed(mirror=tta, fast=hurried) for predictor in predictors]
         stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
-        settings = [(stage.model, stage.window) for stage in stages], [predictor.region for predictor in predictors]
+        settings = [(stage.model, stage.window) for stage in stages], [predictor.roi for predictor in predictors]
         maker = digest(list(map(file_digest, files)), settings, chosen.postprocessing, hurried, wanted)
         return Pipeline(predictors, chosen.postprocessing, maker)
 

@@ -15,8 +15,8 @@ from autoseg.datasets.splits import Split, validated_share
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request
 from autoseg.plans.budget import Budget
-from autoseg.plans.configuration import NetworkName
 from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.network import NetworkName
 from autoseg.plans.plan import Plan, Preset
 from autoseg.reports.tables import print_plan
 from autoseg.runtime.machine import describe, device_kind

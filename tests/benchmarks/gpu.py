@@ -16,7 +16,7 @@ import torch
 from skimage.transform import resize
 
 from autoseg.core.volume import Grid, Volume
-from autoseg.inference.predictor import Predictor, mask_of
+from autoseg.inference.predictor import CasePredictor, mask_of
 from autoseg.inference.stage import Stage
 from autoseg.inference.window import gaussian
 from autoseg.plans.tiles import lay_tiles, mirrorings
@@ -111,7 +111,7 @@ def main():
     scan = Volume(data, Grid(shape, np.diag([0.8, 0.8, 2, 1])), Path("noise"), nibabel.Nifti1Header())
     theirs.decoder.deep_supervision = False
     other = seconds(lambda: reference_mask(theirs.eval(), scan, model, kind), runtime)
-    predictor = Predictor(Stage(model, [trainer.network.eval()], runtime))
+    predictor = CasePredictor(Stage(model, [trainer.network.eval()], runtime))
     own = seconds(lambda: mask_of([predictor(scan)]), runtime)
     print(
         f"a mask of {shape}, mirrored: nnU-Net's settings {other:.1f} s, autoseg {own:.1f} s: {other / own:.1f} times"

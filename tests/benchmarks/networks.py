@@ -14,7 +14,7 @@ from typing import get_args
 from safetensors.numpy import load_file
 
 from autoseg.datasets.layouts import open_dataset
-from autoseg.plans.configuration import NetworkName
+from autoseg.plans.network import NetworkName
 from tests.benchmarks.accuracy import DATASETS, groups
 from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 
-from autoseg.inference.predictor import Predictor
+from autoseg.inference.predictor import CasePredictor
 from autoseg.trainers import trainer
 from tests.helpers import balls, dice, load, ok, read, refused, save, write
 
@@ -203,7 +203,7 @@ def test_rstn_times_a_real_case_and_leaves_validation_that_long(dataset, monkeyp
         return slow
 
     monkeypatch.setattr(trainer.Trainer, "step", taking(1, trainer.Trainer.step))
-    monkeypatch.setattr(Predictor, "__call__", taking(5, Predictor.__call__))
+    monkeypatch.setattr(CasePredictor, "__call__", taking(5, CasePredictor.__call__))
     for name in ("time.monotonic", "autoseg.cli.training.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     ok("train", "--fold", 0, "--config", "rstn")

@@ -8,7 +8,7 @@ from PIL import Image
 
 import autoseg
 from autoseg.images.correction import bias_field, mask_of, slab_gains
-from autoseg.inference.postprocessing import prunings_for
+from autoseg.inference.postprocessing import filters_for
 from autoseg.storage.workspace import Workspace
 from tests.helpers import DATA, balls, dice, load, needs_data, ok, read, refused, save
 from tests.vessel_trees import angiogram
@@ -91,7 +91,7 @@ def test_tubes_keep_their_resolution_and_their_pieces_and_get_the_skeleton_loss(
     ok("plan", "data", "--time", "1m", "-w", "without", "--no-skeleton")
     facts = Workspace(Path("with")).fingerprint().label_facts
     assert [label.tubular for label in facts] == [True, False, False]
-    assert [bool(prunings_for(label)) for label in facts] == [False, True, True]
+    assert [bool(filters_for(label)) for label in facts] == [False, True, True]
     recalls = []
     for name in ("with", "without"):
         assert read(f"{name}/plan.json")["configurations"]["3d_fullres"]["spacing"] == [1, 1, 1]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from autoseg.images import regions
-from autoseg.images.regions import body_mask, candidate_region
+from autoseg.images import roi as regions
+from autoseg.images.roi import body_mask, candidate_roi
 
 Y, X = np.ogrid[-32:32, -32:32]
 BODY, LUNG = (np.broadcast_to(radius**2 > Y**2 + X**2, (10, 64, 64)) for radius in (22, 12))
@@ -20,10 +20,10 @@ def test_the_body_holds_its_lungs_and_little_air(air, tissue, noise):
 
 def test_a_region_is_dilated_in_millimetres_and_is_the_body_where_nothing_was_found():
     found = np.zeros(BODY.shape, bool)
-    assert candidate_region(found, BODY, (4, 1, 1), 8) is BODY
+    assert candidate_roi(found, BODY, (4, 1, 1), 8) is BODY
     found[5, 32, 32] = True
     expected = (4 * np.arange(-5, 5)[:, None, None]) ** 2 + Y**2 + X**2 <= 8**2
-    assert np.array_equal(candidate_region(found, BODY, (4, 1, 1), 8), expected)
+    assert np.array_equal(candidate_roi(found, BODY, (4, 1, 1), 8), expected)
 
 
 def test_a_lung_that_the_edge_cuts_open_is_spanned_and_the_air_outside_is_not():

@@ -6,8 +6,8 @@ import torch
 from skimage.transform import resize
 
 from autoseg.images import label_maps, resampling
+from autoseg.images.logit_stream import LogitStream
 from autoseg.images.resampling import matrices
-from autoseg.images.scores import Scores
 from autoseg.plans.interpolation import Method
 
 RNG = np.random.default_rng(0)
@@ -64,7 +64,7 @@ def test_deciding_in_blocks_equals_resampling_everything_first(monkeypatch, shap
     scores[1:, :13] = scores[1:, :, -4:] = scores[2, 20:] = -5
     whole = torch.tensor(np.array([resize(plane, shape, 1, mode="edge", anti_aliasing=False) for plane in scores]))
     source = (
-        replace(Scores.of(torch.tensor(scores).float()), axis=axis),
+        replace(LogitStream.of(torch.tensor(scores).float()), axis=axis),
         matrices(scores.shape[1:], shape, "linear", None),
     )
     expected = label_maps.decide(whole, regions=True) if regions else whole.argmax(0)

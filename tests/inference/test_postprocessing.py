@@ -1,10 +1,10 @@
 import numpy as np
 
-from autoseg.inference.postprocessing import postprocess, prunings_for
-from autoseg.inference.selection import best_of, choose_prunings, try_prunings
+from autoseg.inference.postprocessing import filters_for, postprocess
+from autoseg.inference.selection import best_of, choose_filters, try_filters
 from autoseg.planners.label_facts import measure_labels, summarise_labels
 from autoseg.plans.labels import Labels
-from autoseg.plans.selection import Pruning
+from autoseg.plans.selection import ComponentFilter
 
 SPACING = (2.0, 1.0, 1.0)
 LABELS = Labels(targets={"organ": (1,), "tumour": (2,)})
@@ -20,8 +20,8 @@ def cubes(*each):
 
 def choose(dataset, prediction, reference):
     facts = summarise_labels([measure_labels(mask, SPACING) for mask in dataset])
-    rules = [prunings_for(label) for label in facts]
-    return choose_prunings({"case": try_prunings(prediction, reference, SPACING, rules)}, rules, LABELS)
+    rules = [filters_for(label) for label in facts]
+    return choose_filters({"case": try_filters(prediction, reference, SPACING, rules)}, rules, LABELS)
 
 
 def test_an_organs_false_island_goes_though_its_labels_have_strays():
@@ -43,7 +43,9 @@ def test_a_rule_that_removes_a_true_piece_is_refused_though_dice_gains():
 
 
 def test_a_false_tumour_in_an_organ_leaves_no_hole():
-    mask = postprocess(cubes((1, 5, 20), (2, 10, 2)), SPACING, [Pruning(value=2, below_mm3=17, keep_largest=False)])
+    mask = postprocess(
+        cubes((1, 5, 20), (2, 10, 2)), SPACING, [ComponentFilter(value=2, below_mm3=17, keep_largest=False)]
+    )
     assert np.array_equal(mask, cubes((1, 5, 20)))
 
 

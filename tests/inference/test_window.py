@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from autoseg.inference import band
+from autoseg.inference import accumulator as accumulator
 from autoseg.inference.window import SlidingWindow
 from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import tile_starts
@@ -11,14 +11,14 @@ from autoseg.plans.tiles import tile_starts
 @pytest.fixture(autouse=True, params=["whole", "ring"])
 def ring(request, monkeypatch):
     if request.param == "ring":
-        monkeypatch.setattr(band, "_WHOLE_VALUES", 0)
-        monkeypatch.setattr(band, "_PART_VALUES", 100)
-        monkeypatch.setattr(band, "_MANY_OUTPUTS", 2)
+        monkeypatch.setattr(accumulator, "_WHOLE_VALUES", 0)
+        monkeypatch.setattr(accumulator, "_PART_VALUES", 100)
+        monkeypatch.setattr(accumulator, "_MANY_OUTPUTS", 2)
 
 
-def sliding_window(forward, image, patch, overlap=0.5, mirror_axes=(), batch_size=1, region=None, outputs=1):
+def sliding_window(forward, image, patch, overlap=0.5, mirror_axes=(), batch_size=1, roi=None, outputs=1):
     window = Window(overlap=overlap, mirror_axes=mirror_axes)
-    return SlidingWindow([forward], outputs, patch, window, batch_size)(image, region).whole()
+    return SlidingWindow([forward], outputs, patch, window, batch_size)(image, roi).whole()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -61,21 +61,21 @@ def test_a_region_gets_the_same_scores_from_fewer_tiles(seed):
     rng = np.random.default_rng(seed)
     image = torch.tensor(rng.normal(size=(1, *rng.integers(1, 50, 3)))).float()
     patch, overlap = rng.integers(4, 13, 3).tolist(), rng.choice([0, 0.25, 0.5])
-    region = np.zeros(image.shape[1:], bool)
-    region.flat[rng.integers(region.size, size=3)] = True
+    roi = np.zeros(image.shape[1:], bool)
+    roi.flat[rng.integers(roi.size, size=3)] = True
     tiles = []
-    scores = sliding_window(lambda batch: tiles.append(batch) or batch, image, patch, overlap=overlap, region=region)
-    torch.testing.assert_close(scores[0, region], image[0, region])
+    scores = sliding_window(lambda batch: tiles.append(batch) or batch, image, patch, overlap=overlap, roi=roi)
+    torch.testing.assert_close(scores[0, roi], image[0, roi])
     assert len(tiles) <= 3
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
 @pytest.mark.parametrize("half", [False, True])
 def test_scores_come_along_any_axis_and_average_the_networks(monkeypatch, axis, half):
-    monkeypatch.setattr(band, "_SINGLE_VALUES", 0 if half else 10**9)
+    monkeypatch.setattr(accumulator, "_SINGLE_VALUES", 0 if half else 10**9)
     image = torch.randn(1, 20, 5, 23, generator=torch.Generator().manual_seed(0))
     window = SlidingWindow([torch.clone, lambda x: 3 * x], 1, (8, 8, 8), Window(overlap=0.5, mirror_axes=(0, 2)), 3)
-    scores = torch.cat(list(window(image).slabs(axis)), axis + 1)
+    scores = torch.cat(list(window(image).chunks(axis)), axis + 1)
     torch.testing.assert_close(scores, 2 * image, atol=0.05 if half else 1e-5, rtol=0)
 
 
@@ -88,7 +88,9 @@ def test_a_full_device_is_met_by_the_host_and_then_by_smaller_batches(monkeypatc
             raise torch.OutOfMemoryError
         return tiles
 
-    monkeypatch.setattr(band.Band, "move_to_host", lambda self: "host" not in events and not events.append("host"))
+    monkeypatch.setattr(
+        accumulator.LogitAccumulator, "move_to_host", lambda self: "host" not in events and not events.append("host")
+    )
     image = torch.arange(4.0 * 4 * 18).view(1, 4, 4, 18).expand(1, 4, 4, 18)
     scores = sliding_window(forward, image, (4, 4, 4), mirror_axes=(0, 1, 2), batch_size=8)
     torch.testing.assert_close(scores, image)

@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from autoseg.networks.cost import cost_of
 from autoseg.networks.norm import InstanceNorm
 from autoseg.networks.unet import UNet
-from autoseg.plans.configuration import Network
+from autoseg.plans.network import Network
 from autoseg.runtime import machine, probe, slabs
 from autoseg.runtime.devices import Runtime, has_native_bf16
 

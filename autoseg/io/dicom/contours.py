@@ -30,9 +30,9 @@ def trace(inside: np.ndarray) -> list[np.ndarray]:
     """
     from skimage.measure import find_contours
 
-    pieces, polygons = ndimage.label(inside)[0], []
-    for number, box in enumerate(ndimage.find_objects(pieces), 1):
-        loops = (loop[:-1] for loop in find_contours(np.pad(pieces[box] == number, 1), 0.5))
+    components, polygons = ndimage.label(inside)[0], []
+    for number, box in enumerate(ndimage.find_objects(components), 1):
+        loops = (loop[:-1] for loop in find_contours(np.pad(components[box] == number, 1), 0.5))
         outline, *holes = sorted((np.roll(loop, -loop[:, 0].argmin(), axis=0) for loop in loops), key=lambda p: p[0, 0])
         for hole in holes:
             above = np.flatnonzero((outline[:, 1] == hole[0, 1]) & (outline[:, 0] < hole[0, 0]))

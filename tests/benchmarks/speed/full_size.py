@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from autoseg.images.frame import frame_for, mask_out
+from autoseg.images.logit_stream import LogitStream
 from autoseg.images.preprocessing import preprocess
-from autoseg.images.scores import Scores
 from autoseg.io.formats import read_scan
 from autoseg.nnunet.plans import read_plans
 from autoseg.plans.tiles import lay_tiles
@@ -28,7 +28,7 @@ def resampling(root, arguments):
     np.save(root / "labels.npy", labels)
     logits = torch.stack([torch.from_numpy(labels == value) for value in range(3)]).float().mul_(10)
     started = time.perf_counter()
-    mask = mask_out([(Scores.of(logits), frame)], model.labels.mask_values, regions=False)
+    mask = mask_out([(LogitStream.of(logits), frame)], model.labels.mask_values, regions=False)
     ours.append(time.perf_counter() - started)
     del logits
     theirs = json.loads(in_peer("resample", folder, path, root, env=peer_environment(root)))

@@ -14,7 +14,7 @@ _PART_VALUES = 2**21  # that are added or handed on at once
 _MANY_OUTPUTS = 16  # from here it pays to keep them last, as the networks do
 
 
-class Band:
+class LogitAccumulator:
     """A ring of rows along `axis` of a volume. If `sparse`, tiles are missing, and the weights do not sum to 1."""
 
     def __init__(
@@ -69,14 +69,14 @@ class Band:
         axis, inner = self._axis, self._inner[self._axis]
         for start, count in self._parts(self._drained, stop, self._row_values):
             rows = [ring.narrow(axis + 1, start % self.length, count) for ring in self._rings]
-            slab, *total = (
+            chunk, *total = (
                 row.to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format) for row in rows
             )
             for row in rows:
                 row.zero_()
             if total:
-                slab /= total[0].clamp_(min=1e-20)
+                chunk /= total[0].clamp_(min=1e-20)
             own = slice(max(inner.start - start, 0), max(inner.stop - start, 0))
-            if (slab := slab[(slice(None), *self._inner[:axis], own, *self._inner[axis + 1 :])]).numel():
-                yield slab
+            if (chunk := chunk[(slice(None), *self._inner[:axis], own, *self._inner[axis + 1 :])]).numel():
+                yield chunk
         self._drained = stop

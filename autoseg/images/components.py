@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 
-def pieces_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def connected_components(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's piece, numbered from 1, and the pieces' voxel counts. Touching at a corner joins two voxels."""
     numbers, count = ndimage.label(mask, np.ones((3,) * mask.ndim))
     return numbers, np.bincount(numbers[mask], minlength=count + 1)[1:]
@@ -24,10 +24,10 @@ def skeleton_of(mask: np.ndarray) -> np.ndarray:
     from skimage.morphology import skeletonize
 
     flat = mask.take(0, mask.shape.index(1)) if 1 in mask.shape else mask
-    skeleton, pieces = skeletonize(np.array(flat)), pieces_of(flat)[0]
-    kept = set(np.unique(pieces[skeleton]).tolist())
-    for number, box in enumerate(ndimage.find_objects(pieces), 1):
+    skeleton, components = skeletonize(np.array(flat)), connected_components(flat)[0]
+    kept = set(np.unique(components[skeleton]).tolist())
+    for number, box in enumerate(ndimage.find_objects(components), 1):
         if number not in kept:
-            depth = ndimage.distance_transform_cdt(np.pad(pieces[box] == number, 1))[(slice(1, -1),) * flat.ndim]
+            depth = ndimage.distance_transform_cdt(np.pad(components[box] == number, 1))[(slice(1, -1),) * flat.ndim]
             skeleton[box] |= depth == depth.max()
     return skeleton.reshape(mask.shape)

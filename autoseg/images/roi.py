@@ -42,7 +42,7 @@ def distance_from(mask: np.ndarray, spacing: Sequence[float], most_mm: float) ->
     return distance
 
 
-def candidate_region(
+def candidate_roi(
     found: np.ndarray, body: np.ndarray, spacing: Sequence[float], dilation_mm: float | None
 ) -> np.ndarray:
     """What a coarse stage found, dilated. Where it found nothing, or cannot be trusted to, the whole body."""
