@@ -9,7 +9,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest, partial_prefix, write_bytes, write_json
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import Progress, say
-from autoseg.datasets.references import data_digest, load_case, load_reference
+from autoseg.datasets.references import load_case, load_reference
 from autoseg.evaluation.overlap import Confusion, count_pairs
 from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import filters_for, postprocess
@@ -21,6 +21,7 @@ from autoseg.plans.selection import ComponentFilter, Member, Selection
 from autoseg.reports.tables import print_selection
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
+from autoseg.storage.contents import data_digest
 from autoseg.storage.runs import best_family
 from autoseg.storage.workspace import Run, find_workspace
 from autoseg.workflows.arguments import PathLike

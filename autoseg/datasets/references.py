@@ -1,21 +1,16 @@
 """A case's labels as a model sees them, and which files a model was made from."""
 
-import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from autoseg.core.errors import AutosegError, first_few, unreadable
-from autoseg.core.files import digest, file_digest, read_json, write_json
-from autoseg.core.record import Record
+from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.volume import Volume, bounding_box
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.names import numbered, values_of
 from autoseg.datasets.scans import load_scan
-from autoseg.datasets.splits import Split
 from autoseg.io.formats import read_mask, reading
 from autoseg.io.placement import Placement, place
 from autoseg.io.segments import read_segments
@@ -83,39 +78,3 @@ def load_reference(case: Case, on: Volume, model: ModelSpec) -> Reference:
         labels.check_declared(values_in(mask), case.label)
         mask, unknown = labels.isolate(mask, saliency.label), tuple(set(unknown) & set(model.learnt.values))
     return replace(reference, mask=mask, unknown=unknown)
-
-
-def data_digest(split: Split, keys: Mapping[str, str]) -> str:
-    """A model's `data`, from each case's digest."""
-    return digest([keys[name] for name in split.train], {name: keys[name] for name in split.val})
-
-
-class _Digests(Record):
-    format_version: Literal[1] = 1
-    by_status: dict[str, str]
-
-
-class Contents:
-    """Digests of cases' files. A file is read again only when its size or one of its times has changed."""
-
-    def __init__(self, cache: Path) -> None:
-        self._path = cache / "digests.json"
-        self._known: dict[str, str] = {}
-        with contextlib.suppress(AutosegError):
-            self._known = read_json(self._path, _Digests).by_status
-
-    def of(self, cases: Iterable[Case]) -> dict[str, str]:
-        """By the cases' names."""
-        keys = {case.name: digest(*map(self._of_file, case.files)) for case in cases}
-        write_json(self._path, _Digests(by_status=self._known))
-        return keys
-
-    def _of_file(self, path: Path) -> str:
-        try:
-            status = path.stat()
-        except OSError as error:
-            raise unreadable(path, error) from error
-        key = digest(ascii(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        if key not in self._known:
-            self._known[key] = file_digest(path)
-        return self._known[key]

@@ -6,10 +6,10 @@ from pathlib import Path
 from autoseg.core.errors import AutosegError
 from autoseg.core.progress import say
 from autoseg.datasets.layouts import Case, open_dataset
-from autoseg.datasets.references import Contents
 from autoseg.datasets.splits import Split, read_splits
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.plan import Plan
+from autoseg.storage.contents import Contents
 from autoseg.storage.workspace import Workspace
 
 

@@ -9,7 +9,6 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, write_json
 from autoseg.core.progress import say
 from autoseg.core.units import GB, format_bytes, format_duration
-from autoseg.datasets.references import data_digest
 from autoseg.datasets.splits import Split, validated_share
 from autoseg.planners.forecast import Forecaster, divide, least_seconds, too_short
 from autoseg.plans.budget import Device
@@ -18,6 +17,7 @@ from autoseg.plans.model import Outcome, TrainingSpec
 from autoseg.plans.plan import Forecast, Length
 from autoseg.reports.tables import print_scores
 from autoseg.runtime.devices import Runtime
+from autoseg.storage.contents import data_digest
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.distributed import DistributedContext

@@ -14,8 +14,8 @@ RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
-def small_slabs(monkeypatch):
-    monkeypatch.setattr(resampling, "_SLAB_VALUES", 1000)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(resampling, "_CHUNK_VALUES", 1000)
     monkeypatch.setattr(resampling, "_BLOCK", 4)
 
 
