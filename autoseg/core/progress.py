@@ -1,7 +1,9 @@
-"""Messages and progress, on stderr: a bar on a terminal, plain lines in a log."""
+"""Notes and progress. They go to the logger `autoseg`, which the commands print on stderr."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from rich import progress as bars
@@ -11,10 +13,37 @@ from autoseg.core.units import format_duration
 
 # Markup is off, so that a case called `[red]` is printed as it is.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_logger = logging.getLogger("autoseg")
 
 
 def say(message: str) -> None:
-    _console.print(message)
+    """Logs what is being done, or what to do next."""
+    _logger.info(message)
+
+
+def warn(message: str) -> None:
+    """Logs what the user must know to trust the result, such as a file that was left out. --quiet keeps these."""
+    _logger.warning(message)
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints through the progress bars' console, so that a note does not tear a bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _console.print(record.getMessage())
+
+
+@contextmanager
+def printing_notes(*, quiet: bool) -> Iterator[None]:
+    """Prints the notes on stderr while a command runs."""
+    handler, level = _ConsoleHandler(), _logger.level
+    _logger.addHandler(handler)
+    _logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        yield
+    finally:
+        _logger.removeHandler(handler)
+        _logger.setLevel(level)
 
 
 class Progress:
@@ -31,7 +60,7 @@ class Progress:
             console=_console,
             transient=True,
             refresh_per_second=2,
-            disable=silent or not _console.is_terminal,
+            disable=silent or _logger.level > logging.INFO or not _console.is_terminal,
         )
         self._task = self._bar.add_task(title, total=1.0, status="")
 
