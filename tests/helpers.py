@@ -53,6 +53,8 @@ def run(*arguments):
     with contextlib.redirect_stdout(text), contextlib.redirect_stderr(text), pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
     code = stop.value.code
+    if "bug in autoseg" in str(code):
+        raise stop.value.__context__
     return Result(1, text.getvalue() + code) if isinstance(code, str) else Result(code or 0, text.getvalue())
 
 

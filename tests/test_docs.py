@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from autoseg.cli import app
+from autoseg.cli import build_app
 from autoseg.trainers import fold
 from tests import nnunet_models
 from tests.commands.test_download import serving
@@ -29,7 +29,10 @@ def test_links_lead_to_files_and_headings():
 
 
 def test_every_option_is_in_the_manual():
-    manual, commands = "".join(page.read_text() for page in PAGES), list(typer.main.get_command(app).commands.values())
+    manual, commands = (
+        "".join(page.read_text() for page in PAGES),
+        list(typer.main.get_command(build_app()).commands.values()),
+    )
     for command in commands:
         commands += getattr(command, "commands", {}).values()
         for parameter in command.params:

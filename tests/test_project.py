@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import autoseg
 from autoseg import AutosegError
 from autoseg.core import parallel
 from autoseg.core.units import format_duration, parse_duration, parse_gigabytes
@@ -38,6 +39,12 @@ def test_each_package_imports_only_those_before_it():
         if package in STAGES:
             allowed -= set(STAGES) - {package, "inference" if package == "trainers" else package}
         assert used <= allowed, path
+
+
+def test_api_and_cli_hold_one_file_a_command_and_nothing_else():
+    commands = set(autoseg.__all__) - {"AutosegError", "Predictor"}
+    for package in ("api", "cli"):
+        assert {path.stem for path in (ROOT / "autoseg" / package).glob("[!_]*.py")} == commands
 
 
 def test_the_product_uses_no_pickles_no_network_and_no_nnunet():

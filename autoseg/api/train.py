@@ -109,8 +109,8 @@ def _check_batches(plan: Plan, name: str, dist: DistributedContext) -> None:
     for stage in plan.stages(name):
         if (batch := plan.configurations[stage].batch_size) < dist.world_size:
             raise AutosegError(
-                f"{stage} has a batch of {batch}, which {dist.world_size} processes cannot share. Start {batch} or fewer, "
-                "train several folds side by side, or raise batch_size in plan.json."
+                f"{stage} has a batch of {batch}, which {dist.world_size} processes cannot share. "
+                f"Start {batch} or fewer, train several folds side by side, or raise batch_size in plan.json."
             )
 
 

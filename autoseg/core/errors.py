@@ -37,3 +37,15 @@ def unwritable(path: Path, error: OSError) -> AutosegError:
 
 def first_few(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def explain(error: Exception) -> str:
+    """Returns what a command tells the user of an error that ended it."""
+    if isinstance(error, AutosegError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "This machine ran out of memory. Crop the scans, or use a larger one."
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror or error}. Check the path, its permissions and the free disk space."
+    return f"This is a bug in autoseg: {error!r}. Run the command again with --debug, and report what it prints."

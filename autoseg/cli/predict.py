@@ -1,0 +1,47 @@
+"""`autoseg predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import autoseg
+from autoseg.cli import (
+    Device,
+    Ensembled,
+    Trained,
+    Workspace,
+)
+
+
+def predict(
+    scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, a folder of scans, or DICOM.")],
+    masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
+    workspace: Workspace = None,
+    model: Annotated[
+        Path | None, Option("-m", "--model", metavar="MODEL", help="Or an exported model, or a folder of nnU-Net v2.")
+    ] = None,
+    config: Trained = None,
+    folds: Ensembled = None,
+    device: Device = "auto",
+    tta: Annotated[bool, Option(" /--no-tta", help="Do not average over mirrorings.", show_default=False)] = True,
+    fast: Annotated[
+        bool | None,
+        Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
+    ] = None,
+    precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16 or fp16.")] = "auto",
+    probabilities: Annotated[bool, Option("--probabilities", help="Also save each label's probabilities.")] = False,
+    preview: Annotated[bool, Option("--preview", help="Also save a picture of each mask on its scan.")] = False,
+    format: Annotated[
+        str | None, Option(metavar="F", help="nifti, dicom-seg or rtstruct. Default: the scan's own.")
+    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Take only the Ith of N parts of the scans.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Predict every scan again. Files of yours move into OUT/replaced/.")
+    ] = False,
+    skip_intensity_check: Annotated[
+        bool, Option("--skip-intensity-check", help="Let a CT model take scans that are not in Hounsfield units.")
+    ] = False,
+) -> None:
+    """Write a mask for each scan, on the scan's own grid."""
+    autoseg.predict(**locals())

@@ -1,0 +1,29 @@
+"""`autoseg train`."""
+
+from time import monotonic
+from typing import Annotated
+
+from typer import Option
+
+import autoseg
+from autoseg.cli import Device, Init, Time, Workspace
+
+
+def train(
+    fold: Annotated[str, Option(metavar="N[,N...]|all", help="The folds to train, or `all` for every case.")],
+    workspace: Workspace = None,
+    config: Annotated[
+        str | None, Option(metavar="NAME", help="A configuration of the plan. Default: the plan's own.")
+    ] = None,
+    label: Annotated[
+        str | None, Option(metavar="NAME", help="The label that rstn serves. Default: the smallest.")
+    ] = None,
+    device: Device = "auto",
+    time: Time = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Train for this many steps, not for a time.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="With --steps, a run repeats bit for bit on one CPU.")] = 0,
+    init: Init = None,
+) -> None:
+    """Train and validate folds. The same command resumes a run that was stopped."""
+    started = monotonic()  # before torch is imported, which is part of the user's time
+    autoseg.train(**locals())
