@@ -72,8 +72,6 @@ def _with_common_options(command: Callable[..., None]) -> Callable[..., None]:
         *inspect.signature(command).parameters.values(),
         *inspect.signature(_common_options).parameters.values(),
     ]
-    for option in (extra for parameter in parameters for extra in getattr(parameter.annotation, "__metadata__", ())):
-        option.metavar = option.metavar or ""  # typer would show <bool> beside a flag
     call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     call.__doc__, call.__annotations__ = command.__doc__, {p.name: p.annotation for p in parameters}
     return call
@@ -94,7 +92,8 @@ def _autoseg(
 
 
 def _add(group: typer.Typer, name: str, module: str) -> None:
-    group.command(name)(_with_common_options(getattr(import_module(f"autoseg.cli.{module}"), module)))
+    command = getattr(import_module(f"autoseg.cli.{module}"), module)
+    group.command(name, short_help=command.__doc__)(_with_common_options(command))
 
 
 def build_app() -> typer.Typer:
@@ -102,6 +101,7 @@ def build_app() -> typer.Typer:
         callback=_with_common_options(_autoseg),
         no_args_is_help=True,
         add_completion=False,
+        rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )

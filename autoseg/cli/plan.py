@@ -39,7 +39,7 @@ def plan(
     ] = None,
     early_stopping: Annotated[bool, Option("--early-stopping", help="By held-out training cases.")] = False,
     skeleton: Annotated[
-        bool, Option(" /--no-skeleton", help="No skeleton recall loss for tubular labels.", show_default=False)
+        bool, Option("--skeleton/--no-skeleton", help="The skeleton recall loss for tubular labels.")
     ] = True,
     compartments: Annotated[
         str | None, Option(metavar="LEVEL", help="A network below and one above a share of the height, or `auto`.")

@@ -24,7 +24,7 @@ def predict(
     config: Trained = None,
     folds: Ensembled = None,
     device: Device = "auto",
-    tta: Annotated[bool, Option(" /--no-tta", help="Do not average over mirrorings.", show_default=False)] = True,
+    tta: Annotated[bool, Option("--tta/--no-tta", help="Average over mirrorings.")] = True,
     fast: Annotated[
         bool | None,
         Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
