@@ -73,3 +73,12 @@ def millimetres_in(unit: str, source: object) -> float:
     if name not in _MILLIMETRES:
         raise AutosegError(f"{source} gives its spacing in '{unit}'. Save it in millimetres or microns.")
     return _MILLIMETRES[name]
+
+
+def plural(noun: str, number: int) -> str:
+    return noun if number == 1 else f"{noun}s"
+
+
+def counted(number: int, noun: str) -> str:
+    """Returns text such as "1 case" or "1,200 cases"."""
+    return f"{number:,} {plural(noun, number)}"
