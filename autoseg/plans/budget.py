@@ -13,15 +13,15 @@ DeviceKind = Literal["cpu", "cuda", "mps"]
 class Device(Record):
     """A device, its fastest way to train, and its speed that way."""
 
-    kind: DeviceKind
-    name: str
-    memory_gb: PositiveFloat
-    precision: Precision
-    channels_last: bool
+    kind: DeviceKind  # which backend of torch runs it
+    name: str  # the processor and its cores, or the card
+    memory_gb: PositiveFloat  # all that the device has
+    precision: Precision  # of the networks, when training on this device
+    channels_last: bool  # the memory layout of the feature maps
     gflops: PositiveFloat  # of `Cost.work`, in training steps, beyond their fixed cost
     layer_seconds: PositiveFloat  # what a layer adds to a step, however small the patch
-    file_workers: PositiveInt
-    measured: bool
+    file_workers: PositiveInt  # threads that read and preprocess cases
+    measured: bool  # false for a device that this machine lacks
 
     def is_same_as(self, other: "Device") -> bool:
         return (self.kind, self.name) == (other.kind, other.name)
@@ -35,5 +35,5 @@ class Budget(Record):
     """`seconds` and `memory_gb` are what the user stated, if anything."""
 
     device: Device
-    seconds: PositiveFloat | None = None
+    seconds: PositiveFloat | None = None  # --time
     memory_gb: PositiveFloat | None = None

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from autoseg.core.record import Record, Share
-from autoseg.plans.handover import NEIGHBOURS, CoarseLabels, CoarseMask, Handover, Saliency
+from autoseg.plans.handover import CoarseMask, Handover, Saliency, TrainedHandover
 from autoseg.plans.interpolation import NAMED, Interpolation
 from autoseg.plans.labels import Labels
 from autoseg.plans.network import Network, Sizes
@@ -19,24 +19,24 @@ Precision = Literal["fp32", "bf16", "fp16"]
 class Augmentation(Record):
     """Each share is the chance that a patch gets that change."""
 
-    rotation: Share
-    rotation_degrees: float = Field(ge=0, le=180)
-    scaling: Share
-    scaling_range: tuple[PositiveFloat, PositiveFloat]
-    elastic: Share = 0.0
+    rotation: Share  # about every axis, or in the plane alone
+    rotation_degrees: float = Field(ge=0, le=180)  # the largest angle, either way
+    scaling: Share  # by one factor along every axis
+    scaling_range: tuple[PositiveFloat, PositiveFloat]  # the least and the greatest factor
+    elastic: Share = 0.0  # a smooth random deformation
     elastic_sigma: PositiveFloat = 4.0  # of the displacements, in voxels of the finest axis
     elastic_grid: PositiveInt = 32  # such voxels between two displacements
     in_plane: bool  # leave the first of three axes alone, as its slices are thick
-    mirror_axes: tuple[int, ...]
-    noise: Share
-    blur: Share
-    brightness: Share
-    contrast: Share
-    low_resolution: Share
-    inverted_gamma: Share
-    gamma: Share
-    tone: Share
-    shading: Share
+    mirror_axes: tuple[int, ...]  # each is mirrored in half of the patches
+    noise: Share  # Gaussian
+    blur: Share  # Gaussian
+    brightness: Share  # a factor on the intensities
+    contrast: Share  # a stretch about the mean
+    low_resolution: Share  # downsampling and upsampling again
+    inverted_gamma: Share  # gamma on the negated image
+    gamma: Share  # a power of the intensities
+    tone: Share  # a random curve that keeps their order
+    shading: Share  # a smooth bias field
 
     def none(self) -> "Augmentation":
         settings = ("rotation_degrees", "elastic_sigma")
@@ -47,29 +47,29 @@ class Augmentation(Record):
 class EarlyStopping(Record):
     """Some training patients are held out. The weights with the least loss on them are kept."""
 
-    held_out: float = Field(default=0.15, gt=0, le=0.5)
+    held_out: float = Field(default=0.15, gt=0, le=0.5)  # the share of the training patients
     looks: PositiveInt = 20  # in a whole run
     patience: PositiveInt = 6  # looks without a gain that end it
 
 
 class Recipe(Record):
-    optimiser: Literal["sgd", "muon"]
-    learning_rate: PositiveFloat
-    momentum: float = Field(gt=0, lt=1)
-    weight_decay: float = Field(ge=0)
-    warmup_steps: int = Field(ge=0)
+    optimiser: Literal["sgd", "muon"]  # SGD with Nesterov momentum, or Muon with AdamW
+    learning_rate: PositiveFloat  # at its peak
+    momentum: float = Field(gt=0, lt=1)  # of the optimiser
+    weight_decay: float = Field(ge=0)  # of the kernels under Muon, and of all weights under SGD
+    warmup_steps: int = Field(ge=0)  # over which the rate rises to its peak
     hold: float = Field(ge=0, lt=1)  # the share of the run before the rate starts to fall
-    decay_power: PositiveFloat
-    gradient_clip: PositiveFloat | None
+    decay_power: PositiveFloat  # of the polynomial that the rate falls by
+    gradient_clip: PositiveFloat | None  # the largest norm of the gradient
     foreground_logit: float  # the outputs' first bias
-    batch_dice: bool
-    supervised_levels: PositiveInt
+    batch_dice: bool  # whether Dice is taken over the batch, or per sample
+    supervised_levels: PositiveInt  # the resolutions that deep supervision covers
     soft_labels: bool  # a voxel's target is the share of it that each label fills
-    foreground_share: Share
+    foreground_share: Share  # of the patches in a batch, that are aimed at a label
     augmentation: Augmentation
-    loss: Loss = "dice-ce"
+    loss: Loss = "dice-ce"  # Dice, cross-entropy or their sum
     skeleton_labels: tuple[int, ...] = ()  # the values whose skeleton's recall is part of the loss
-    skeleton_weight: PositiveFloat = 1.0
+    skeleton_weight: PositiveFloat = 1.0  # of that recall in the loss
     cycles: PositiveInt = 1  # of the learning rate. The weights at their ends are averaged.
     early_stopping: EarlyStopping | None = None
 
@@ -81,22 +81,22 @@ class Recipe(Record):
 
 
 class Window(Record):
-    overlap: float = Field(ge=0, lt=1)
-    mirror_axes: tuple[int, ...]
+    overlap: float = Field(ge=0, lt=1)  # the least share by which tiles overlap
+    mirror_axes: tuple[int, ...]  # that prediction averages over
 
     def hurried(self, patch: Sequence[int]) -> "Window":
-        """Without mirroring, and overlapping by 16 voxels: no more than a quarter, and no less than an eighth."""
+        """Returns the window of --fast: no mirroring, and an overlap of 16 voxels, between an eighth and a quarter."""
         return Window(overlap=min(self.overlap, 0.25, max(0.125, 16 / max(patch))), mirror_axes=())
 
 
 class InferenceConfig(Record):
     """What prediction needs of a configuration, whoever trained it."""
 
-    spacing: tuple[PositiveFloat, ...]
-    patch_size: Sizes
-    interpolation: Literal["cubic", "area"] | Interpolation
-    previous_stage: str | None = Field(default=None, pattern=r"^[^/\\.:]+$")
-    handover: Handover | CoarseMask | None = None
+    spacing: tuple[PositiveFloat, ...]  # millimetres that the scans are resampled to
+    patch_size: Sizes  # in voxels; a multiple of the total stride
+    interpolation: Literal["cubic", "area"] | Interpolation  # how scans, labels and logits are resampled
+    previous_stage: str | None = Field(default=None, pattern=r"^[^/\\.:]+$")  # a cascade's coarse configuration
+    handover: TrainedHandover | CoarseMask | None = None
     network: Network
     window: Window
     # A network for each side of a level along the patient's long axis: a share of the scan, from the feet.
@@ -138,24 +138,35 @@ class InferenceConfig(Record):
     def soft_labels(self) -> bool:
         return False
 
+    @property
+    def method(self) -> Handover:
+        """The handover, or the facts of a stage that works alone."""
+        return self.handover or Handover()
+
+    @property
+    def served_label(self) -> str | None:
+        """The one label that this configuration learns, if it does not learn them all."""
+        return self.saliency.label if self.saliency else None
+
+    @property
+    def is_single_network(self) -> bool:
+        return not (self.saliency or self.is_split)
+
     def serving(self, label: str) -> Self:
-        """A saliency stage for another label."""
+        """Returns this configuration for another `served_label`."""
         assert self.saliency
         return self.replace(handover=self.saliency.replace(label=label))
 
     def learnt(self, labels: Labels) -> Labels:
-        """Those of a dataset's labels that this configuration's masks hold."""
-        return labels.only(self.saliency.label) if self.saliency else labels
+        """Returns those of a dataset's labels that this configuration's masks hold."""
+        return labels.only(self.served_label) if self.served_label else labels
 
     def guides(self, labels: Labels) -> int:
-        """The input channels that hold a coarse stage's labels."""
-        if isinstance(self.handover, CoarseMask):
-            return len(labels.values)
-        return len(labels.mask_values) - 1 if isinstance(self.handover, CoarseLabels) else 0
+        return self.method.previous_channels(labels)
 
     def inputs(self, channels: int, labels: Labels) -> int:
-        """The network's input channels, for scans of that many."""
-        return channels * len(NEIGHBOURS) if self.saliency else channels + self.guides(labels) + self.is_split
+        """Returns the network's input channels, for scans of that many."""
+        return channels * len(self.method.neighbours) + self.method.previous_channels(labels) + int(self.is_split)
 
     @property
     def tile(self) -> tuple[int, ...]:
@@ -163,7 +174,7 @@ class InferenceConfig(Record):
         return (1, *self.patch_size)[-3:]
 
     def spacing_for(self, spacing: tuple[float, ...]) -> tuple[float, ...]:
-        """What a scan of this spacing is resampled to. In 2D it keeps its slices."""
+        """Returns what a scan of this spacing is resampled to. In 2D it keeps its slices."""
         return (spacing[0], *self.spacing)[-3:]
 
     def shape_for(self, shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[int, ...]:
@@ -172,8 +183,8 @@ class InferenceConfig(Record):
 
 class Configuration(InferenceConfig):
     interpolation: Literal["cubic", "area"]
-    handover: Handover | None = None
-    batch_size: PositiveInt
+    handover: TrainedHandover | None = None  # what it takes from the coarse stage
+    batch_size: PositiveInt  # patches a step, over all processes
     time_share: float = Field(default=1.0, gt=0, le=1)  # of a fold's time, for a stage that comes before another
     recipe: Recipe
 

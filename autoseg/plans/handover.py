@@ -1,53 +1,78 @@
-"""What a fine stage takes from the coarse one before it."""
+"""What a fine stage takes from the coarse one before it.
 
-from typing import Annotated, Literal
+Each kind has a module of its name under `handovers/` in the planners, the trainers and inference.
+"""
+
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from autoseg.core.record import Record, Share
+from autoseg.plans.labels import Labels
+
+VIEWS = (0, 1, 2)  # axial, coronal and sagittal: the axis that each slices along
 
 
-class CoarseLabels(Record):
-    """The coarse mask as one-hot channels. Each share is the chance that training spoils a patch's that way."""
+class Handover(Record):
+    """The facts that hold for a stage that works alone. Each kind overrides those that it changes."""
+
+    views: ClassVar[tuple[int, ...]] = (0,)  # the axes that a 2D network slices along, in turn
+    neighbours: ClassVar[tuple[int, ...]] = (0,)  # the slices that it sees, around the one that it labels
+
+    def previous_channels(self, labels: Labels) -> int:
+        """Returns the number of input channels that hold the coarse stage's segmentation."""
+        return 0
+
+
+class CoarseLabels(Handover):
+    """The coarse segmentation as one-hot channels. Each share is the chance that training perturbs it that way."""
 
     kind: Literal["labels"] = "labels"
     morphology: Share  # erosion, dilation, opening or closing
-    radius_mm: PositiveFloat
-    removal: Share  # of one of a label's components
-    shift: Share = 0.0  # of the whole mask, by up to half the radius along each axis
-    blank: Share = 0.0
+    radius_mm: PositiveFloat  # the largest of those operations
+    removal: Share  # of one of a label's connected components
+    shift: Share = 0.0  # of the whole segmentation, by up to half the radius along each axis
+    blank: Share = 0.0  # of the whole segmentation
+
+    def previous_channels(self, labels: Labels) -> int:
+        return len(labels.mask_values) - 1
 
 
-class CoarseMask(Record):
+class CoarseMask(Handover):
     """nnU-Net's: the coarse stage's finished mask of the scan, resampled, with a channel for each label value."""
 
     kind: Literal["mask"] = "mask"
 
+    def previous_channels(self, labels: Labels) -> int:
+        return len(labels.values)
 
-class CandidateRegion(Record):
-    """The coarse foreground, dilated. Distances are in voxels of the coarse stage's finest axis."""
+
+class CandidateRegion(Handover):
+    """The coarse foreground, dilated, as the fine stage's ROI. Distances are in voxels of the coarse stage."""
 
     kind: Literal["region"] = "region"
-    recall: Share  # of each label, over the training cases
+    recall: Share  # of each label, that the dilation must reach on the training cases
     spare_voxels: int = Field(ge=0)  # added to what gives that recall, as the coarse stage has seen those cases
-    least_voxels: PositiveInt
-    most_voxels: int = Field(ge=1, le=250)
-    class_weights: bool
+    least_voxels: PositiveInt  # the smallest dilation
+    most_voxels: int = Field(ge=1, le=250)  # the largest dilation
+    class_weights: bool  # whether the cross-entropy is weighted by the labels' rarity in the ROI
 
 
-class Saliency(Record):
+class Saliency(Handover):
     """The coarse probabilities of one label, as a learnt gain on the image and a box to crop it to."""
 
+    views = VIEWS
+    neighbours = (-1, 0, 1)
+
     kind: Literal["saliency"] = "saliency"
-    label: str
+    label: str  # the one label or region that it segments
     margin: PositiveInt  # voxels around the box; from none to twice as many in training
-    phases: tuple[NonNegativeFloat, NonNegativeFloat, PositiveFloat]  # their relative lengths
-    coarse_weight: Share
-    rounds: PositiveInt
+    phases: tuple[NonNegativeFloat, NonNegativeFloat, PositiveFloat]  # the three training phases' relative lengths
+    coarse_weight: Share  # the coarse networks' part of the loss
+    rounds: PositiveInt  # the most that prediction iterates
     agreement: Share  # the Dice between two rounds that ends the iteration
     anchor: Share = 0.5  # the coarse round's part in every later one, without which an error can feed on itself
 
 
-Handover = Annotated[CoarseLabels | CandidateRegion | Saliency, Field(discriminator="kind")]
-VIEWS = (0, 1, 2)  # the axis that each view of a saliency stage slices along
-NEIGHBOURS = (-1, 0, 1)  # the slices that it sees, around the one that it labels
+TrainedHandover = Annotated[CoarseLabels | CandidateRegion | Saliency, Field(discriminator="kind")]
+NEIGHBOURS = Saliency.neighbours

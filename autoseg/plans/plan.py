@@ -20,8 +20,8 @@ Preset = Literal["auto", "nnunet", "resenc-m", "resenc-l", "resenc-xl"]
 class Length(Record):
     """How long a fold trains: a wall clock for the whole command, or a number of steps."""
 
-    seconds: PositiveFloat | None = None
-    steps: PositiveInt | None = None
+    seconds: PositiveFloat | None = None  # the wall clock
+    steps: PositiveInt | None = None  # the training steps
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -40,14 +40,14 @@ class Length(Record):
 class Forecast(Record):
     """What one fold of a configuration is expected to take, without the stage before it."""
 
-    median_shape: tuple[int, ...]
+    median_shape: tuple[int, ...]  # of the resampled cases
     steps: int
-    step_seconds: float
-    preprocessing_seconds: float
-    validation_seconds: float
-    total_seconds: float
-    memory_bytes: int
-    cache_bytes: int
+    step_seconds: float  # for one training step
+    preprocessing_seconds: float  # for the training cases
+    validation_seconds: float  # for the validation cases
+    total_seconds: float  # for the whole stage
+    memory_bytes: int  # at its peak, on the device
+    cache_bytes: int  # on the disk
 
 
 class Init(Record):
@@ -55,40 +55,40 @@ class Init(Record):
 
     weights: str  # their digest, which names their copy in the workspace
     network: Network
-    spacing: tuple[PositiveFloat, ...]
+    spacing: tuple[PositiveFloat, ...]  # that it was trained at
 
 
 class Options(Record):
     """What the user asked of the recipe and the preparation. None leaves it to the planner."""
 
-    loss: Loss | None = None
-    cycles: PositiveInt | None = None
-    early_stopping: bool = False
-    skeleton: bool = True
-    compartments: Level | None = None
-    slab_correction: bool = False
-    bias_correction: bool = False
-    mask: Mask | None = None
+    loss: Loss | None = None  # --loss
+    cycles: PositiveInt | None = None  # --cycles
+    early_stopping: bool = False  # --early-stopping
+    skeleton: bool = True  # false with --no-skeleton
+    compartments: Level | None = None  # --compartments
+    slab_correction: bool = False  # --slab-correction
+    bias_correction: bool = False  # --bias-correction
+    mask: Mask | None = None  # --mask
 
 
 class Plan(Record):
     format_version: Literal[1] = 1
-    name: str
+    name: str  # the dataset's
     dataset: str | None  # its folder; a plan made from a fingerprint alone has none
-    preset: Preset
-    requested_network: NetworkName | None
+    preset: Preset  # --preset
+    requested_network: NetworkName | None  # --network
     init: Init | None = None
     options: Options = Options()
     budget: Budget
     length: Length
     labels: Labels
     preparation: Preparation
-    default: str
+    default: str  # the configuration that `train` runs
     configurations: dict[str, Configuration]
     # By topic. A configuration's own topics are named `<configuration>.<topic>`.
     reasons: dict[str, str]
     forecasts: dict[str, Forecast]
-    checksum: str = ""
+    checksum: str = ""  # tells an edited plan from an untouched one
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -100,8 +100,8 @@ class Plan(Record):
                 stage = self.configurations[previous]
                 if stage.handover or stage.network.ndim != 3 or stage.time_share == 1:
                     raise ValueError(f"{name} needs a previous_stage in 3D, with no handover and a time_share under 1")
-            if (saliency := configuration.saliency) and saliency.label not in self.labels.targets:
-                raise ValueError(f"{name} serves '{saliency.label}', which is not among {list(self.labels.targets)}")
+            if (label := configuration.served_label) and label not in self.labels.targets:
+                raise ValueError(f"{name} serves '{label}', which is not among {list(self.labels.targets)}")
         if odd := [name for name in self.configurations if not re.fullmatch(r"[\w-]+", name)]:
             raise ValueError(f"the configuration name '{odd[0]}' must be letters, digits, - and _")
         return self
