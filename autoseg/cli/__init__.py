@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer import Option
 
 from autoseg.core.errors import explain
 from autoseg.core.progress import printing_notes
+from autoseg.plans.network import NetworkName
 
 _COMMANDS = (
     *("demo", "download", "check", "plan", "train", "select", "run", "status", "report", "export"),
@@ -33,9 +34,7 @@ NewWorkspace = Annotated[
 ]
 GpuMemory = Annotated[str | None, Option(metavar="SIZE", help="The GPU memory to plan for, such as 24GB.")]
 Preset = Annotated[str, Option(metavar="NAME", help="auto, nnunet, resenc-m, resenc-l or resenc-xl.")]
-Network = Annotated[
-    str | None, Option(metavar="NAME", help="unet, resenc, attention-unet, uception, dual-path or triplanar.")
-]
+Network = Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(get_args(NetworkName))}.")]
 Mask = Annotated[str | None, Option(metavar="PART", help="brain or body: blank what lies outside it.")]
 Slabs = Annotated[bool, Option("--slab-correction", help="Even out the slices where MR slabs meet.")]
 Groups = Annotated[Path | None, Option(metavar="CSV", help="Rows of case and patient, kept in one fold.")]

@@ -22,7 +22,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def _limits(name: str) -> list[list[int]]:
-    """The numbers in that file of each cgroup above this process: how containers and SLURM confine it."""
+    """Returns the numbers in that file of each cgroup above this process: how containers and SLURM confine it."""
     limits = []
     with contextlib.suppress(OSError):
         group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
@@ -32,7 +32,7 @@ def _limits(name: str) -> list[list[int]]:
 
 
 def cores() -> int:
-    """The cores that this process may use, which may be fewer than the machine's."""
+    """Returns the cores that this process may use, which may be fewer than the machine's."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([count, *(math.ceil(quota / period) for quota, period in _limits("cpu.max"))])
 
@@ -46,7 +46,7 @@ def workers() -> int:
 
 
 def attempt_each(title: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | AutosegError]:
-    """Each item's result or error, in order.
+    """Yields each item's result or error, in order.
 
     Threads are enough, since decompression and array arithmetic release the interpreter. Unlike processes
     they start at once, need no `__main__` guard in the user's script, and cannot die unnoticed.
@@ -73,7 +73,7 @@ def attempt_each(title: str, work: Callable[[T], R], items: Sequence[T]) -> Iter
 
 
 def sort_out(title: str, work: Callable[[T], R], items: Sequence[T]) -> tuple[dict[T, R], dict[T, str]]:
-    """The results of the items that succeed, and why each other one failed."""
+    """Returns the results of the items that succeed, and why each other one failed."""
     results = dict(zip(items, attempt_each(title, work, items), strict=True))
     return (
         {item: result for item, result in results.items() if not isinstance(result, AutosegError)},
@@ -82,7 +82,7 @@ def sort_out(title: str, work: Callable[[T], R], items: Sequence[T]) -> tuple[di
 
 
 def map_cases(title: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Every item's result, or one error that lists every item that failed."""
+    """Returns every item's result, or raises one error that lists every item that failed."""
     results = list(attempt_each(title, work, items))
     if problems := [str(result) for result in results if isinstance(result, AutosegError)]:
         raise several(f"{len(problems)} of {len(items)} cases cannot be used:", problems)

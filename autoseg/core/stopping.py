@@ -9,7 +9,7 @@ CHECKPOINT_SECONDS = (5, 50)
 
 
 def next_save_after(cost: float) -> float:
-    """The seconds until the next checkpoint. Within its limits, saving takes a hundredth of the time."""
+    """Returns the seconds until the next checkpoint. Within its limits, saving takes a hundredth of the time."""
     return min(max(100 * cost, CHECKPOINT_SECONDS[0]), CHECKPOINT_SECONDS[1])
 
 

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoseg.networks.backbone import Backbone
+from autoseg.core.units import format_shape
 from autoseg.networks.blocks import ConvStack, Sizes, convolution
-from autoseg.networks.unet import Decoder, Encoder
+from autoseg.networks.unet import UNet
 from autoseg.plans.network import Network
 
 _HEAD_WIDTH = 32
 
 
 class SelfAttention(nn.Module):
-    """Multi-head, over all positions of a feature map. The convolutions before it tell each one where it is."""
+    """Multi-head attention over a feature map. It has no position encoding, as the convolutions before give one."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class SelfAttention(nn.Module):
         self.gain = nn.Parameter(torch.zeros(width))  # so it starts as a plain U-Net
 
     def _parts(self, x: Tensor) -> tuple[Tensor, ...]:
-        """Queries, keys and values, each (batch, head, position, feature)."""
+        """Returns queries, keys and values, each (batch, head, position, feature)."""
         tokens = self.inward(self.norm(x.movedim(1, -1).flatten(1, -2)))
         return tokens.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
 
@@ -34,14 +34,14 @@ class SelfAttention(nn.Module):
         return x + (self.gain * mixed).to(x.dtype).unflatten(1, x.shape[2:]).movedim(-1, 1)
 
     def received(self, x: Tensor) -> Tensor:
-        """(batch, 1, *axes): how much each position is attended to."""
+        """Returns how much each position is attended to, as (batch, 1, *axes)."""
         queries, keys, _ = self._parts(x)
         weights = (queries @ keys.transpose(2, 3) / keys.shape[-1] ** 0.5).softmax(-1)
         return weights.mean((1, 2)).view(len(x), 1, *x.shape[2:])
 
 
 class Gate(nn.Module):
-    """From a skip and what comes up beside it: 0 to 1 for each voxel."""
+    """Weighs each voxel of a skip connection from 0 to 1, given the features from the level below."""
 
     def __init__(self, width: int, ndim: int) -> None:
         super().__init__()
@@ -62,29 +62,26 @@ class GatedStack(ConvStack):
         return super().forward(below, skip * self.gate(below, skip))
 
 
-class AttentionUNet(Backbone):
+class AttentionUNet(UNet):
     def __init__(self, spec: Network, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.encoder, self.decoder = Encoder(spec, inputs), Decoder(spec, outputs, GatedStack)
+        super().__init__(spec, inputs, outputs, GatedStack)
         stages = list(zip(self.encoder.stages, spec.features_per_stage, strict=True))
         for stage, width in stages[::-1][: spec.attention_stages]:
             stage.add_module("attention", SelfAttention(width))
 
-    def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
-        return self.decoder(self.encoder(x), levels)
-
     @torch.inference_mode()
     def attention_maps(self, x: Tensor) -> dict[str, Tensor]:
-        """Each (batch, 1, *axes) at its own resolution."""
+        """Returns the map of every gate and self-attention, as (batch, 1, *axes) at its own resolution."""
         maps: dict[str, Tensor] = {}
 
         def keep(module: nn.Module, given: tuple[Tensor, ...], result: Tensor) -> None:
-            name = (
-                f"{'gate' if isinstance(module, Gate) else 'self-attention'} at {'x'.join(map(str, result.shape[2:]))}"
-            )
-            maps[name] = module.received(*given) if isinstance(module, SelfAttention) else result
+            size = format_shape(result.shape[2:])
+            if isinstance(module, SelfAttention):
+                maps[f"self-attention at {size}"] = module.received(*given)
+            else:
+                maps[f"gate at {size}"] = result
 
-        hooks = [each.register_forward_hook(keep) for each in self.modules() if isinstance(each, Gate | SelfAttention)]
+        hooks = [part.register_forward_hook(keep) for part in self.modules() if isinstance(part, Gate | SelfAttention)]
         self(x)
         for hook in hooks:
             hook.remove()

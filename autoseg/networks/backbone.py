@@ -1,8 +1,12 @@
 """What every network has: training, fine-tuning and inference need no more of it."""
 
+from pkgutil import resolve_name
+
 from torch import nn
 
+from autoseg.networks.architectures import architecture
 from autoseg.networks.blocks import LEAK, ResidualBlock
+from autoseg.plans.network import Network
 
 
 class Backbone(nn.Module):
@@ -12,7 +16,7 @@ class Backbone(nn.Module):
     """
 
     def first_kernels(self) -> list[str]:
-        """The names of those that see the image."""
+        """Returns the names of the kernels that see the image."""
         return [next(name for name, parameter in self.named_parameters() if parameter.ndim > 1)]
 
     def hidden_kernels(self) -> list[str]:
@@ -20,7 +24,7 @@ class Backbone(nn.Module):
         return [name for name in kernels if name not in self.first_kernels()]
 
     def initialise(self, foreground_logit: float, *, background_first: bool) -> None:
-        """He's initialisation, with residual branches that start as nothing."""
+        """Applies He's initialisation, with residual branches that start at zero."""
         for name, parameter in self.named_parameters():
             if parameter.ndim > 1:
                 nn.init.kaiming_normal_(parameter, a=LEAK)
@@ -30,7 +34,7 @@ class Backbone(nn.Module):
             if isinstance(module, ResidualBlock):
                 nn.init.zeros_(module.conv2.norm.weight)
         for bias in self._output_biases():
-            bias.detach()[int(background_first) :] = foreground_logit
+            bias.detach()[1 if background_first else 0 :] = foreground_logit
 
     def raise_background(self, logit: float) -> None:
         for bias in self._output_biases():
@@ -38,3 +42,7 @@ class Backbone(nn.Module):
 
     def _output_biases(self) -> list[nn.Parameter]:
         return [p for name, p in self.named_parameters() if "seg_layers" in name and name.endswith("bias")]
+
+
+def backbone(spec: Network, inputs: int, outputs: int) -> Backbone:
+    return resolve_name(architecture(spec.name).backbone)(spec, inputs, outputs)

@@ -18,7 +18,7 @@ def convolution(ndim: int) -> Any:
 
 
 def normalised(conv: nn.Module, width: int, ndim: int, activation: nn.Module) -> nn.Module:
-    """With batch norm, which unlike instance norm keeps a voxel's output to what lies near it."""
+    """Adds batch norm, which unlike instance norm lets a voxel's output depend only on what lies near it."""
     return nn.Sequential(conv, getattr(nn, f"BatchNorm{ndim}d")(width), activation)
 
 

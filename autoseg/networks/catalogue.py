@@ -1,32 +1,23 @@
 """A network from its plan."""
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from autoseg.networks.attention import AttentionUNet
-from autoseg.networks.backbone import Backbone
-from autoseg.networks.dual_path import DualPath
-from autoseg.networks.triplanar import Triplanar
-from autoseg.networks.uception import Uception
-from autoseg.networks.unet import UNet
-from autoseg.plans.network import Network
+from autoseg.networks.backbone import backbone
+from autoseg.networks.compartments import Compartments
+from autoseg.networks.saliency import SaliencyNetwork
+from autoseg.plans.handover import VIEWS
+from autoseg.plans.model import TrainingSpec
 
 
-def backbone(spec: Network, inputs: int, outputs: int) -> Backbone:
-    kinds = {"attention-unet": AttentionUNet, "uception": Uception, "dual-path": DualPath, "triplanar": Triplanar}
-    return kinds.get(spec.name, UNet)(spec, inputs, outputs)
+def build_network(model: TrainingSpec) -> nn.Module:
+    if model.configuration.saliency:
+        return SaliencyNetwork(model.configuration.network, model.inputs)
+    build = Compartments if model.configuration.is_split else backbone
+    return build(model.configuration.network, model.inputs, model.labels.outputs)
 
 
-class Compartments(nn.Module):
-    """A network for each side of a level. The last channel is -1 below it, 1 above, and 0 beyond the scan."""
-
-    def __init__(self, spec: Network, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.lower, self.upper = (backbone(spec, inputs - 1, outputs) for _ in range(2))
-
-    def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
-        image, side = x[:, :-1].clone(), x[:, -1:]
-        if not torch.compiler.is_exporting() and not (side.min() < 0 < side.max()):
-            return (self.upper if side.max() > 0 else self.lower)(image, levels)
-        pairs = zip(self.lower(image, levels), self.upper(image, levels), strict=True)
-        return [torch.where(nn.functional.interpolate(side, low.shape[2:]) > 0, up, low) for low, up in pairs]
+def exported_parts(model: TrainingSpec) -> dict[str, int]:
+    """Returns the name and input channels of each submodule that is exported apart. The whole network is named ""."""
+    if model.configuration.saliency:  # whose fine networks also take the probabilities
+        return {f"{part}.{v}": model.inputs + extra for part, extra in (("coarse", 0), ("fine", 1)) for v in VIEWS}
+    return {"": model.inputs}

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import average_pool, convolution, normalised
-from autoseg.networks.cost import DENSE_PER_FEATURE
+from autoseg.networks.layers import DENSE_PER_FEATURE
 from autoseg.plans.network import Network
 
 

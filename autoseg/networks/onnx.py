@@ -48,7 +48,7 @@ def check_installed() -> None:
 
 
 def to_onnx(network: nn.Module, inputs: int, patch: tuple[int, ...]) -> bytes:
-    """From `image`, (batch, `inputs`, *patch), to `logits`."""
+    """Returns a graph from `image`, (batch, `inputs`, *patch), to `logits`."""
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):

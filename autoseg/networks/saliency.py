@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from autoseg.networks.catalogue import backbone
+from autoseg.networks.backbone import backbone
 from autoseg.plans.handover import VIEWS
 from autoseg.plans.network import Network
 

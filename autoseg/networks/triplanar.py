@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import normalised
-from autoseg.networks.cost import DENSE_TAPS
+from autoseg.networks.layers import DENSE_TAPS
 from autoseg.plans.handover import VIEWS
 from autoseg.plans.network import Network
 
@@ -33,7 +33,7 @@ class Triplanar(Backbone):
         return [f"views.{view}.0.0.weight" for view in range(len(self.views))]
 
     def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
-        """The mean of the views' logits, which is the geometric mean of their probabilities."""
+        """Returns the mean of the views' logits, which is the geometric mean of their probabilities."""
         if x.ndim == 4:
             return [self.seg_layers[0](self.views[0](x))]
         maps = []

@@ -18,13 +18,13 @@ class Inception(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: Sizes) -> None:
         super().__init__()
         ones, quarter = [1] * len(kernel), max(outputs // 4, 1)
-        self._shares = [quarter, outputs - 2 * quarter, quarter]
+        self._widths = [quarter, outputs - 2 * quarter, quarter]
         self.narrow = ConvNorm(inputs, outputs, ones, ones)
-        self.near = ConvNorm(self._shares[1], self._shares[1], kernel, ones)
-        self.far = ConvNorm(quarter, quarter, [size + 2 * (size > 1) for size in kernel], ones)
+        self.near = ConvNorm(self._widths[1], self._widths[1], kernel, ones)
+        self.far = ConvNorm(quarter, quarter, [size + 2 if size > 1 else 1 for size in kernel], ones)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        same, near, far = self.narrow(*parts).split(self._shares, 1)
+        same, near, far = self.narrow(*parts).split(self._widths, 1)
         return torch.cat([same, self.near(near), self.far(far)], 1)
 
 

@@ -36,7 +36,7 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     """Its lists run from the coarsest level to the finest."""
 
-    def __init__(self, spec: Network, outputs: int, stack: Callable[..., nn.Module] = ConvStack) -> None:
+    def __init__(self, spec: Network, outputs: int, stack: Callable[..., nn.Module]) -> None:
         super().__init__()
         self.stages, self.transpconvs, self.seg_layers = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         levels = reversed(range(len(spec.strides) - 1))
@@ -58,11 +58,10 @@ class Decoder(nn.Module):
 
 
 class UNet(Backbone):
-    def __init__(self, spec: Network, inputs: int, outputs: int) -> None:
+    def __init__(self, spec: Network, inputs: int, outputs: int, stack: Callable[..., nn.Module] = ConvStack) -> None:
         super().__init__()
-        self.encoder = Encoder(spec, inputs)
-        self.decoder = Decoder(spec, outputs)
+        self.encoder, self.decoder = Encoder(spec, inputs), Decoder(spec, outputs, stack)
 
     def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
-        """Logits (batch, output, *patch) at the `levels` finest resolutions, finest first."""
+        """Returns logits (batch, output, *patch) at the `levels` finest resolutions, finest first."""
         return self.decoder(self.encoder(x), levels)

@@ -19,7 +19,7 @@ _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def has_native_bf16() -> bool:
-    """Of the CPU."""
+    """Returns whether the CPU computes in bf16 without emulation."""
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
@@ -78,13 +78,13 @@ class Runtime:
             return network(batch, levels)
 
     def run(self, network: Callable[..., list[Tensor]], batch: Tensor, levels: int = 1) -> list[Tensor]:
-        """Logits in single precision, finest first."""
+        """Returns logits in single precision, finest first."""
         # Softmax and sums over a handful of classes are quicker with the classes on the slow axis.
         return [level.contiguous().float() for level in self._call(network, batch, levels)]
 
     @torch.inference_mode()
     def infer(self, network: nn.Module, batch: Tensor) -> Tensor:
-        """The finest logits, in the precision and layout that they come in."""
+        """Returns the finest logits, in the precision and layout that they come in."""
         return self._call(network, batch, 1)[0]
 
     def synchronise(self) -> None:

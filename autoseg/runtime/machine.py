@@ -31,7 +31,7 @@ def is_available(kind: DeviceKind) -> bool:
 
 
 def device_kind(name: str) -> DeviceKind:
-    """The device of that name, whether this machine has it or not; for `auto`, the best that it has."""
+    """Returns the device of that name, whether this machine has it or not; for `auto`, the best that it has."""
     kinds: tuple[DeviceKind, ...] = ("cuda", "mps", "cpu")
     for kind in kinds:
         if name.lower() == kind or (name.lower() == "auto" and is_available(kind)):
@@ -49,7 +49,7 @@ def available_kind(name: str) -> DeviceKind:
 
 
 def describe(kind: DeviceKind) -> Device:
-    """The device, measured once per machine, so that the same request always gives the same plan."""
+    """Returns the device, measured once per machine, so that the same request always gives the same plan."""
     if not is_available(kind):
         return Device(
             kind=kind,

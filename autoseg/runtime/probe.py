@@ -35,7 +35,7 @@ def _precisions(kind: DeviceKind) -> list[Precision]:
 
 
 def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
-    """The device, and whether the measurement had the cores to itself."""
+    """Returns the device, and whether the measurement had the cores to itself."""
     width, side = _PROBES[kind]
     side = side if _memory_gb(kind) > 10 else min(side, 64)
     spec = Network(
@@ -73,7 +73,7 @@ def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
 
 
 def _time_step(spec: Network, runtime: Runtime, side: int) -> tuple[float, float]:
-    """Seconds of the quickest forward and backward pass at batch 2, and the cores that were busy in all."""
+    """Returns the seconds of the quickest forward and backward pass at batch 2, and the cores that were busy in all."""
     with torch.random.fork_rng(devices=[]):
         network = UNet(spec, 1, 2)
         batch = torch.randn(2, 1, side, side, side).to(runtime.kind)

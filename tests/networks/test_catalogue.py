@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from autoseg.networks.catalogue import backbone
+from autoseg.networks.backbone import backbone
 from autoseg.networks.cost import cost_of
 from autoseg.trainers import trainer
 from autoseg.trainers.sampling import Sampler
