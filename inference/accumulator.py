@@ -38,13 +38,13 @@ class LogitAccumulator:
             self._rings = zeros("cpu")
 
     def move_to_host(self) -> bool:
-        """Whether that freed any memory on a device."""
+        """Moves the sums to the CPU, and returns whether that freed any memory on a device."""
         moved = not self._rings[0].is_cpu
         self._rings = [ring.cpu() for ring in self._rings]
         return moved
 
     def _parts(self, start: int, stop: int, row_values: int) -> Iterator[tuple[int, int]]:
-        """Those rows in short runs, none of which passes the ring's end."""
+        """Yields those rows in short runs, none of which passes the ring's end."""
         while start < stop:
             count = min(stop - start, max(1, _PART_VALUES // row_values), self.length - start % self.length)
             yield start, count
@@ -65,7 +65,7 @@ class LogitAccumulator:
                 total[box].add_(weight)
 
     def drain(self, stop: int) -> Iterator[Tensor]:
-        """Hands on the rows before `stop`, which no tile will reach any more, and makes room."""
+        """Yields the rows before `stop`, which no tile will reach any more, and makes room."""
         axis, inner = self._axis, self._inner[self._axis]
         for start, count in self._parts(self._drained, stop, self._row_values):
             rows = [ring.narrow(axis + 1, start % self.length, count) for ring in self._rings]
@@ -76,7 +76,7 @@ class LogitAccumulator:
                 row.zero_()
             if total:
                 chunk /= total[0].clamp_(min=1e-20)
-            own = slice(max(inner.start - start, 0), max(inner.stop - start, 0))
-            if (chunk := chunk[(slice(None), *self._inner[:axis], own, *self._inner[axis + 1 :])]).numel():
+            kept = slice(max(inner.start - start, 0), max(inner.stop - start, 0))
+            if (chunk := chunk[(slice(None), *self._inner[:axis], kept, *self._inner[axis + 1 :])]).numel():
                 yield chunk
         self._drained = stop

@@ -1,7 +1,7 @@
 """Where an attention U-Net looks."""
 
 import numpy as np
-import torch
+from acvl_utils.cropping_and_padding.padding import pad_nd_image
 from torch.nn import functional
 
 from autoseg.core.volume import Volume, grow_box
@@ -13,7 +13,7 @@ from autoseg.storage.workspace import Run
 
 
 def attention_planes(run: Run, scan: Volume, labels: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
-    """On one tile around a scan's labels: its slice with the most of them, and each attention map there."""
+    """Returns the slice with the most labels of one tile around them, and each attention map in that slice."""
     model = run.model()
     if not isinstance(network := load_network(model, run), AttentionUNet) or model.configuration.handover:
         return None
@@ -22,13 +22,9 @@ def attention_planes(run: Run, scan: Volume, labels: np.ndarray) -> tuple[np.nda
     level = int(inside.sum(axis=(1, 2)).argmax())
     centre = np.argwhere(inside[level]).mean(axis=0) if inside.any() else np.array(inside.shape[1:]) / 2
     box = grow_box(tuple(slice(int(place), int(place) + 1) for place in (level, *centre)), tile, inside.shape)
-    part = image[(slice(None), *box)]
-    padded = torch.zeros(len(image), *tile)
-    padded[(slice(None), *map(slice, part.shape[1:]))] = part
-    patch, plane = model.configuration.patch_size, (level - box[0].start, *map(slice, part.shape[2:]))
-    maps = network.attention_maps(padded.view(1, -1, *patch))
+    padded, (_, rows, *in_plane) = pad_nd_image(image[(slice(None), *box)], tile, return_slicer=True)
+    patch, plane = model.configuration.patch_size, (rows.start + level - box[0].start, *in_plane)
+    maps = network.attention_maps(padded.reshape(1, -1, *patch))
     mode = "trilinear" if len(patch) == 3 else "bilinear"
-    planes = {
-        name: functional.interpolate(own, patch, mode=mode).view(tile)[plane].numpy() for name, own in maps.items()
-    }
-    return padded[0][plane].numpy(), planes
+    resized = {name: functional.interpolate(weights, patch, mode=mode).view(tile) for name, weights in maps.items()}
+    return padded[0][plane].numpy(), {name: weights[plane].numpy() for name, weights in resized.items()}

@@ -31,7 +31,7 @@ def nnunet_predictor(stages: Sequence[ModelFolder], runtime: Runtime) -> CasePre
 
 
 def load_predictor(runs: Sequence[Run], runtime: Runtime) -> CasePredictor:
-    """For finished folds of one family, none of them stale. Each stage averages its folds."""
+    """Loads finished folds of one family, none of them stale. Each stage averages its folds."""
     stage = load_stage(runs, runtime)
     if not (previous := [parent for run in runs if (parent := run.previous())]):
         return CasePredictor(stage)

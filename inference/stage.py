@@ -11,18 +11,16 @@ from torch import Tensor, nn
 from autoseg.core.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
 from autoseg.images.logit_stream import LogitStream
-from autoseg.inference.window import Forward, SlidingWindow
+from autoseg.inference.window import SlidingWindow
 from autoseg.networks.cost import cost_of
-from autoseg.networks.unet import UNet
 from autoseg.plans.configuration import Window
 from autoseg.plans.model import ModelSpec
 from autoseg.runtime.devices import Runtime
-from autoseg.runtime.slabs import Recycler, SlabUNet, suits_slabs
+from autoseg.runtime.engines import Forward, engines_for
 
 OnProgress = Callable[[float], None] | None
 # Feature-map values in a batch of tiles: what stays near a CPU's caches, and what fills a GPU.
 _BATCH_VALUES = {"cpu": 2e7, "mps": 1e8, "cuda": 5e8}
-_SLAB_VALUES = 2e7  # a tile's, from which a CPU is quicker slab by slab
 _SURE = 10.0  # a logit
 
 
@@ -32,7 +30,7 @@ class NotFiniteError(AutosegError):
 
 @dataclass(frozen=True)
 class Stage:
-    """The networks, already placed on the runtime's device, are averaged. They must not learn while it is in use."""
+    """Averages networks that are already on the runtime's device. They must not learn while it is in use."""
 
     model: ModelSpec
     networks: Sequence[nn.Module]
@@ -56,16 +54,13 @@ class Stage:
         return max(int(_BATCH_VALUES[self.runtime.kind] / values), 2 if values < 1e8 else 1)
 
     @cached_property
-    def _in_slabs(self) -> list[Forward]:
-        """Nothing, where the networks are as quick as they stand."""
-        if self._values(self.model.configuration.patch_size) < _SLAB_VALUES or not suits_slabs(self.runtime):
-            return []
-        recycler = Recycler()
-        return [SlabUNet(each, self.runtime.dtype, recycler) for each in self.networks if isinstance(each, UNet)]
+    def _engines(self) -> list[Forward]:
+        return engines_for(self.networks, self.runtime, self._values(self.model.configuration.patch_size))
 
     def forwards(self, part: str = "") -> list[Forward]:
-        """Of the networks, or of their modules named `part`. A coarse mask comes as the tiles' last channel."""
-        forwards = self._in_slabs or [partial(self.runtime.infer, each.get_submodule(part)) for each in self.networks]
+        """Returns the networks, or their modules named `part`, as functions. A coarse mask is the last channel."""
+        modules = [network.get_submodule(part) for network in self.networks]
+        forwards = engines_for(modules, self.runtime) if part else self._engines
         if not (count := self.model.configuration.guides(self.model.labels)):
             return forwards
 
@@ -83,7 +78,7 @@ class Stage:
         patch: Sequence[int] | None = None,
         on_progress: OnProgress = None,
     ) -> LogitStream:
-        """Logits of the whole image. Outside a `roi` they say background."""
+        """Returns the logits of the whole image. Outside a `roi` they say background."""
         patch, outputs = patch or self.model.configuration.patch_size, self.model.learnt.outputs
         window = SlidingWindow(
             self.forwards(part), outputs, patch, self.window, self.batch_size(patch), self.runtime.kind
@@ -104,15 +99,15 @@ class Stage:
         return replace(logits, chunks=chunks)
 
     def background(self) -> Tensor:
-        """The logits of one voxel that is sure to be background."""
+        """Returns the logits of one voxel that is sure to be background."""
         logits = torch.full((self.model.learnt.outputs, 1, 1, 1), -_SURE)
         logits[0] = -_SURE if self.model.learnt.has_regions else _SURE
         return logits
 
     def probabilities(self, logits: LogitStream) -> LogitStream:
-        """Probabilities. Those of regions are less a half, so that they too can be summed and then decided."""
+        """Returns probabilities. A half is taken off those of regions, so that a sum of them is decided by its sign."""
         return logits.map(lambda chunk: chunk.sigmoid() - 0.5 if self.model.learnt.has_regions else chunk.softmax(0))
 
     def to_resample(self, logits: LogitStream) -> LogitStream:
-        """Trained on the share of a voxel that each label fills, a network has its boundary where shares are equal."""
+        """Returns what to interpolate. With soft labels, a boundary lies where the probabilities are equal."""
         return self.probabilities(logits) if self.model.configuration.soft_labels else logits

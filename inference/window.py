@@ -9,26 +9,26 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from acvl_utils.cropping_and_padding.padding import pad_nd_image
 from torch import Tensor
-from torch.nn import functional
 
 from autoseg.images.logit_stream import LogitStream
 from autoseg.inference.accumulator import LogitAccumulator
 from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import lay_tiles, mirrorings
+from autoseg.runtime.engines import Forward
 
-Forward = Callable[[Tensor], Tensor]
 _Job = tuple[tuple[int, ...], list[int]]  # a tile's corner, and its flipped axes, counted from the end
 
 
 def gaussian(size: int) -> Tensor:
-    """A tile's weight along one axis, which trusts its centre most."""
+    """Returns a tile's weight along one axis, which trusts its centre most."""
     return torch.exp(-0.5 * ((torch.arange(size) - size // 2) / (size / 8)) ** 2)
 
 
 @dataclass(frozen=True)
 class SlidingWindow:
-    """The mean of `forwards`, each of which maps (batch, channel, *patch) to (batch, `outputs`, *patch).
+    """Takes the mean of `forwards`, each of which maps (batch, channel, *patch) to (batch, `outputs`, *patch).
 
     A patch of two axes runs slice by slice. Scores are summed on `device` while its memory lasts.
     """
@@ -47,7 +47,7 @@ class SlidingWindow:
     def __call__(
         self, image: Tensor, roi: np.ndarray | None = None, on_progress: Callable[[float], None] | None = None
     ) -> LogitStream:
-        """Of an image (channel, z, y, x). The tiles run when the scores are read.
+        """Returns the logits of an image (channel, z, y, x). The tiles run when those are read.
 
         With a `roi`, which is not empty, only the tiles that it needs are run, and scores outside it mean nothing.
         """
@@ -59,17 +59,14 @@ class SlidingWindow:
     def _chunks(
         self, image: Tensor, roi: np.ndarray | None, axis: int, on_progress: Callable[[float], None] | None
     ) -> Iterator[Tensor]:
-        tile, shape = self._tile, image.shape[1:]
-        corners = sorted(lay_tiles(shape, tile, self.window.overlap, roi), key=lambda corner: corner[axis])
-        missing = [max(0, side - size) for side, size in zip(tile, shape, strict=True)]
-        if any(missing):
-            image = functional.pad(image, [n for gap in reversed(missing) for n in (gap // 2, gap - gap // 2)])
-        inner = tuple(slice(gap // 2, gap // 2 + size) for gap, size in zip(missing, shape, strict=True))
+        tile = self._tile
+        corners = sorted(lay_tiles(image.shape[1:], tile, self.window.overlap, roi), key=lambda corner: corner[axis])
+        image, (_, *inner) = pad_nd_image(image, tile, return_slicer=True)
         starts = [sorted(set(along)) for along in zip(*corners, strict=True)]
-        shares = [_shares(*along, self.device) for along in zip(image.shape[1:], tile, starts, strict=True)]
-        flips = [[each - len(self.patch) for each in axes] for axes in mirrorings(self.window.mirror_axes)]
+        weights = [_blending_weights(*along, self.device) for along in zip(image.shape[1:], tile, starts, strict=True)]
+        flips = [[flipped - len(self.patch) for flipped in axes] for axes in mirrorings(self.window.mirror_axes)]
         accumulator = LogitAccumulator(
-            self.outputs, image.shape[1:], inner, axis, tile[axis], self.device, sparse=roi is not None
+            self.outputs, image.shape[1:], tuple(inner), axis, tile[axis], self.device, sparse=roi is not None
         )
         with suppress(torch.OutOfMemoryError):
             image = image.to(self.device)
@@ -94,14 +91,10 @@ class SlidingWindow:
                     pending.appendleft((batch, forward))
                     continue
                 for number, (corner, flip) in enumerate(batch):
-                    z, y, x = (share[start] for share, start in zip(shares, corner, strict=True))
-                    accumulator.add(
-                        outputs[number].unsqueeze(1) if len(self.patch) == 2 else outputs[number],
-                        corner,
-                        flip,
-                        (z / passes, y, x),
-                    )
-                del outputs  # before the next are made
+                    z, y, x = (along[start] for along, start in zip(weights, corner, strict=True))
+                    logits = outputs[number].unsqueeze(1) if len(self.patch) == 2 else outputs[number]
+                    accumulator.add(logits, corner, flip, (z / passes, y, x))
+                del outputs, logits  # before the next are made
                 done += len(batch)
                 if on_progress:
                     on_progress(done / (len(corners) * passes))
@@ -117,7 +110,7 @@ class SlidingWindow:
 
 
 def _groups(corners: Sequence[tuple[int, ...]], axis: int, reach: int) -> list[list[tuple[int, ...]]]:
-    """Runs of the sorted corners that lie no further apart than that."""
+    """Splits the sorted corners into runs that span at most `reach` along the axis."""
     groups = [[corners[0]]]
     for corner in corners[1:]:
         if corner[axis] - groups[-1][0][axis] > reach:
@@ -131,8 +124,8 @@ def _evenly(jobs: Sequence[_Job], most: int) -> list[Sequence[_Job]]:
     return [jobs[number * len(jobs) // count : (number + 1) * len(jobs) // count] for number in range(count)]
 
 
-def _shares(size: int, side: int, starts: Sequence[int], device: str) -> dict[int, Tensor]:
-    """Each tile's part of the total weight along an axis. A full grid of tiles then needs no 3D total."""
+def _blending_weights(size: int, side: int, starts: Sequence[int], device: str) -> dict[int, Tensor]:
+    """Returns each tile's part of the total weight along an axis, so that a full grid of tiles needs no 3D total."""
     weight = gaussian(side)
     total = torch.zeros(size)
     for start in starts:

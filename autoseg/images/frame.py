@@ -33,15 +33,15 @@ class Frame:
 
     @property
     def spacings(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The scan's and the network's."""
+        """Returns the scan's spacing and the network's."""
         return self.scan_spacing, self.config.spacing_for(self.scan_spacing)
 
     def view(self, array: np.ndarray) -> np.ndarray:
-        """A canonical (z, y, x) array, cropped and arranged."""
+        """Returns a canonical (z, y, x) array cropped, flipped and with its axes in the network's order."""
         return np.flip(array[self.crop], self.flipped).transpose(self.axis_order)
 
     def labels_in(self, indices: np.ndarray) -> np.ndarray:
-        """A canonical label map on the network's grid, as `resample_labels` gives it."""
+        """Returns a canonical label map on the network's grid, as `resample_labels` gives it."""
         method = self.config.methods.labels
         thick = method.thick_axis(*self.spacings)
         weights = resampling.matrices(self.cropped_shape, self.shape, method.kernel, thick, method.thick_kernel)
@@ -68,7 +68,7 @@ def frame_for(scan: Volume, preparation: Preparation, config: InferenceConfig) -
 
 
 def _nonzero_box(data: np.ndarray) -> Box:
-    """Found from the outside in, which for most scans reads only their faces. That of a blank scan is all of it."""
+    """Returns the box around all that is not zero, or all of a blank scan. For most scans it reads only the faces."""
     box = [slice(0, size) for size in data.shape[1:]]
     for axis in range(3):
         slices = np.moveaxis(data[(slice(None), *box)], axis + 1, 0)
@@ -80,7 +80,7 @@ def _nonzero_box(data: np.ndarray) -> Box:
 
 
 def mask_out(parts: Sequence[tuple[LogitStream, Frame]], values: np.ndarray, *, regions: bool) -> np.ndarray:
-    """The canonical mask, from the sum of scores that each lie on their own frame of one crop."""
+    """Returns the canonical mask, from the sum of scores that each lie on their own frame of one crop."""
     first = parts[0][1]
     sources = []
     for scores, frame in parts:
@@ -94,7 +94,7 @@ def mask_out(parts: Sequence[tuple[LogitStream, Frame]], values: np.ndarray, *, 
 def add_maps(maps: np.ndarray, scores: LogitStream, frame: Frame, finish: Callable[[Tensor], Tensor]) -> None:
     """Adds what `finish` makes of the resampled scores to canonical maps (output, z, y, x), a few slices at a time."""
     reader, (first, *plane) = StreamReader(scores), frame.weights_out()
-    views = [frame.view(each) for each in maps]
+    views = [frame.view(output) for output in maps]
     for rows in resampling.chunks((len(first), len(maps), *frame.cropped_shape[1:])):
         source = resampling.columns_of(first, rows)
         block = resampling.apply(reader[source, slice(None), slice(None)], [first[rows, source], *plane])

@@ -19,7 +19,7 @@ _LEAST_ROWS = 8  # of a block, on the finer of two grids: blocks share the rows 
 
 
 def resample_labels(indices: np.ndarray, shape: Sequence[int], weights: Sequence[Tensor]) -> np.ndarray:
-    """(3, z, y, x): the label that fills most of each new voxel, the runner-up, and the runner-up's share."""
+    """Returns (3, z, y, x): the label that fills most of each new voxel, the runner-up, and the runner-up's share."""
     result = np.zeros((3, *shape), indices.dtype)
     if indices.shape == tuple(shape):
         result[0] = indices
@@ -49,13 +49,13 @@ def resample_labels(indices: np.ndarray, shape: Sequence[int], weights: Sequence
 
 
 def one_hot_last(batch: Tensor, count: int) -> Tensor:
-    """(batch, channel, *axes), with the label numbers of its last channel as a channel each for 1 to `count`."""
+    """Replaces the label numbers in the last channel of (batch, channel, *axes) by a channel each for 1 to `count`."""
     numbers = torch.arange(1, count + 1, device=batch.device).view(-1, *[1] * (batch.ndim - 2))
     return torch.cat([batch[:, :-1], (batch[:, -1:] == numbers).to(batch.dtype)], 1)
 
 
 def decide(scores: Tensor, *, regions: bool) -> np.ndarray:
-    """0 for background, else the number of the winning class, or of the last region above 0, from 1."""
+    """Returns 0 for background, else the number of the winning class, or of the last region above 0, from 1."""
     planes = scores.numpy()
     chosen = np.zeros(planes.shape[1:], np.min_scalar_type(len(planes)))
     if regions:
@@ -104,7 +104,7 @@ def _cut(weights: Sequence[Tensor], new: Box, old: Box) -> list[Tensor]:
 def _paint_block(
     parts: Sequence[tuple[Tensor, Sequence[Tensor]]], values: np.ndarray, mask: np.ndarray, *, regions: bool
 ) -> None:
-    """From each label's lead over the background. The weights are not negative, so it wins only near where it leads."""
+    """Decides by each label's lead over the background. As no weight is negative, it wins only near where it leads."""
     leading = np.flatnonzero(np.any([leads.flatten(1).amax(1).numpy() > 0 for leads, _ in parts], axis=0))
     if not len(leading):
         return
@@ -117,11 +117,13 @@ def _paint_block(
     for leads, weights in parts:
         source = resampling.reach([matrix.T for matrix in weights], box)
         total[1:] += resampling.apply(leads[(slice(None), *source)], _cut(weights, box, source))
-    mask[box] = np.append(values[:1], values[leading + 1]).take(decide(total[int(regions) :], regions=regions))
+    mask[box] = np.append(values[:1], values[leading + 1]).take(
+        decide(total[1:] if regions else total, regions=regions)
+    )
 
 
 def decide_resampled(source: Source, *, regions: bool) -> np.ndarray:
-    """What `decide` makes of the scores on the new grid."""
+    """Returns what `decide` makes of the scores on the new grid."""
     count = source[0].shape[0] + 1
     chosen = np.zeros([len(matrix) for matrix in source[1]], np.min_scalar_type(count))
     paint_resampled([source], np.arange(count, dtype=chosen.dtype), chosen, regions=regions)

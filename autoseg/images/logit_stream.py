@@ -10,7 +10,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class LogitStream:
-    """(output, z, y, x). Each call of `chunks` makes them anew, in order along one of z, y and x."""
+    """Logits (output, z, y, x) that each call of `chunks` makes anew, in order along one of z, y and x."""
 
     shape: tuple[int, ...]
     chunks: Callable[[int], Iterator[Tensor]]
@@ -24,7 +24,7 @@ class LogitStream:
         return torch.cat(list(self.chunks(self.axis)), self.axis + 1)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "LogitStream":
-        """`function` works on each voxel's scores by themselves."""
+        """Applies a function that works on each voxel's scores by themselves."""
         return replace(self, chunks=lambda axis: map(function, self.chunks(axis)))
 
     def permute(self, order: Sequence[int]) -> "LogitStream":
@@ -37,7 +37,7 @@ class LogitStream:
 
 
 class StreamReader:
-    """Boxes of scores that are asked for in order along z. What lies before a box is forgotten."""
+    """Reads boxes of a stream, which must be asked for in order along z. What lies before a box is forgotten."""
 
     def __init__(self, scores: LogitStream) -> None:
         self._chunks, self._held, self._end = scores.chunks(0), deque[tuple[int, Tensor]](), 0

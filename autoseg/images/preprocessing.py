@@ -12,20 +12,18 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import memory_bytes
 from autoseg.core.units import format_bytes
 from autoseg.core.volume import Volume, bad_resampling, check_resampled
-from autoseg.images import resampling
-from autoseg.images.correction import peak_level
+from autoseg.images import compartments, resampling
 from autoseg.images.frame import Frame, frame_for
 from autoseg.plans.configuration import InferenceConfig
 from autoseg.plans.preparation import Channel, Preparation
 
 
 def preprocess(scan: Volume, preparation: Preparation, config: InferenceConfig) -> tuple[Tensor, Frame]:
-    """The network's input, (channel, *axes) in the plan's order, and the way back to the scan."""
+    """Returns the network's input, (channel, *axes) in the plan's order, and the way back to the scan."""
     if scan.is_picture != preparation.pictures:
-        kinds = ("a volume", "a picture")
+        given, taken = ("a picture", "a volume") if scan.is_picture else ("a volume", "a picture")
         raise AutosegError(
-            f"{scan.path} is {kinds[scan.is_picture]}, but the model takes {kinds[preparation.pictures]}. "
-            "Give it in the format of the training images."
+            f"{scan.path} is {given}, but the model takes {taken}. Give it in the format of the training images."
         )
     frame = frame_for(scan, preparation, config)
     _check_room(scan, frame)
@@ -37,12 +35,10 @@ def preprocess(scan: Volume, preparation: Preparation, config: InferenceConfig) 
         read = _normalising(frame.view(data), channel, body)
         thick = method.thick_axis(*frame.spacings)
         channels.append(resampling.resample_image(read, frame.cropped_shape, frame.shape, method, thick))
-    if (level := config.compartments) is not None:
-        depth, level = scan.grid.shape[0], peak_level(scan.data[0]) if level == "auto" else level
-        sides = np.where(np.arange(depth) + 0.5 < level * depth, -1, 1).astype(np.int8)[:, None, None]
-        arranged = frame.view(np.broadcast_to(sides, scan.grid.shape))
-        channels.append(torch.from_numpy(resampling.nearest(arranged, frame.shape).astype(np.float32)))
-    return torch.stack(channels) if channels[1:] else channels[0][None], frame
+    if config.compartments is not None:
+        sides = frame.view(compartments.sides(scan, config.compartments))
+        channels.append(torch.from_numpy(resampling.nearest(sides, frame.shape).astype(np.float32)))
+    return torch.stack(channels) if len(channels) > 1 else channels[0][None], frame
 
 
 def _check_room(scan: Volume, frame: Frame) -> None:
@@ -53,13 +49,13 @@ def _check_room(scan: Volume, frame: Frame) -> None:
 
 
 def _fill_holes(mask: np.ndarray, *, flat: bool) -> Tensor:
-    """Unless `flat`, a single slice has no holes: they are open to either side of it."""
+    """Fills the mask's holes. Unless `flat`, a single slice has none, since they are open to either side of it."""
     filled = ndimage.binary_fill_holes(mask.squeeze() if flat else mask) if mask.size > 1 else mask
     return torch.from_numpy(filled.reshape(mask.shape).copy())
 
 
 def _normalising(values: np.ndarray, channel: Channel, body: Tensor | None) -> Callable[[slice], Tensor]:
-    """A function from some slices to their normalised values. The whole scan is never held in single precision."""
+    """Returns a function that normalises some slices, so that the whole scan is never held in single precision."""
 
     def read(rows: slice) -> Tensor:
         return torch.from_numpy(np.array(values[rows], np.float32, order="C"))
@@ -72,10 +68,8 @@ def _normalising(values: np.ndarray, channel: Channel, body: Tensor | None) -> C
             samples = (
                 read(rows) if inside is None else read(rows)[inside[rows]] for rows in resampling.chunks(values.shape)
             )
-            moments = np.array(
-                [(x.numel(), *map(float, torch.std_mean(x, correction=0))) for x in samples if x.numel()]
-            )
-            counts, deviations, means = moments.T
+            moments = [(x.numel(), *map(float, torch.std_mean(x, correction=0))) for x in samples if x.numel()]
+            counts, deviations, means = np.array(moments).T
             offset = np.average(means, weights=counts)
             scale = np.average(deviations**2 + (means - offset) ** 2, weights=counts) ** 0.5
         case "rescale":

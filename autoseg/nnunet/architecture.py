@@ -2,23 +2,21 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, PositiveInt
 
 from autoseg.plans.network import NetworkName
 
 _CLASSES: dict[str, NetworkName] = {"PlainConvUNet": "unet", "ResidualEncoderUNet": "resenc"}
 _PACKAGE = "dynamic_network_architectures."
+# Dropout does nothing in prediction, and the weights show whether there are biases.
+_IGNORED = ("conv_op", "conv_bias", "dropout_op", "dropout_op_kwargs", "deep_supervision")
 
 
 class UnsupportedError(Exception):
     """Its message names what the plans ask for."""
 
 
-class _Arguments(BaseModel):
-    """Dropout does nothing in prediction, and the weights show whether there are biases."""
-
-    model_config = ConfigDict(extra="allow")
-
+class _Arguments(BaseModel, extra="allow"):
     n_stages: PositiveInt
     features_per_stage: int | list[int]
     kernel_sizes: int | list[int | list[int]]
@@ -30,11 +28,6 @@ class _Arguments(BaseModel):
     norm_op_kwargs: dict[str, Any] | None = None
     nonlin: str | None = None
     nonlin_kwargs: dict[str, Any] | None = None
-    conv_op: Any = None
-    conv_bias: Any = None
-    dropout_op: Any = None
-    dropout_op_kwargs: Any = None
-    deep_supervision: Any = None
 
 
 class Architecture(BaseModel):
@@ -42,12 +35,12 @@ class Architecture(BaseModel):
     arch_kwargs: dict[str, Any]
 
     def network(self, ndim: int) -> dict[str, Any]:
-        """The fields of a `Network`."""
+        """Returns the fields of a `Network`."""
         module, _, name = self.network_class_name.rpartition(".")
         if name not in _CLASSES or not module.startswith(_PACKAGE):
             raise UnsupportedError(f"the network {self.network_class_name}")
         given = _Arguments.model_validate(self.arch_kwargs)
-        if extra := [key for key, value in (given.model_extra or {}).items() if value]:
+        if extra := [key for key, value in (given.model_extra or {}).items() if value and key not in _IGNORED]:
             raise UnsupportedError(f"the network option {extra[0]}")
         norm, activation = given.norm_op_kwargs or {}, given.nonlin_kwargs or {}
         if f"{given.norm_op}".rpartition(".")[2] != f"InstanceNorm{ndim}d" or norm.get("eps", 1e-5) != 1e-5:
@@ -57,11 +50,11 @@ class Architecture(BaseModel):
         stages = given.n_stages
         return {
             "name": _CLASSES[name],
-            "features_per_stage": _each(given.features_per_stage, stages),
-            "kernel_sizes": [_each(sizes, ndim) for sizes in _each(given.kernel_sizes, stages)],
-            "strides": [_each(sizes, ndim) for sizes in _each(given.strides, stages)],
-            "blocks_per_stage": _each(given.n_blocks_per_stage or given.n_conv_per_stage, stages),
-            "decoder_convs_per_stage": _each(given.n_conv_per_stage_decoder, stages - 1),
+            "features_per_stage": _as_list(given.features_per_stage, stages),
+            "kernel_sizes": [_as_list(sizes, ndim) for sizes in _as_list(given.kernel_sizes, stages)],
+            "strides": [_as_list(sizes, ndim) for sizes in _as_list(given.strides, stages)],
+            "blocks_per_stage": _as_list(given.n_blocks_per_stage or given.n_conv_per_stage, stages),
+            "decoder_convs_per_stage": _as_list(given.n_conv_per_stage_decoder, stages - 1),
         }
 
 
@@ -74,7 +67,7 @@ class OlderArchitecture(BaseModel):
     pool_op_kernel_sizes: list[list[int]]
     conv_kernel_sizes: list[list[int]]
 
-    def network(self) -> dict[str, Any]:
+    def network(self, ndim: int) -> dict[str, Any]:
         if self.UNet_class_name not in _CLASSES:
             raise UnsupportedError(f"the network {self.UNet_class_name}")
         widths = (self.UNet_base_num_features << level for level in range(len(self.conv_kernel_sizes)))
@@ -88,5 +81,5 @@ class OlderArchitecture(BaseModel):
         }
 
 
-def _each(value: Any, count: int) -> list[Any]:
+def _as_list(value: Any, count: int) -> list[Any]:
     return value if isinstance(value, list) else [value] * count

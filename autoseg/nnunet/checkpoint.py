@@ -1,12 +1,11 @@
 """nnU-Net's checkpoints: pickles, of which only tensors and plain values are ever built."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasPath, BaseModel, Field
 from torch import Tensor
 
 from autoseg.core.errors import AutosegError, unreadable
@@ -32,33 +31,21 @@ class _Ignored:
 _NUMPY_NAMES = ("numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar")
 
 
-class _Arguments(BaseModel):
-    configuration: str
-
-
-class _Content(BaseModel):
-    model_config = ConfigDict(arbitrary_types_allowed=True)
-
-    network_weights: dict[str, Tensor]
-    trainer_name: str
-    init_args: _Arguments
-    inference_allowed_mirroring_axes: tuple[int, ...] | None = None
-
-
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(BaseModel, arbitrary_types_allowed=True):
     path: Path
-    trainer: str
-    configuration: str
-    mirror_axes: tuple[int, ...]
-    weights: dict[str, Tensor]
+    trainer: str = Field(validation_alias="trainer_name")
+    configuration: str = Field(validation_alias=AliasPath("init_args", "configuration"))
+    mirror_axes: tuple[int, ...] | None = Field(None, validation_alias="inference_allowed_mirroring_axes")
+    network_weights: dict[str, Tensor]
 
     def network(self, model: ModelSpec) -> UNet:
         network = UNet(model.configuration.network, model.inputs, model.labels.outputs)
         wanted = network.state_dict()
         # Without `conv_bias` a network has biases only in its norms and outputs.
         biases = [name for name in wanted if re.search(r"(\.conv|\.transpconvs\.\d+)\.bias$", name)]
-        weights = {name: torch.zeros_like(wanted[name]) for name in biases} | self.weights
+        weights = {name: torch.zeros_like(wanted[name]) for name in biases}
+        stored = {_WRAPPERS.sub("", name): tensor for name, tensor in self.network_weights.items()}
+        weights |= {name: tensor for name, tensor in stored.items() if not _ALIAS.search(name)}
         shapes = [{name: tensor.shape for name, tensor in tensors.items()} for tensors in (weights, wanted)]
         if odd := sorted(shapes[0].items() ^ shapes[1].items()):
             raise AutosegError(
@@ -83,12 +70,4 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 "values alone, or run it with nnU-Net."
             ) from error
         raise AutosegError(f"{path} is cut short, damaged or no checkpoint of nnU-Net v2. Copy it again.") from error
-    content = validate(loaded, _Content, path)
-    weights = {_WRAPPERS.sub("", name): tensor for name, tensor in content.network_weights.items()}
-    return Checkpoint(
-        path=path,
-        trainer=content.trainer_name,
-        configuration=content.init_args.configuration,
-        mirror_axes=content.inference_allowed_mirroring_axes or (),
-        weights={name: tensor for name, tensor in weights.items() if not _ALIAS.search(name)},
-    )
+    return validate(loaded | {"path": path} if isinstance(loaded, dict) else loaded, Checkpoint, path)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, several
+from autoseg.core.units import plural
 from autoseg.networks.unet import UNet
 from autoseg.nnunet.checkpoint import read_checkpoint
 from autoseg.nnunet.plans import read_plans
@@ -23,11 +24,11 @@ class ModelFolder:
 
     def __str__(self) -> str:
         folds = ", ".join(file.parent.name.removeprefix("fold_") for file in self.files)
-        return f"{self.path.name}, fold{'s' * (len(self.files) > 1)} {folds} ({self.files[0].name})"
+        return f"{self.path.name}, {plural('fold', len(self.files))} {folds} ({self.files[0].name})"
 
 
 def open_stages(path: Path, folds: Sequence[str] | None) -> list[ModelFolder]:
-    """The model in that folder, or in that one fold's, and then the coarse stage if it has one."""
+    """Returns the model in that folder, or in that one fold's, and then its coarse stage if it has one."""
     path = path.resolve() if path.name in ("", "..") else path.absolute()
     if path.name.startswith("fold_") and not folds and path.is_dir():
         path, folds = path.parent, [path.name.removeprefix("fold_")]
@@ -58,14 +59,13 @@ def _open(path: Path, folds: Sequence[str] | None) -> ModelFolder:
         )
     files = _checkpoints(path, folds)
     first = read_checkpoint(files[0])
-    model = read_plans(path, first.configuration, first.mirror_axes)
-    return ModelFolder(
-        path, files, model, [first.network(model), *(read_checkpoint(f).network(model) for f in files[1:])]
-    )
+    model = read_plans(path, first.configuration, first.mirror_axes or ())
+    networks = [first.network(model), *(read_checkpoint(file).network(model) for file in files[1:])]
+    return ModelFolder(path, files, model, networks)
 
 
 def _checkpoints(path: Path, folds: Sequence[str] | None) -> list[Path]:
-    """The numbered folds', or else that of `all`. The best ones stand in where the final ones were not published."""
+    """Returns the numbered folds' checkpoints, or else that of `all`. The best stand in for unpublished final ones."""
     for name in _CHECKPOINTS:
         found = {file.parent.name.removeprefix("fold_"): file for file in sorted(path.glob(f"fold_*/{name}"))}
         wanted = folds or [fold for fold in found if fold.isdecimal()] or ["all"]

@@ -22,6 +22,7 @@ _NORMALISATIONS = {
     "NoNormalization": "none",
 }
 _KERNELS = {0: "nearest", 1: "linear", 3: "cubic", "linear": "linear", "nearest-exact": "nearest"}
+_INTENSITY_KEYS = "foreground_intensity_properties_per_channel", "foreground_intensity_properties_by_modality"
 
 
 class _Intensities(BaseModel):
@@ -37,16 +38,11 @@ class _Plans(BaseModel):
     transpose_forward: list[int]
     label_manager: str = "LabelManager"
     configurations: dict[str, dict[str, Any]]
-    intensities: dict[int, _Intensities] = Field(
-        {},
-        validation_alias=AliasChoices(
-            *(f"foreground_intensity_properties_{by}" for by in ("per_channel", "by_modality"))
-        ),
-    )
+    intensities: dict[int, _Intensities] = Field({}, validation_alias=AliasChoices(*_INTENSITY_KEYS))
 
 
 class _Options(BaseModel):
-    """Of either resampling function, with their defaults."""
+    """The options of either resampling function, with their defaults."""
 
     order: int = 3
     order_z: int = 0
@@ -73,41 +69,41 @@ class _Configuration(BaseModel):
 
 
 def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> ModelSpec:
-    """The configuration of that name."""
+    """Returns the model that the configuration of that name describes."""
     path = folder / "plans.json"
     plans, (description, labels) = read_json(path, _Plans), read_description(folder / "dataset.json")
     if labels is None or not description.channels:
         raise AutosegError(f"{folder / 'dataset.json'} lacks labels or channel_names. Restore the model's own.")
     settings = _inherit(plans, name, path)
-    own = validate(settings, _Configuration, path)
-    if not len(own.normalization_schemes) == len(own.use_mask_for_norm) == len(description.channels):
+    stage = validate(settings, _Configuration, path)
+    if not len(stage.normalization_schemes) == len(stage.use_mask_for_norm) == len(description.channels):
         raise AutosegError(f"{path} and its dataset.json differ in their channels. Restore the model's own.")
     try:
         for kind, given, known in (
             ("image reader", plans.image_reader_writer, get_args(Reader)),
             ("label manager", plans.label_manager, ["LabelManager"]),
-            ("preprocessor", own.preprocessor_name, ["DefaultPreprocessor"]),
-            *(("normalisation", scheme, _NORMALISATIONS) for scheme in own.normalization_schemes),
+            ("preprocessor", stage.preprocessor_name, ["DefaultPreprocessor"]),
+            *(("normalisation", scheme, _NORMALISATIONS) for scheme in stage.normalization_schemes),
         ):
             if given not in known:
                 raise UnsupportedError(f"the {kind} {given}")
-        ndim = len(own.patch_size)
-        network = (
-            own.architecture.network(ndim)
-            if own.architecture
-            else validate(settings, OlderArchitecture, path).network()
-        )
+        architecture = stage.architecture or validate(settings, OlderArchitecture, path)
+        network = architecture.network(len(stage.patch_size))
         interpolation = {
-            "image": _method(own.resampling_fn_data, own.resampling_fn_data_kwargs, splines=True),
-            "labels": _method(own.resampling_fn_seg, own.resampling_fn_seg_kwargs, splines=not own.previous_stage),
-            "scores": _method(own.resampling_fn_probabilities, own.resampling_fn_probabilities_kwargs, splines=False),
+            "image": _method(stage.resampling_fn_data, stage.resampling_fn_data_kwargs, splines=True),
+            "labels": _method(
+                stage.resampling_fn_seg, stage.resampling_fn_seg_kwargs, splines=not stage.previous_stage
+            ),
+            "scores": _method(
+                stage.resampling_fn_probabilities, stage.resampling_fn_probabilities_kwargs, splines=False
+            ),
         }
     except UnsupportedError as error:
         raise AutosegError(f"{path} asks for {error}, which autoseg lacks. Run this model with nnU-Net.") from None
     except ValidationError as error:
         fault = error.errors()[0]
         raise AutosegError(f"{path} cannot be used: the network's {fault['loc'][0]}: {fault['msg']}.") from None
-    channels = [_channel(channel, number, own, plans) for number, channel in enumerate(description.channels)]
+    channels = [_channel(channel, number, stage, plans) for number, channel in enumerate(description.channels)]
     preparation = {
         "channels": channels,
         "pictures": plans.image_reader_writer == "NaturalImage2DIO",
@@ -116,11 +112,11 @@ def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> ModelSpec
         "reader": plans.image_reader_writer,
     }
     config = {
-        "spacing": own.spacing,
-        "patch_size": own.patch_size,
+        "spacing": stage.spacing,
+        "patch_size": stage.patch_size,
         "interpolation": interpolation,
-        "previous_stage": own.previous_stage,
-        "handover": {"kind": "mask"} if own.previous_stage else None,
+        "previous_stage": stage.previous_stage,
+        "handover": {"kind": "mask"} if stage.previous_stage else None,
         "network": network,
         "window": {"overlap": 0.5, "mirror_axes": mirror_axes},
     }
@@ -140,7 +136,7 @@ def _inherit(plans: _Plans, name: str, path: Path) -> dict[str, Any]:
 
 
 def _method(function: str, options: _Options, *, splines: bool) -> dict[str, Any]:
-    """Without `splines`, the weights must not be negative."""
+    """Returns the fields of a `Method`. Without `splines` it refuses a cubic one, whose weights can be negative."""
     separate = options.force_separate_z
     given: tuple[int | str, ...]
     if function == "resample_data_or_seg_to_shape":
@@ -156,9 +152,9 @@ def _method(function: str, options: _Options, *, splines: bool) -> dict[str, Any
     return {"kernel": _KERNELS[given[0]], "thick_kernel": _KERNELS[given[1]], "anisotropy": anisotropy}
 
 
-def _channel(name: str, number: int, own: _Configuration, plans: _Plans) -> dict[str, Any]:
-    normalisation = _NORMALISATIONS[own.normalization_schemes[number]]
-    if normalisation == "zscore" and own.use_mask_for_norm[number]:
+def _channel(name: str, number: int, stage: _Configuration, plans: _Plans) -> dict[str, Any]:
+    normalisation = _NORMALISATIONS[stage.normalization_schemes[number]]
+    if normalisation == "zscore" and stage.use_mask_for_norm[number]:
         normalisation = "masked_zscore"
     channel: dict[str, Any] = {"name": name, "normalisation": normalisation}
     if normalisation == "ct" and (seen := plans.intensities.get(number)):

@@ -19,7 +19,7 @@ class Method(Record):
     anisotropy: NonNegativeFloat | None = ANISOTROPY
 
     def thick_axis(self, *spacings: Sequence[float]) -> int | None:
-        """In the first spacing that is anisotropic, if one axis alone is the coarsest."""
+        """Returns the coarsest axis of the first spacing that is anisotropic, unless two axes are as coarse."""
         for spacing in spacings:
             if self.anisotropy is not None and max(spacing) / min(spacing) > self.anisotropy:
                 return spacing.index(max(spacing)) if spacing.count(max(spacing)) == 1 else None

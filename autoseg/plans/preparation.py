@@ -67,14 +67,14 @@ class Preparation(Record):
         return bool(self.reader and not self.reader.endswith("Reorient") and not self.pictures)
 
     def axes_for(self, grid: Grid, ndim: int) -> tuple[int, ...]:
-        """A scan's canonical axes in the order of a network that resamples so many."""
+        """Returns a scan's canonical axes in the order of a network that resamples `ndim` of them."""
         if self.keeps_file_axes:  # last first
             return tuple(grid.axes.index(2 - axis) for axis in self.axis_order)
         return slice_first(grid.shape, self.axis_order) if ndim == 2 and not self.reader else self.axis_order
 
 
 def slice_first(shape: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:
-    """The axis order for one scan in 2D: a single slice is taken in its own plane, whichever that is."""
+    """Returns the axis order for one scan in 2D: a single slice is taken in its own plane, whichever that is."""
     if shape[order[0]] == 1 or 1 not in shape:
         return order
     return (flat := shape.index(1), *(axis for axis in range(3) if axis != flat))

@@ -14,7 +14,7 @@ _STRETCH = 1.5
 
 
 def tile_starts(size: int, side: int, overlap: float) -> list[int]:
-    """Evenly spread from edge to edge, overlapping by at least that share."""
+    """Returns where tiles start, evenly spread from edge to edge, overlapping by at least that share."""
     if size <= side:
         return [0]
     gaps = math.ceil((size - side) / max(1, side * (1 - overlap)))
@@ -28,7 +28,7 @@ def mirrorings(axes: Sequence[int]) -> list[tuple[int, ...]]:
 def lay_tiles(
     shape: Sequence[int], tile: Sequence[int], overlap: float, roi: np.ndarray | None = None
 ) -> list[tuple[int, ...]]:
-    """The tiles' corners. With a region, they span its box, and a tile stays only if it is nearest to some of it."""
+    """Returns the tiles' corners. With a `roi` they span its box, and only those nearest to some of it stay."""
     if roi is None:
         return list(itertools.product(*(tile_starts(*axis, overlap) for axis in zip(shape, tile, strict=True))))
     starts, needed = [], roi

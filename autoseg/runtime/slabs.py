@@ -19,15 +19,9 @@ from torch.nn import functional
 from autoseg.networks.blocks import LEAK, ConvNorm, ResidualStack
 from autoseg.networks.norm import EPS
 from autoseg.networks.unet import UNet
-from autoseg.runtime.devices import Runtime, has_native_bf16
 
 _SLAB_BYTES = 2**23
 _LINE = 64  # bytes of a cache line
-
-
-def suits_slabs(runtime: Runtime) -> bool:
-    native = runtime.precision == "fp32" or (runtime.precision == "bf16" and has_native_bf16())
-    return runtime.kind == "cpu" and torch.backends.mkldnn.is_available() and native
 
 
 class Recycler:
@@ -46,12 +40,12 @@ class Recycler:
 
 
 def _last(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Channels-last, also by its strides where an axis has one entry."""
+    """Returns a channels-last copy, whose strides say so even where an axis has one entry."""
     return tensor.detach().movedim(1, -1).to(dtype, memory_format=torch.contiguous_format, copy=True).movedim(-1, 1)
 
 
 def _rows(x: Tensor, start: int, stop: int) -> Tensor:
-    """Along the first spatial axis, with zeros beyond its ends."""
+    """Returns those rows of the first spatial axis, with zeros beyond its ends."""
     before, after = max(-start, 0), max(stop - x.shape[2], 0)
     rows = x[:, :, start + before : stop - after]
     if before or after:
@@ -60,7 +54,7 @@ def _rows(x: Tensor, start: int, stop: int) -> Tensor:
 
 
 def _convolve(x: Tensor, weight: Tensor, stride: Sequence[int], rows: slice, bias: Tensor | None = None) -> Tensor:
-    """Those rows of the output. oneDNN is named, since torch leaves it for a far slower way on small inputs."""
+    """Returns those rows of the output. oneDNN is named, since torch takes a far slower way on small inputs."""
     padding = [size // 2 for size in weight.shape[2:]]
     if rows.start or rows.stop * stride[0] < x.shape[2]:
         x = _rows(x, rows.start * stride[0] - padding[0], (rows.stop - 1) * stride[0] + padding[0] + 1)
@@ -102,7 +96,7 @@ class _Upsampling:
 
 
 class SlabUNet:
-    """The same function as the U-Net has now, in that precision. Several may share a `recycler`."""
+    """Computes what the U-Net does with its present weights, in that precision. Several may share a `recycler`."""
 
     @torch.inference_mode()
     def __init__(self, network: UNet, dtype: torch.dtype, recycler: Recycler) -> None:
@@ -112,10 +106,8 @@ class SlabUNet:
         decoder: Any = network.decoder
         for up, stage in zip(decoder.transpconvs, decoder.stages, strict=True):
             upward, skip = stage.convs[0].conv.weight.chunk(2, 1)
-            self._ups[stage.convs[0]], self._weights[stage.convs[0]] = (
-                _Upsampling(up, upward, dtype),
-                _last(skip, dtype),
-            )
+            self._ups[stage.convs[0]] = _Upsampling(up, upward, dtype)
+            self._weights[stage.convs[0]] = _last(skip, dtype)
         for layer in network.modules():
             if isinstance(layer, ConvNorm) and layer not in self._weights:
                 self._weights[layer] = _last(layer.conv.weight, dtype)
@@ -123,16 +115,13 @@ class SlabUNet:
 
     @torch.inference_mode()
     def __call__(self, tiles: Tensor) -> Tensor:
-        """Logits, channels-last and in the network's precision."""
-        encoder, x, skips = self._network.encoder, _last(tiles, self._dtype), []
+        """Returns the logits, channels-last and in the network's precision."""
+        encoder: Any = self._network.encoder
+        x, skips = _last(tiles, self._dtype), []
         if encoder.stem is not None:
             x = self._stack(encoder.stem, x)
         for stage in encoder.stages:
-            x = (
-                self._residual(stage, x)
-                if isinstance(stage, ResidualStack)
-                else self._stack(stage.get_submodule("0"), x)
-            )
+            x = self._residual(stage, x) if isinstance(stage, ResidualStack) else self._stack(stage[0], x)
             skips.append(x)
         x = skips.pop()
         for stage in self._network.decoder.stages:
@@ -175,9 +164,9 @@ class SlabUNet:
         result = self._fill(x, len(weight), stride, slab, 1 if below is None else x.shape[2] // below.shape[2])
         for number, slabs in moments.items():
             places, means, variances = zip(*slabs, strict=True)
-            shares = torch.tensor([(rows.stop - rows.start) / result.shape[2] for rows in places])
-            mean = shares @ torch.stack(means)
-            variance = shares @ (torch.stack(variances) + (torch.stack(means) - mean) ** 2)
+            weights = torch.tensor([(rows.stop - rows.start) / result.shape[2] for rows in places])
+            mean = weights @ torch.stack(means)
+            variance = weights @ (torch.stack(variances) + (torch.stack(means) - mean) ** 2)
             for rows in places:
                 y = result[number : number + 1, :, rows]
                 outputs = y, torch.empty(0), torch.empty(0)
@@ -189,7 +178,7 @@ class SlabUNet:
     def _fill(
         self, x: Tensor, channels: int, stride: Sequence[int], slab: Callable[[slice, slice], Tensor], unit: int = 1
     ) -> Tensor:
-        """A layer's output, from `slab` of some samples and rows. A slab starts at a multiple of `unit`."""
+        """Builds a layer's output from `slab` of some samples and rows. A slab starts at a multiple of `unit`."""
         depth, *plane = (size // step for size, step in zip(x.shape[2:], stride, strict=True))
         row_bytes = max(channels, x.shape[1] * math.prod(stride) // 2) * math.prod(plane) * self._dtype.itemsize
         thickness = max(1, _SLAB_BYTES // (row_bytes * unit)) * unit

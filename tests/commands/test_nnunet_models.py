@@ -97,7 +97,7 @@ def peers_masks(tmp_path_factory):
 @pytest.mark.parametrize("title", MODELS)
 @pytest.mark.parametrize("in_slabs", [False, True])
 def test_the_masks_are_nnunets(peers_masks, title, in_slabs, monkeypatch):
-    monkeypatch.setattr("autoseg.inference.stage._SLAB_VALUES", 0 if in_slabs else 1e20)
+    monkeypatch.setattr("autoseg.runtime.engines._SLAB_VALUES", 0 if in_slabs else 1e20)
     monkeypatch.setattr("autoseg.runtime.slabs._SLAB_BYTES", 20_000)
     root = peers_masks[title]
     ok(

@@ -59,7 +59,7 @@ def agreement(root, arguments):
             options = "-o", root / f"{precision}-{name}", "--precision", precision, "--overwrite"
             timed(AUTOSEG, "predict", "-m", folder, "-i", root / "new", *options)
             # These networks are too small to be run slab by slab, as those of full size are.
-            with patch("autoseg.inference.stage._SLAB_VALUES", 0), patch("autoseg.runtime.slabs._SLAB_BYTES", 2**18):
+            with patch("autoseg.runtime.engines._SLAB_VALUES", 0), patch("autoseg.runtime.slabs._SLAB_BYTES", 2**18):
                 autoseg.predict(
                     root / "new", root / f"slabs-{precision}-{name}", model=folder, precision=precision, overwrite=True
                 )
