@@ -7,7 +7,6 @@ from torch import nn
 from autoseg.inference.predictor import CasePredictor
 from autoseg.inference.stage import Stage
 from autoseg.nnunet.folder import ModelFolder
-from autoseg.plans.handover import CandidateRegion
 from autoseg.plans.model import ModelSpec, RoiRule
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import load_network
@@ -35,16 +34,14 @@ def load_predictor(runs: Sequence[Run], runtime: Runtime) -> CasePredictor:
     stage = load_stage(runs, runtime)
     if not (previous := [parent for run in runs if (parent := run.previous())]):
         return CasePredictor(stage)
-    roi = None
-    if isinstance(stage.model.configuration.handover, CandidateRegion):
-        roi = _widest([run.roi_rule() for run in runs])
+    roi = _widest([run.roi_rule() for run in runs]) if runs[0].region_file.exists() else None
     return CasePredictor(stage, load_stage(previous, runtime), roi)
 
 
-def _widest(regions: Sequence[RoiRule]) -> RoiRule:
-    dilations = [roi.dilation_mm or 0 for roi in regions]
+def _widest(rules: Sequence[RoiRule]) -> RoiRule:
+    dilations = [rule.dilation_mm or 0 for rule in rules]
     return RoiRule(
-        body_level=min(roi.body_level or 0 for roi in regions) or None,
+        body_level=min(rule.body_level or 0 for rule in rules) or None,
         dilation_mm=max(dilations) if all(dilations) else None,
         class_weights=None,
     )

@@ -61,7 +61,7 @@ class Stage:
         """Returns the networks, or their modules named `part`, as functions. A coarse mask is the last channel."""
         modules = [network.get_submodule(part) for network in self.networks]
         forwards = engines_for(modules, self.runtime) if part else self._engines
-        if not (count := self.model.configuration.guides(self.model.labels)):
+        if not (count := self.model.configuration.method.previous_channels(self.model.labels)):
             return forwards
 
         def guided(forward: Forward, tiles: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 
 from autoseg.core.volume import bounding_box, grow_box
 from autoseg.plans.configuration import InferenceConfig
-from autoseg.plans.handover import VIEWS
 
 _STRETCH = 1.5
 
@@ -40,7 +39,7 @@ def lay_tiles(
 
 
 def whole_patch(plane: Sequence[int], configuration: InferenceConfig) -> tuple[int, ...]:
-    """For a saliency stage: the plane itself, as the network can take it, unless it is far larger than the patch."""
+    """Returns the plane's size as the network can take it, but the patch's side where the plane is far larger."""
     sides = zip(plane, configuration.patch_size, configuration.network.total_stride, strict=True)
     return tuple(
         side if size > _STRETCH * side else max(2, math.ceil(size / step)) * step for size, side, step in sides
@@ -48,14 +47,14 @@ def whole_patch(plane: Sequence[int], configuration: InferenceConfig) -> tuple[i
 
 
 def count_tiles(shape: Sequence[int], configuration: InferenceConfig) -> float:
-    """The patches' worth of forward passes that one network makes over a whole resampled scan."""
+    """Returns the patches' worth of forward passes that one network makes over a whole resampled scan."""
     window = configuration.window
 
     def count(sizes: Sequence[int], tile: Sequence[int]) -> float:
         tiles = math.prod(len(tile_starts(*axis, window.overlap)) for axis in zip(sizes, tile, strict=True))
         return tiles * 2 ** len(window.mirror_axes) * math.prod(tile) / math.prod(configuration.tile)
 
-    if not configuration.saliency:
+    if len(views := configuration.method.views) == 1:
         return count(shape, configuration.tile)
-    planes = {view: [size for axis, size in enumerate(shape) if axis != view] for view in VIEWS}
+    planes = {view: [size for axis, size in enumerate(shape) if axis != view] for view in views}
     return sum(count((shape[view], *plane), (1, *whole_patch(plane, configuration))) for view, plane in planes.items())
