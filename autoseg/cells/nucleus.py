@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
+from scipy.cluster import vq
 from skimage import color, measure
 
 CYTOPLASM, NUCLEUS = 1, 2
-_CLUSTERS, _ROUNDS, _SAMPLES = 12, 20, 20_000
+_CLUSTERS, _SAMPLES = 12, 20_000
 _SMOOTHING = 0.8  # pixels
 _ERODED = (0.015, 0.05, 0.12)  # of the image's shorter side
 _LEAST_NUCLEUS = 0.002  # of the image
@@ -21,7 +22,7 @@ _VISIBLE, _LEAST_DARKER = 2, 10  # of 100 in lightness
 
 
 def segment_cell(rgb: np.ndarray) -> np.ndarray:
-    """0 for background, `CYTOPLASM` and `NUCLEUS`, of the one cell that the image is about."""
+    """Returns the mask of the image's main cell: 0 for background, `CYTOPLASM` and `NUCLEUS`."""
     mask = np.zeros(rgb.shape[:2], np.uint8)
     if min(mask.shape) < 8 or not np.ptp(rgb, axis=(0, 1)).any():
         return mask
@@ -33,10 +34,8 @@ def segment_cell(rgb: np.ndarray) -> np.ndarray:
     if not (components := sorted(components, key=lambda component: -_likeness_to_a_nucleus(component, slope))):
         return mask
     # A round cell is like a nucleus too, but for the nucleus within it.
-    nucleus = next(
-        (component for component in components[1:] if _lies_darkly_in(component, components[0], lab[..., 0], slope)),
-        components[0],
-    )
+    inner = (component for component in components[1:] if _lies_darkly_in(component, components[0], lab[..., 0], slope))
+    nucleus = next(inner, components[0])
     around = ndimage.binary_dilation(nucleus, iterations=5) & ~nucleus
     if not around.any() or np.median(lab[around, 0]) - np.median(lab[nucleus, 0]) < _VISIBLE:
         return mask
@@ -46,37 +45,25 @@ def segment_cell(rgb: np.ndarray) -> np.ndarray:
         for cell in _components(level | nucleus, _ERODED[:1])
         if cell[nucleus].mean() > 0.9 and cell.sum() > _LEAST_CELL * nucleus.sum()
     )
-    cell = max(
-        cells,
-        key=lambda cell: _sharpness(cell, slope, ~ndimage.binary_dilation(nucleus, iterations=3)) * cell.sum() ** 0.5,
-        default=None,
-    )
+    outside = ~ndimage.binary_dilation(nucleus, iterations=3)
+    cell = max(cells, key=lambda cell: _sharpness(cell, slope, outside) * cell.sum() ** 0.5, default=None)
     mask[slice(None) if cell is None else cell] = CYTOPLASM
     mask[nucleus] = NUCLEUS
     return mask
 
 
 def _cluster(lab: np.ndarray) -> np.ndarray:
-    """Each pixel's cluster, numbered by lightness. They start evenly spread, so a small nucleus gets its own."""
-    pixels = lab.reshape(-1, 3)
+    """Returns each pixel's cluster, darkest first. The centres start evenly spread, so a small nucleus gets one."""
+    pixels = lab.reshape(-1, 3) * (1, 0.5, 0.5)  # the stains' hues vary within a part more than their darkness does
     sample = pixels[:: math.ceil(len(pixels) / _SAMPLES)]
     lightness = np.linspace(np.percentile(sample[:, 0], 0.1), np.percentile(sample[:, 0], 99.9), _CLUSTERS)
     centres = np.column_stack([lightness, np.tile(sample[:, 1:].mean(axis=0), (_CLUSTERS, 1))])
-
-    def nearest(points: np.ndarray) -> np.ndarray:
-        return ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
-
-    weights = np.array([1, 0.5, 0.5])  # the stains' hues vary within a part more than their darkness does
-    pixels, sample, centres = pixels * weights, sample * weights, centres * weights
-    for _ in range(_ROUNDS):
-        owners = nearest(sample)
-        for number in np.unique(owners):
-            centres[number] = sample[owners == number].mean(axis=0)
-    return centres[:, 0].argsort().argsort()[nearest(pixels)].reshape(lab.shape[:2])
+    centres, _ = vq.kmeans(sample, centres, thresh=2e-3)
+    return vq.vq(pixels, centres[centres[:, 0].argsort()])[0].reshape(lab.shape[:2])
 
 
 def _components(level: np.ndarray, erosions: tuple[float, ...]) -> Iterator[np.ndarray]:
-    """Erosion parts what only touches. Each core that is left is then reconstructed within the level."""
+    """Yields the largest components that erosion parts from what they only touch, grown back within the level."""
     depth = ndimage.distance_transform_edt(np.pad(level, 1))[1:-1, 1:-1]
     for share in erosions:
         radius = max(share * min(level.shape), 1.5)
@@ -88,7 +75,7 @@ def _components(level: np.ndarray, erosions: tuple[float, ...]) -> Iterator[np.n
 
 
 def _sharpness(component: np.ndarray, slope: np.ndarray, counted: np.ndarray | None = None) -> float:
-    """How fast the image brightens outwards along the piece's outline. The image's own edge counts as flat."""
+    """Returns how fast the image brightens outwards along the outline. The image's edge counts as flat."""
     inward = np.array(np.gradient(ndimage.gaussian_filter(component.astype(float), 1)))
     outline = ndimage.binary_dilation(component) & ~ndimage.binary_erosion(component)
     rises = -(inward * slope).sum(axis=0) / (np.hypot(*inward) + 1e-3)
@@ -97,7 +84,7 @@ def _sharpness(component: np.ndarray, slope: np.ndarray, counted: np.ndarray | N
 
 
 def _likeness_to_a_nucleus(component: np.ndarray, slope: np.ndarray) -> float:
-    """Sharp all round, an ellipse, near the middle, and rather large than a speck."""
+    """Returns a score that is high for what is sharp all round, elliptic, central and larger than a speck."""
     points = np.argwhere(component)
     centre, spread = points.mean(axis=0), np.cov(points.T) + np.eye(2) / 12
     inside = np.einsum("ni,ij,nj->n", points - centre, np.linalg.inv(spread), points - centre) <= 4
@@ -107,22 +94,22 @@ def _likeness_to_a_nucleus(component: np.ndarray, slope: np.ndarray) -> float:
 
 
 def _lies_darkly_in(inner: np.ndarray, outer: np.ndarray, lightness: np.ndarray, slope: np.ndarray) -> bool:
-    """Whether it stands out from the rest of `outer` about as much as that does from its surroundings."""
+    """Returns whether `inner` stands out from `outer` about as much as that does from its surroundings."""
     if not 0.01 < inner.sum() / outer.sum() < 1 / _LEAST_CELL or outer[inner].mean() < 0.98 or outer.all():
         return False
     around = ndimage.binary_dilation(outer, iterations=5) & ~outer
     dark, middle, light = (np.median(lightness[part]) for part in (inner, outer & ~inner, around))
-    own = _sharpness(inner, slope, ndimage.binary_erosion(outer, iterations=3))  # away from the outer's outline
-    return bool(middle - dark > max((light - middle) / 2, _LEAST_DARKER) and own > _sharpness(outer, slope) / 2)
+    sharp = _sharpness(inner, slope, ndimage.binary_erosion(outer, iterations=3))  # away from the outer's outline
+    return bool(middle - dark > max((light - middle) / 2, _LEAST_DARKER) and sharp > _sharpness(outer, slope) / 2)
 
 
 def measure_cell(mask: np.ndarray, pixel_size: float) -> dict[str, float | None]:
-    """In the unit of `pixel_size`. Without a nucleus, nothing is known."""
+    """Returns the cell's measures in the unit of `pixel_size`. All are None if there is no nucleus."""
     names = "nucleus_area", "perimeter", "long_axis", "short_axis", "eccentricity", "circularity", "solidity"
     if not (regions := measure.regionprops((mask == NUCLEUS).view(np.uint8))):
         return dict.fromkeys((*names, "cell_area", "nucleus_to_cell"))
-    own, cell = regions[0], np.count_nonzero(mask)
-    lengths = (pixel_size * length for length in (own.perimeter_crofton, own.axis_major_length, own.axis_minor_length))
-    shapes = own.eccentricity, 4 * math.pi * own.area / own.perimeter_crofton**2, own.solidity
-    values = dict(zip(names, map(float, (own.area * pixel_size**2, *lengths, *shapes)), strict=True))
-    return {**values, "cell_area": cell * pixel_size**2, "nucleus_to_cell": float(own.area / cell)}
+    nucleus, cell = regions[0], np.count_nonzero(mask)
+    lengths = pixel_size * np.array([nucleus.perimeter_crofton, nucleus.axis_major_length, nucleus.axis_minor_length])
+    shapes = nucleus.eccentricity, 4 * math.pi * nucleus.area / nucleus.perimeter_crofton**2, nucleus.solidity
+    values = dict(zip(names, map(float, (nucleus.area * pixel_size**2, *lengths, *shapes)), strict=True))
+    return {**values, "cell_area": cell * pixel_size**2, "nucleus_to_cell": float(nucleus.area / cell)}
