@@ -14,14 +14,14 @@ _LEAST_DEVIATION = 0.5  # bins
 
 @dataclass(frozen=True)
 class Gaussians:
-    """In bins."""
+    """Gaussians over a histogram, with their means and deviations in bins."""
 
     weights: np.ndarray
     means: np.ndarray
     deviations: np.ndarray
 
     def densities(self, bins: int) -> np.ndarray:
-        """(Gaussian, bin), weighted."""
+        """Returns the weighted densities as (Gaussian, bin)."""
         edges = (np.arange(bins + 1) - 0.5 - self.means[:, None]) / self.deviations[:, None]
         return self.weights[:, None] * np.diff(ndtr(edges))
 
@@ -29,21 +29,21 @@ class Gaussians:
 def fit(
     histogram: np.ndarray, means: np.ndarray, deviations: np.ndarray, rounds: int, allowed: np.ndarray | bool = True
 ) -> Gaussians:
-    """By expectation maximisation, from those. `allowed` is (Gaussian, bin): which each may account for."""
+    """Fits Gaussians by expectation maximisation. `allowed` is (Gaussian, bin): the bins that each may explain."""
     bins = np.arange(len(histogram))
     found = Gaussians(np.full(len(means), histogram.sum() / len(means)), means, deviations)
     for _ in range(rounds):
         densities = (found.densities(len(bins)) + 1e-200) * allowed
-        shares = densities / densities.sum(axis=0) * histogram + 1e-300
-        weights = shares.sum(axis=1)
-        means = shares @ bins / weights
-        deviations = np.sqrt((shares * (bins - means[:, None]) ** 2).sum(axis=1) / weights)
+        posteriors = densities / densities.sum(axis=0) * histogram + 1e-300
+        weights = posteriors.sum(axis=1)
+        means = posteriors @ bins / weights
+        deviations = np.sqrt((posteriors * (bins - means[:, None]) ** 2).sum(axis=1) / weights)
         found = Gaussians(weights, means, np.maximum(deviations, _LEAST_DEVIATION))
     return found
 
 
 def class_densities(histogram: np.ndarray, dominant: Gaussians) -> np.ndarray:
-    """(class, bin): each dominant Gaussian, with the subordinate ones that lie where it is the likeliest."""
+    """Returns (class, bin): each dominant Gaussian plus the subordinate ones that lie where it is the likeliest."""
     bins, classes = len(histogram), dominant.densities(len(histogram))
     residual, owners = histogram - classes.sum(axis=0), classes.argmax(axis=0)
     for sign in (1, -1):

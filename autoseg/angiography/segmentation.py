@@ -17,7 +17,7 @@ _MOST_SHARE = 0.08  # of the voxels: a larger class is a tissue
 _LEAST_SHARE, _SURE = 2e-4, 5  # so many must lie that many of the tissue's deviations above it
 _CLEAR_CONTRAST = 7.0  # in those deviations: under it, the noise is smoothed
 _SMOOTHING = 0.7  # voxels
-_LEAST_VOXELS = 30  # of a piece, and at least a two hundredth of the largest
+_LEAST_VOXELS = 30  # of a connected component, and at least a two hundredth of the largest
 _DEGREE, _SIDE = 4, 40
 
 
@@ -34,14 +34,14 @@ class Classes:
 
 
 def segment_vessels(image: np.ndarray, spacing: Sequence[float]) -> tuple[np.ndarray, Classes | None]:
-    """Of a canonical float image, in which exact zeros are no part of the scan. There are no classes if it is blank."""
+    """Returns the mask, and the classes unless the image is blank. Exact zeros count as outside the scan."""
     empty, sample = np.zeros(image.shape, np.uint8), _sample_of(image)
     scanned = image[sample] != 0
     if scanned.mean() < _MOST_SHARE:  # all else is zero, so that is the dark class
         scanned[:] = True
     if not np.ptp(image[sample][scanned]):
         return empty, None
-    flat = image / _shading(image)
+    flat = image / _bias_field(image)
     classes = _classify(flat[sample][scanned])
     if classes.threshold is None or classes.contrast < _CLEAR_CONTRAST:
         flat = ndimage.gaussian_filter(flat, _SMOOTHING * min(spacing) / np.array(spacing), truncate=3)
@@ -60,8 +60,8 @@ def _sample_of(image: np.ndarray) -> tuple[slice, ...]:
     return slice(None), *[slice(None, None, 1 + image.size // 2**24)] * 2
 
 
-def _shading(image: np.ndarray) -> np.ndarray:
-    """The coil's smooth gain: a polynomial through the tissue's log intensities, fitted without what stands out."""
+def _bias_field(image: np.ndarray) -> np.ndarray:
+    """Returns the coil's gain: a polynomial through the tissue's log intensities, fitted without outliers."""
     small = shrunk(image, _SIDE)
     tissue = ndimage.minimum_filter(tissue_in(small) & (small > 0), 3)
     if tissue.mean() < 0.05:  # no tissue stands out from the rest, so all of it is one
@@ -82,7 +82,7 @@ def _shading(image: np.ndarray) -> np.ndarray:
 
 
 def _classify(values: np.ndarray) -> Classes:
-    """Air, fluid, tissue and vessels. Unbounded, the last would drift down to help with the others."""
+    """Fits air, fluid, tissue and vessels. The last is bounded, or it would drift down to help fit the others."""
     low, top = np.percentile(values, (0.01, 99.999))
     counts, edges = np.histogram(np.minimum(values, top), _BINS, (low, top + 1e-6 * (abs(top) + 1)))
     histogram, intensities, bins = counts / counts.sum(), (edges[:-1] + edges[1:]) / 2, np.arange(_BINS)
@@ -101,13 +101,12 @@ def _classify(values: np.ndarray) -> Classes:
     wins = np.flatnonzero((densities[3] > densities[:3].sum(axis=0)) & (bins > floor))
     found = len(wins) and beyond.sum() > (_LEAST_SHARE if contrast < _CLEAR_CONTRAST else _LEAST_SHARE / 10)
     merged = np.array([densities[0] + densities[1], *densities[2:]])
-    return Classes(
-        intensities, histogram, merged, float(intensities[mode]), contrast, float(edges[wins[0]]) if found else None
-    )
+    threshold = float(edges[wins[0]]) if found else None
+    return Classes(intensities, histogram, merged, float(intensities[mode]), contrast, threshold)
 
 
 def _tissue_peak(histogram: np.ndarray) -> tuple[int, float]:
-    """The bin and the deviation of the brightest peak that is too large to be vessels."""
+    """Returns the bin and the deviation of the brightest peak that is too large to be vessels."""
     smooth = np.pad(ndimage.gaussian_filter1d(histogram, 2), 1)
     peaks = signal.find_peaks(smooth, prominence=0.1 * smooth + 1e-9)[0]
     for peak in peaks[::-1].tolist():

@@ -40,25 +40,20 @@ def classify_cells(
     from autoseg.storage.model import load_weights
 
     say(f"Classifying with {model.backbone}, fold {', '.join(run.fold for run in runs)}.")
-    inputs, failed = sort_out(
-        "Reading the images", lambda path: to_input(read_image(path), model.size, model.crop), paths
-    )
-    good = {path.relative_to(root).as_posix(): own for path, own in inputs.items()}
-    total, arrays, runtime = np.zeros((len(good), len(model.classes))), list(good.values()), Runtime.of(describe(kind))
+    inputs, failed = sort_out("Reading the images", lambda p: to_input(read_image(p), model.size, model.crop), paths)
+    names, arrays = [path.relative_to(root).as_posix() for path in inputs], list(inputs.values())
+    total, runtime = np.zeros((len(names), len(model.classes))), Runtime.of(describe(kind))
     with memory_guard("Use another --device."), Progress("Classifying") as progress:
         for number, run in enumerate(runs):
             runtime.place(network := load_weights(build(model.backbone, len(model.classes)), run))
-            for start in range(0, len(good), _AT_ONCE):
-                progress.update((number + start / len(good)) / len(runs), f"fold {run.fold}")
-                total[start : start + _AT_ONCE] += probabilities_of(
-                    network, np.stack(arrays[start : start + _AT_ONCE]), runtime
-                )
-    found = {
-        name: dict(zip(model.classes, own, strict=True))
-        for name, own in zip(good, (total / len(runs)).tolist(), strict=True)
-    }
+            for start in range(0, len(names), _AT_ONCE):
+                progress.update((number + start / len(names)) / len(runs), f"fold {run.fold}")
+                part = slice(start, start + _AT_ONCE)
+                total[part] += probabilities_of(network, np.stack(arrays[part]), runtime)
+    means = (total / len(runs)).tolist()
+    found = {name: dict(zip(model.classes, row, strict=True)) for name, row in zip(names, means, strict=True)}
     if found:
-        rows = [(name, max(own, key=own.__getitem__), *own.values()) for name, own in found.items()]
+        rows = [(name, max(row, key=row.__getitem__), *row.values()) for name, row in found.items()]
         headings = ("image", "class", *(f"p({name})" for name in model.classes))
         say(f"Wrote {save_result(target, encode_csv([headings, *rows]))}.")
     if problems := list(failed.values()):
@@ -67,7 +62,7 @@ def classify_cells(
 
 
 def _choose(workspace: PathLike | None, backbone: str | None) -> tuple[Classifier, list[Run]]:
-    """The classifier that was trained last, with the numbered folds that are like it."""
+    """Returns the classifier that was trained last, and the folds of its ensemble."""
     roots = sorted(path.parent for path in RUNS.glob("*/cells")) if workspace is None else [to_path(workspace)]
     if roots[1:]:
         raise several("There are several workspaces. Choose one with -w:", [f"-w {shlex.quote(str(p))}" for p in roots])

@@ -13,7 +13,7 @@ from autoseg.cells.images import find_images, read_image
 from autoseg.cells.nucleus import measure_cell, segment_cell
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.parallel import sort_out
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
 from autoseg.core.volume import Grid
 from autoseg.datasets.scans import name_of
 from autoseg.io import pictures
@@ -44,32 +44,29 @@ def segment_cells(
         raise AutosegError(f"The masks in {target} would overwrite the images, or pass for them. Choose another -o.")
     sharing = Counter(places.values())
 
-    def one(path: Path) -> dict[str, float | None]:
+    def segment(path: Path) -> dict[str, float | None]:
         if sharing[places[path]] > 1:
             raise AutosegError(f"{path} would share the mask {places[path]} with another image. Rename one.")
         mask = segment_cell(rgb := read_image(path))
         if not mask.any():
-            say(f"{path} shows no nucleus, so its mask is empty.")
+            warn(f"{path} shows no nucleus, so its mask is empty.")
         save_result(target / places[path], pictures.encode(mask[None], ".png"))
         if preview:
-            view = View(
-                Grid((*mask.shape[::-1], 1), np.eye(4)), np.moveaxis(rgb, -1, 0)[:, None], mask[None], None, True
-            )
+            grid = Grid((*mask.shape[::-1], 1), np.eye(4))
+            view = View(grid, np.moveaxis(rgb, -1, 0)[:, None], mask[None], None, True)
             save_result(target / "previews" / places[path], draw_overlay(view, (1, 2)))
         return measure_cell(mask, pixel_size or 1)
 
-    results, failed = sort_out("Segmenting", one, paths)
-    measures = {p.relative_to(root).as_posix(): own for p, own in results.items()}
+    results, failed = sort_out("Segmenting", segment, paths)
+    measures = {path.relative_to(root).as_posix(): row for path, row in results.items()}
     if measures:
-        rows: list[Sequence[object]] = [
-            (name, *own.values(), "micron" if pixel_size else "pixel") for name, own in measures.items()
-        ]
+        unit = "micron" if pixel_size else "pixel"
+        rows: list[Sequence[object]] = [(name, *row.values(), unit) for name, row in measures.items()]
         if (earlier := Output(target / "cells.csv", "")).state() == "current":  # of other images into this folder
             old = list(csv.reader(io.StringIO(earlier.path.read_text("utf-8-sig"))))[1:]
             rows[:0] = [row for row in old if not {row[0], row[0].removeprefix("'")} & measures.keys()]
-        table = save_result(
-            target / "cells.csv", encode_csv([("image", *next(iter(measures.values())), "unit"), *rows])
-        )
+        headings = ("image", *next(iter(measures.values())), "unit")
+        table = save_result(earlier.path, encode_csv([headings, *rows]))
         say(f"Wrote {len(measures)} masks to {target}, and their measures to {table}.")
     if problems := list(failed.values()):
         raise several(f"{len(problems)} of {len(paths)} images have no mask:", problems, most=len(problems))

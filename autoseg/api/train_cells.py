@@ -51,34 +51,28 @@ def train_cells(
     for option, (value, least, most) in (limits | {"steps": (steps, 1, 10**9), "seed": (seed, 0, 10**18)}).items():
         if value is not None and not least <= value <= most:
             raise AutosegError(f"--{option} must be from {least} to {most:,}, not {value}.")
-    length = (
-        Length(steps=steps) if steps else Length(seconds=parse_duration(_DEFAULT_SECONDS if time is None else time))
-    )
+    duration = _DEFAULT_SECONDS if time is None else time
+    length = Length(steps=steps) if steps else Length(seconds=parse_duration(duration))
     space = Workspace(workspace_for(root, workspace).root / "cells")
     space.check_outside(root)
     check_installed()
     from autoseg.cells.folds import Job, Start, report_on, train_fold
     from autoseg.runtime.devices import Runtime, memory_guard
 
-    start = (
-        Start("random", {}, "")
-        if weights == "random"
-        else Start.of(name, None if weights is None else to_path(weights))
-    )
+    start = Start.of(name, None if weights is None else "random" if weights == "random" else to_path(weights))
     cells = read_cells(root, size, crop, binary=binary, groups=None if groups is None else to_path(groups))
     splits, why = cells.splits(folds)
-    by_name = {str(number): split for number, split in enumerate(splits)} | {
-        "all": Split(train=tuple(cells.names), val=())
-    }
+    by_name = {str(number): split for number, split in enumerate(splits)}
+    by_name["all"] = Split(train=tuple(cells.names), val=())
     wanted = wanted or [next(iter(by_name))]
-    if missing := [own for own in wanted if own not in by_name]:
+    if missing := [key for key in wanted if key not in by_name]:
         raise AutosegError(f"There is no fold {missing[0]}, only {', '.join(by_name)}: {why}.")
     say(f"{len(cells.names)} images of {len(cells.classes)} classes, from {len(cells.slides)} slides: {why}.")
     space.tidy()
     job = Job(space, cells, by_name, name, start, crop, length, seed, Runtime.of(describe(kind)))
     with memory_guard("Give a smaller --size, or another --backbone."):
-        for own in wanted:
-            train_fold(job, own, started)
+        for key in wanted:
+            train_fold(job, key, started)
             started = monotonic()
     scores = report_on(job)
     say(f"Next: autoseg cells classify -i IMAGES -o classes.csv -w {shlex.quote(str(space.root.parent))}")

@@ -8,7 +8,8 @@ import numpy as np
 from autoseg.angiography.segmentation import Classes, segment_vessels
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.parallel import sort_out
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
+from autoseg.core.units import counted
 from autoseg.datasets.inputs import find_scans
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.images.correction import mask_of, slab_gains
@@ -31,9 +32,9 @@ def vessels(
     paths = dict(zip(inputs.scans, mask_paths(source, inputs.scans, to_path(masks), 1, None), strict=True))
     sharing = Counter(scan.name for scan in paths)
     for line in inputs.skipped:
-        say(f"Skipped {line}.")
+        warn(f"Skipped {line}.")
 
-    def one(scan: Scan) -> Path:
+    def segment(scan: Scan) -> Path:
         if sharing[scan.name] > 1:
             raise AutosegError(f"{scan.path} would share the mask {scan.name} with another scan. Rename one.")
         volume = load_scan(scan, ["MR"])
@@ -43,14 +44,14 @@ def vessels(
             image *= mask_of(image, spacing, part) if part else 1
         found, classes = segment_vessels(image, spacing)
         if not found.any():
-            say(f"{scan.name} has no bright class that could be vessels, so its mask is empty.")
+            warn(f"{scan.name} has no bright class that could be vessels, so its mask is empty.")
         if classes:
             save_result(paths[scan].parent / "histograms" / f"{scan.name}.png", _plot(classes))
         return save_result(paths[scan], encode_mask(found, volume, suffix_of(paths[scan])))
 
-    results, failed = sort_out("Finding vessels", one, inputs.scans)
+    results, failed = sort_out("Finding vessels", segment, inputs.scans)
     made = {scan.name: path for scan, path in results.items()}
-    say(f"Wrote {len(made)} mask{'s' * (len(made) != 1)} to {next(iter(paths.values())).parent}.")
+    say(f"Wrote {counted(len(made), 'mask')} to {next(iter(paths.values())).parent}.")
     if problems := list(failed.values()) + inputs.problems:
         raise several(f"{len(problems)} scans have no mask:", problems, most=len(problems))
     return made
@@ -60,7 +61,7 @@ def _plot(classes: Classes) -> bytes:
     least = classes.histogram[classes.histogram > 0].min()
     curves = {"histogram": classes.histogram, "fit": classes.densities.sum(axis=0)}
     curves |= dict(zip(("dark", "tissue", "bright"), classes.densities, strict=True))
-    series = {name: (classes.intensities, np.log10(np.maximum(own, least))) for name, own in curves.items()}
+    series = {name: (classes.intensities, np.log10(np.maximum(curve, least))) for name, curve in curves.items()}
     if classes.threshold is not None:
         series["threshold"] = np.full(2, classes.threshold), np.log10([least, classes.histogram.max()])
     return draw_chart(chart("The fitted histogram", "intensity without shading", "log10 of the share", series))

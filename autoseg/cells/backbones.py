@@ -23,12 +23,12 @@ def build(name: BackboneName, classes: int) -> nn.Module:
 
 
 def normalised(images: Tensor) -> Tensor:
-    """From (batch, RGB, row, column) in 0..1, as ImageNet's networks take them."""
+    """Returns images of (batch, RGB, row, column) in 0..1, normalised as ImageNet's networks take them."""
     return (images - images.new_tensor(_MEAN)[:, None, None]) / images.new_tensor(_DEVIATION)[:, None, None]
 
 
 def imagenet_weights(name: BackboneName) -> dict[str, Tensor]:
-    """Fetched once, and then taken from the hub's or torch's cache."""
+    """Returns ImageNet's weights, which are fetched once and then taken from the hub's or torch's cache."""
     try:
         if name in _HUB:
             return safetensors.torch.load_file(hf_hub_download(_HUB[name], "model.safetensors"))
@@ -42,7 +42,7 @@ def imagenet_weights(name: BackboneName) -> dict[str, Tensor]:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """safetensors, or a state dict that torch saved."""
+    """Reads a safetensors file, or a state dict that torch saved."""
     check_unpacked_size(path)
     try:
         if path.suffix.lower() == ".safetensors":
@@ -53,10 +53,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def start_from(network: nn.Module, name: BackboneName, weights: dict[str, Tensor], source: object) -> None:
-    """Everything but the head, which starts at zero, must be there: nothing is left random in silence."""
-    wanted = {key: own for key, own in network.state_dict().items() if not key.startswith(f"{HEADS[name]}.")}
-    wanted = {key: own for key, own in wanted.items() if not key.endswith("num_batches_tracked")}
-    if odd := [key for key, own in wanted.items() if getattr(weights.get(key), "shape", None) != own.shape]:
+    """Loads all weights but the head's, which start at zero. A missing one is an error, not left random."""
+    body = {key: tensor for key, tensor in network.state_dict().items() if not key.startswith(f"{HEADS[name]}.")}
+    wanted = {key: tensor.shape for key, tensor in body.items() if not key.endswith("num_batches_tracked")}
+    if odd := [key for key, shape in wanted.items() if getattr(weights.get(key), "shape", None) != shape]:
         raise AutosegError(
             f"{source} does not hold torchvision's {name}: it lacks {odd[0]}. Give that network's weights."
         )
@@ -64,6 +64,5 @@ def start_from(network: nn.Module, name: BackboneName, weights: dict[str, Tensor
     for parameter in network.get_submodule(HEADS[name]).parameters():
         nn.init.zeros_(parameter)
     if name != "resnet50":  # its first dense layer has most of the weights, and a few cells cannot improve it
-        next(
-            layer for layer in network.get_submodule("classifier").children() if isinstance(layer, nn.Linear)
-        ).requires_grad_(False)
+        dense = [layer for layer in network.get_submodule("classifier").children() if isinstance(layer, nn.Linear)]
+        dense[0].requires_grad_(False)

@@ -10,7 +10,7 @@ from autoseg.cells.images import content_of, find_images, names_of, read_image, 
 from autoseg.cells.model import to_input
 from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import map_cases
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.splits import Split, join_patients, make_splits
 
@@ -27,13 +27,13 @@ class Cells:
     slides: list[tuple[str, ...]]
 
     def splits(self, folds: int) -> tuple[list[Split], str]:
-        """A class's only slide is always trained on, or some fold's model would never learn that class."""
+        """Returns the folds and the reason for them. A class's only slide is always trained on, to be learnt."""
         kinds = {name: [label] for name, label in zip(self.names, self.labels.tolist(), strict=True)}
         kept = set()
         for number, name in enumerate(self.classes):
-            if len(own := [slide for slide in self.slides if any(kinds[cell] == [number] for cell in slide)]) == 1:
-                say(f"One slide alone has '{name}', so it is learnt but cannot be validated.")
-                kept.add(own[0])
+            if len(slides := [slide for slide in self.slides if any(kinds[cell] == [number] for cell in slide)]) == 1:
+                warn(f"One slide alone has '{name}', so it is learnt but cannot be validated.")
+                kept.add(slides[0])
         splits, why = make_splits([slide for slide in self.slides if slide not in kept], kinds, folds)
         splits.sort(key=lambda split: -len({kinds[name][0] for name in split.val}))  # fold 0 is the one most train
         always = tuple(name for slide in sorted(kept) for name in slide)
@@ -54,31 +54,30 @@ def read_cells(root: Path, size: int, crop: int | None, *, binary: bool, groups:
     if binary:
         kinds = ["normal" if name.casefold().startswith("normal") else "abnormal" for name in folders]
     if len(classes := tuple(sorted(set(kinds), reverse=binary))) < 2:
-        remedy = (
-            "Begin the names of the normal classes' folders, and only those, with 'normal'."
-            if binary
-            else "Add another."
-        )
-        raise AutosegError(f"{root} has one class, '{classes[0]}'. {remedy}")
+        remedy = "Begin the names of the normal classes' folders, and only those, with 'normal'."
+        raise AutosegError(f"{root} has one class, '{classes[0]}'. {remedy if binary else 'Add another.'}")
 
     for name in classes:
-        own = [folder for folder, kind in zip(folders, kinds, strict=True) if kind == name]
-        say(f"{name}: {len(own)} images" + f", from {', '.join(dict.fromkeys(own))}" * binary)
+        sources = dict.fromkeys(folder for folder, kind in zip(folders, kinds, strict=True) if kind == name)
+        say(f"{name}: {kinds.count(name)} images" + (f", from {', '.join(sources)}" if binary else ""))
 
-    def one(path: Path) -> tuple[np.ndarray, str]:
+    def read(path: Path) -> tuple[np.ndarray, str]:
         return to_input(rgb := read_image(path), size, crop), content_of(rgb)
 
-    inputs, contents = zip(*map_cases("Reading the images", one, paths), strict=True)
+    inputs, contents = zip(*map_cases("Reading the images", read, paths), strict=True)
     names = names_of(paths, root)
-    slides = (
-        read_groups(groups, names) if groups else {n: s for n, s in zip(names, map(slide_of, paths), strict=True) if s}
-    )
-    unspecific = {name.casefold() for name in (*folders, "cell", "image", "img")}  # `cell-001` is only numbered
-    slides = slides if groups else {name: slide for name, slide in slides.items() if slide.casefold() not in unspecific}
-    if not groups and (alone := len(names) - len(slides)):
-        say(f"{alone} names tell no slide, so each counts as one. If cells share a slide or patient, give --groups.")
-    copies = {
-        name: content for name, content, own in zip(names, contents, inputs, strict=True) if np.ptp(own, (0, 1)).any()
-    }
-    together = join_patients(names, slides, copies)  # blank images are no one's copies
+    slides = read_groups(groups, names) if groups else _slides_by_name(paths, names, folders)
+    # Identical images stay together too, unless they are blank.
+    copies = {names[number]: content for number, content in enumerate(contents) if np.ptp(inputs[number], (0, 1)).any()}
+    together = join_patients(names, slides, copies)
     return Cells(classes, names, np.array(list(map(classes.index, kinds))), np.stack(inputs), list(contents), together)
+
+
+def _slides_by_name(paths: list[Path], names: list[str], folders: list[str]) -> dict[str, str]:
+    """Returns the slide of each image whose name tells one. A name such as `cell-001` is only numbered."""
+    vague = {name.casefold() for name in (*folders, "", "cell", "image", "img")}
+    slides = {name: slide_of(path) for name, path in zip(names, paths, strict=True)}
+    slides = {name: slide for name, slide in slides.items() if slide.casefold() not in vague}
+    if alone := len(names) - len(slides):
+        warn(f"{alone} names tell no slide, so each counts as one. If cells share a slide or patient, give --groups.")
+    return slides

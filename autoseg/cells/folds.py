@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from autoseg.cells.scores import score_classes, scores_section
 from autoseg.cells.training import BATCH, ClassifierTrainer, probabilities_of
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, encode_json, file_digest, read_json, write_json
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
 from autoseg.core.units import format_duration
 from autoseg.datasets.splits import Split
 from autoseg.plans.model import Outcome
@@ -38,10 +38,12 @@ class Start:
     source: object
 
     @staticmethod
-    def of(name: BackboneName, path: Path | None) -> "Start":
-        if path is None:
+    def of(name: BackboneName, weights: Path | Literal["random"] | None) -> "Start":
+        if weights is None:
             return Start("imagenet", imagenet_weights(name), "The download")
-        return Start(weights=read_weights(path), key=file_digest(path), source=path)
+        if weights == "random":
+            return Start("random", {}, "")
+        return Start(weights=read_weights(weights), key=file_digest(weights), source=weights)
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,9 @@ class Job:
     runtime: Runtime
 
     def sides(self, fold: str) -> list[np.ndarray]:
-        """The images to train on and to validate, by number."""
-        return [
-            np.flatnonzero(np.isin(self.cells.names, side)) for side in (self.splits[fold].train, self.splits[fold].val)
-        ]
+        """Returns the numbers of the images to train on, and of those to validate."""
+        split = self.splits[fold]
+        return [np.flatnonzero(np.isin(self.cells.names, side)) for side in (split.train, split.val)]
 
     def model(self, fold: str) -> Classifier:
         cells = self.cells
@@ -96,9 +97,9 @@ def train_fold(job: Job, fold: str, started: float) -> None:
             for _ in range(2):  # the first warms up
                 before = time.monotonic()
                 probabilities_of(network, cells.inputs[:4], job.runtime)
-            each = (time.monotonic() - before) / len(cells.inputs[:4])
-            deadline = origin + budget - each * len(val) - _EXIT_SECONDS
-            short = time.monotonic() + _LEAST_STEPS * BATCH * each - deadline
+            per_image = (time.monotonic() - before) / len(cells.inputs[:4])
+            deadline = origin + budget - per_image * len(val) - _EXIT_SECONDS
+            short = time.monotonic() + _LEAST_STEPS * BATCH * per_image - deadline
             if short > 0 and not (same and run.checkpoint_file.exists()):
                 raise AutosegError(
                     f"--time {model.length} cannot be met on this device: starting, a few steps and validation take "
@@ -108,10 +109,9 @@ def train_fold(job: Job, fold: str, started: float) -> None:
             job.space.set_aside(run.folder, "differs in its settings or images")
         write_json(run.model_file, model)
         for name in (name for number, name in enumerate(model.classes) if number not in cells.labels[train]):
-            say(f"Fold {fold} has no '{name}' to train on: all its slides are among those to validate.")
-        say(
-            f"Fold {fold} of {job.backbone}: {model.length}, training on {len(train)} images and validating {len(val)}."
-        )
+            warn(f"Fold {fold} has no '{name}' to train on: all its slides are among those to validate.")
+        sizes = f"training on {len(train)} images and validating {len(val)}"
+        say(f"Fold {fold} of {job.backbone}: {model.length}, {sizes}.")
         trainer = ClassifierTrainer(network, model, run, job.runtime)
         state = trainer.fit(cells.inputs[train], cells.labels[train], origin=origin, deadline=deadline)
         save_tensors(run.weights_file, network.state_dict(), {"format_version": "1"})
@@ -126,29 +126,29 @@ def train_fold(job: Job, fold: str, started: float) -> None:
 
 def _with_images(cells: Cells, numbers: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:
     images = {
-        cells.names[number]: {"class": cells.classes[cells.labels[number]], "probabilities": own}
-        for number, own in zip(numbers.tolist(), probabilities.tolist(), strict=True)
+        cells.names[number]: {"class": cells.classes[cells.labels[number]], "probabilities": row}
+        for number, row in zip(numbers.tolist(), probabilities.tolist(), strict=True)
     }
     return {"format_version": 1, **score_classes(cells.labels[numbers], probabilities, cells.classes), "images": images}
 
 
 def report_on(job: Job) -> dict[str, Any] | None:
-    """Over every finished fold of these settings, each image by the fold that left it out."""
-    runs = [
-        run for fold in job.splits if (run := job.space.run(job.backbone, fold)).finished and run.scores_file.exists()
-    ]
+    """Scores each image by the finished fold of these settings that left it out, and writes the report."""
+    runs = [job.space.run(job.backbone, fold) for fold in job.splits]
+    runs = [run for run in runs if run.finished and run.scores_file.exists()]
     if not (runs := [run for run in runs if read_json(run.model_file, Classifier) == job.model(run.fold)]):
         return None
     cells, images = job.cells, {k: v for run in runs for k, v in read_json(run.scores_file, dict)["images"].items()}
     numbers = np.flatnonzero(np.isin(cells.names, list(images)))
     probabilities = np.array([images[cells.names[number]]["probabilities"] for number in numbers])
     scores = _with_images(cells, numbers, probabilities)
-    right = dict(zip(scores["images"], 1.0 * (probabilities.argmax(axis=1) == cells.labels[numbers]), strict=True))
+    correct = probabilities.argmax(axis=1) == cells.labels[numbers]
+    right = dict(zip(scores["images"], correct.astype(float), strict=True))
     slides = {name: number for number, slide in enumerate(cells.slides) for name in slide}
     section = scores_section(f"{job.backbone}, fold {', '.join(run.fold for run in runs)}", scores, right, slides)
-    for own in section.tables:
-        table = new_table(*own.headings)
-        for row in own.rows:
+    for source in section.tables:
+        table = new_table(*source.headings)
+        for row in source.rows:
             table.add_row(*map(str, row))
         show(table)
     show(section.text)

@@ -14,7 +14,7 @@ from autoseg.io.formats import format_of, read_scan
 
 
 def find_images(source: Path) -> list[Path]:
-    """At any depth. Herlev keeps the mask of `name.BMP` beside it as `name-d.bmp`."""
+    """Returns the images at any depth, without Herlev's masks, which lie beside `name.BMP` as `name-d.bmp`."""
     if not source.exists():
         raise AutosegError(f"{source} does not exist. Give an image, or a folder of images.")
     if not source.is_dir():
@@ -26,7 +26,7 @@ def find_images(source: Path) -> list[Path]:
 
 
 def read_image(path: Path) -> np.ndarray:
-    """(row, column, RGB) in 8 bits. Deeper values are scaled by their highest."""
+    """Returns (row, column, RGB) in 8 bits. Deeper values are scaled by their highest."""
     scan = read_scan([path])
     if not scan.is_picture or len(scan.data) not in (1, 3):
         raise AutosegError(f"{path} is no grey or colour picture. Save each cell as one.")
@@ -37,7 +37,7 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def names_of(paths: Sequence[Path], root: Path) -> list[str]:
-    """The file's own, or where several have that, its path."""
+    """Returns each file's name, or its path where several have that name."""
     counts = Counter(map(name_of, paths))
     return [name_of(path) if counts[name_of(path)] == 1 else path.relative_to(root).as_posix() for path in paths]
 

@@ -31,7 +31,7 @@ class Classifier(Record):
 
     @property
     def family(self) -> str:
-        """The same for the folds that make an ensemble."""
+        """A digest that is the same for the folds of one ensemble."""
         return digest(self.backbone, self.classes, self.size, self.crop, self.start, self.length, self.cells)
 
 
@@ -41,7 +41,7 @@ def check_installed() -> None:
 
 
 def to_input(rgb: np.ndarray, size: int, crop: int | None) -> np.ndarray:
-    """A square of the image, or of its nucleus's surroundings. It is padded, since a cell's shape tells its class."""
+    """Returns a square of the image, or around its nucleus. It is padded, since a cell's shape tells its class."""
     side, centre = crop or max(rgb.shape[:2]), np.array(rgb.shape[:2]) / 2
     if crop and len(points := np.argwhere(segment_cell(rgb) == NUCLEUS)):
         centre = points.mean(axis=0)

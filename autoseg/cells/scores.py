@@ -14,7 +14,7 @@ MEASURES = {"precision": "precision", "recall": "recall", "f1": "F1", "specifici
 
 
 def score_classes(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """Each class against the rest, and their plain mean. What a class without images leaves undefined is None."""
+    """Scores each class against the rest, and takes their mean. A score that is undefined is None."""
     guess, numbers = probabilities.argmax(axis=1), list(range(len(classes)))
     precision, recall, f1, counts = metrics.precision_recall_fscore_support(
         truth, guess, labels=numbers, zero_division=0
@@ -22,10 +22,8 @@ def score_classes(truth: np.ndarray, probabilities: np.ndarray, classes: Sequenc
     tables, by_class = metrics.multilabel_confusion_matrix(truth, guess, labels=numbers), {}
     for number, name in enumerate(classes):
         both, others = 0 < counts[number] < len(truth), tables[number, 0]
-        seen, curve = (
-            counts[number] or others[1],
-            metrics.roc_curve(truth == number, probabilities[:, number]) if both else None,
-        )
+        seen = counts[number] or others[1]
+        curve = metrics.roc_curve(truth == number, probabilities[:, number]) if both else None
         by_class[name] = {
             "images": int(counts[number]),
             "precision": float(precision[number]) if seen else None,
@@ -35,7 +33,7 @@ def score_classes(truth: np.ndarray, probabilities: np.ndarray, classes: Sequenc
             "auc": float(metrics.auc(*curve[:2])) if curve else None,
             "roc": [rates.tolist() for rates in curve[:2]] if curve else None,
         }
-    known = {key: [own[key] for own in by_class.values() if own[key] is not None] for key in MEASURES}
+    known = {key: [row[key] for row in by_class.values() if row[key] is not None] for key in MEASURES}
     return {
         "accuracy": float(metrics.accuracy_score(truth, guess)),
         "mean": {key: float(np.mean(np.array(values))) if values else None for key, values in known.items()},
@@ -47,8 +45,8 @@ def score_classes(truth: np.ndarray, probabilities: np.ndarray, classes: Sequenc
 def tables_of(scores: dict[str, Any]) -> list[Table]:
     rows = {**scores["classes"], "mean of classes": scores["mean"]}
     cells = [
-        [name, own.get("images", ""), *("-" if own[k] is None else f"{own[k]:.3f}" for k in MEASURES)]
-        for name, own in rows.items()
+        [name, row.get("images", ""), *("-" if row[k] is None else f"{row[k]:.3f}" for k in MEASURES)]
+        for name, row in rows.items()
     ]
     confusion = [[name, *row] for name, row in zip(scores["classes"], scores["confusion"], strict=True)]
     return [
@@ -59,9 +57,7 @@ def tables_of(scores: dict[str, Any]) -> list[Table]:
 
 def scores_section(title: str, scores: dict[str, Any], right: dict[str, float], slides: dict[str, int]) -> Section:
     span = " (95% interval over slides: {:.3f} to {:.3f})".format(*ends) if (ends := interval(right, slides)) else ""
-    curves = {f"{name}, AUC {own['auc']:.3f}": own["roc"] for name, own in scores["classes"].items() if own["roc"]}
-    section = Section(
-        title, f"Accuracy on {len(right)} images: {scores['accuracy']:.3f}{span}.", tables=tables_of(scores)
-    )
-    section.charts = [chart("ROC", "1 - specificity", "recall", curves)] if curves else []
-    return section
+    curves = {f"{name}, AUC {row['auc']:.3f}": row["roc"] for name, row in scores["classes"].items() if row["roc"]}
+    charts = [chart("ROC", "1 - specificity", "recall", curves)] if curves else []
+    text = f"Accuracy on {len(right)} images: {scores['accuracy']:.3f}{span}."
+    return Section(title, text, tables=tables_of(scores), charts=charts)

@@ -36,7 +36,7 @@ def _as_tensor(images: np.ndarray, runtime: Runtime) -> Tensor:
 
 @torch.inference_mode()
 def probabilities_of(network: nn.Module, images: np.ndarray, runtime: Runtime) -> np.ndarray:
-    """(image, class), averaged over mirrorings."""
+    """Returns the probabilities as (image, class), averaged over mirrorings."""
     network.eval()
     parts = []
     for start in range(0, len(images), BATCH // len(_VIEWS)):
@@ -49,13 +49,13 @@ def probabilities_of(network: nn.Module, images: np.ndarray, runtime: Runtime) -
 
 
 def draw_batch(rng: np.random.Generator, classes: np.ndarray) -> np.ndarray:
-    """Images by number. Each class is drawn as often as any other, however few images it has."""
+    """Draws the numbers of a batch's images. Each class comes as often as any other, however few it has."""
     weights = 1 / np.bincount(classes)[classes]
     return rng.choice(len(classes), BATCH, p=weights / weights.sum())
 
 
 def _augment(rng: np.random.Generator, images: Tensor) -> Tensor:
-    """Any rotation, a mirror, and slight changes of size, place and stain."""
+    """Applies any rotation, a mirror, and slight changes of size, place and stain."""
     angles, sizes, mirrors = rng.uniform(0, 2 * np.pi, BATCH), rng.uniform(0.9, 1.1, BATCH), rng.choice((-1, 1), BATCH)
     cos, sin, (x, y) = sizes * np.cos(angles), sizes * np.sin(angles), rng.uniform(-0.08, 0.08, (2, BATCH))
     matrices = images.new_tensor(np.array([[cos * mirrors, -sin, x], [sin * mirrors, cos, y]]).transpose(2, 0, 1))
@@ -66,13 +66,13 @@ def _augment(rng: np.random.Generator, images: Tensor) -> Tensor:
 
 class ClassifierTrainer:
     def __init__(self, network: nn.Module, model: Classifier, run: Run, runtime: Runtime) -> None:
-        """`network` is already on its device. Takes up the run's checkpoint if there is one."""
+        """Takes a network that is already on its device, and loads the run's checkpoint if there is one."""
         self._network, self._model, self._run, self._runtime = network, model, run, runtime
         self._learnt = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
         rate = _RATES[model.backbone]
         head = {name: name.startswith(f"{HEADS[model.backbone]}.") for name in self._learnt}
         self._rates = rate, rate * _HEAD_RATE
-        groups = [{"params": [p for name, p in self._learnt.items() if head[name] == own]} for own in (False, True)]
+        groups = [{"params": [p for name, p in self._learnt.items() if head[name] == last]} for last in (False, True)]
         self._adam = torch.optim.Adam(groups, foreach=True)
         for parameter in self._learnt.values():
             moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
@@ -84,12 +84,12 @@ class ClassifierTrainer:
                 tensor.copy_(stored[name])
 
     def _tensors(self) -> dict[str, Tensor]:
-        own = self._learnt.items()
-        moments = {f"{name}/{kind}": value for name, p in own for kind, value in self._adam.state[p].items()}
-        return {name: parameter.detach() for name, parameter in own} | dict(self._network.named_buffers()) | moments
+        learnt = self._learnt.items()
+        moments = {f"{name}/{kind}": value for name, p in learnt for kind, value in self._adam.state[p].items()}
+        return {name: p.detach() for name, p in learnt} | dict(self._network.named_buffers()) | moments
 
     def fit(self, images: np.ndarray, classes: np.ndarray, *, origin: float, deadline: float) -> TrainState:
-        """Both times are on `time.monotonic`'s clock. `origin` is when it would have begun, had it never stopped."""
+        """Trains until the end. Times are `time.monotonic`'s; `origin` is when a run without stops would have begun."""
         model, runtime, step, done = self._model, self._runtime, self.start.steps, self.start.done
         scaler = torch.GradScaler(runtime.kind, enabled=runtime.precision == "fp16")
         begun = time.monotonic()
@@ -112,12 +112,10 @@ class ClassifierTrainer:
                 scaler.step(self._adam)
                 scaler.update()
                 step, now = step + 1, time.monotonic()
-                elapsed = (now - begun) / max(deadline - begun, 1e-9)
-                done = (
-                    step / model.length.steps
-                    if model.length.steps
-                    else min(1, self.start.done + (1 - self.start.done) * elapsed)
-                )
+                if model.length.steps:
+                    done = step / model.length.steps
+                else:
+                    done = min(1, self.start.done + (1 - self.start.done) * (now - begun) / max(deadline - begun, 1e-9))
                 progress.update(done, f"step {step}, loss {value:.3f}")
                 state = TrainState(steps=step, done=done, seconds=now - origin)
                 if now >= next_save or stop.is_set():

@@ -6,11 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import autoseg
-from autoseg.cli import (
-    Device,
-    Images,
-    Workspace,
-)
+from autoseg.cli import Device, Images, Workspace
 
 
 def classify_cells(

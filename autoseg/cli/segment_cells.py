@@ -6,9 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import autoseg
-from autoseg.cli import (
-    Images,
-)
+from autoseg.cli import Images
 
 
 def segment_cells(

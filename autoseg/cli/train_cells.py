@@ -7,12 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import autoseg
-from autoseg.cli import (
-    Device,
-    Groups,
-    NewWorkspace,
-    Time,
-)
+from autoseg.cli import Device, Groups, NewWorkspace, Time
 
 
 def train_cells(

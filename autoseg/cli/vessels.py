@@ -6,10 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import autoseg
-from autoseg.cli import (
-    Mask,
-    Slabs,
-)
+from autoseg.cli import Mask, Slabs
 
 
 def vessels(

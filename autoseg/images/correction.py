@@ -23,21 +23,22 @@ def correct(scan: Volume, preparation: Preparation) -> Volume:
     if not preparation.corrections:
         return scan
     data = scan.data.astype(np.float32, order="C")
-    own = [n for n, channel in enumerate(preparation.channels) if channel.normalisation != "ct" and np.ptp(data[n])]
-    for number in own:
+    channels = zip(data, preparation.channels, strict=True)
+    images = [image for image, channel in channels if channel.normalisation != "ct" and np.ptp(image)]
+    for image in images:
         if preparation.slab_correction:
-            data[number] *= slab_gains(data[number])[:, None, None]
+            image *= slab_gains(image)[:, None, None]
         if preparation.bias_correction:
-            data[number] /= bias_field(data[number])
-    if preparation.mask and own:
-        outside = ~mask_of(data[own[0]], scan.grid.spacing, preparation.mask)
-        for number in own:
-            data[number][outside] = 0
+            image /= bias_field(image)
+    if preparation.mask and images:
+        outside = ~mask_of(images[0], scan.grid.spacing, preparation.mask)
+        for image in images:
+            image[outside] = 0
     return replace(scan, data=data)
 
 
 def shrunk(image: np.ndarray, side: int) -> np.ndarray:
-    """Means over blocks, about so many along each axis."""
+    """Returns the means over blocks, with at most `side` of them along each axis."""
     for axis, size in enumerate(image.shape):
         if size > side:
             starts = np.arange(side) * size // side
@@ -47,7 +48,7 @@ def shrunk(image: np.ndarray, side: int) -> np.ndarray:
 
 
 def enlarged(small: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Linearly, between the same outer edges."""
+    """Interpolates linearly to `shape`, between the same outer edges."""
     for axis in (2, 1, 0):
         size = small.shape[axis]
         places = np.clip((np.arange(shape[axis]) + 0.5) * size / shape[axis] - 0.5, 0, size - 1)
@@ -57,7 +58,7 @@ def enlarged(small: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def tissue_in(image: np.ndarray) -> np.ndarray:
-    """What is brighter than air, by Otsu's threshold. Vessels and fat are clipped, or it would find those."""
+    """Returns what is brighter than air, by Otsu's threshold. Vessels and fat are clipped, or it would find those."""
     from skimage.filters import threshold_otsu
 
     clipped = np.minimum(image, np.percentile(image, 95))
@@ -67,7 +68,7 @@ def tissue_in(image: np.ndarray) -> np.ndarray:
 
 
 def bias_field(image: np.ndarray) -> np.ndarray:
-    """By N4 (Tustison et al. 2010) on a small copy. Its mean in the tissue is 1."""
+    """Estimates the bias field by N4 (Tustison et al. 2010) on a small copy. Its mean in the tissue is 1."""
     from autoseg.io.itk import sitk
 
     small = shrunk(image, _N4_SIDE * (4 if 1 in image.shape else 1))
@@ -84,7 +85,7 @@ def bias_field(image: np.ndarray) -> np.ndarray:
 
 
 def slab_gains(image: np.ndarray) -> np.ndarray:
-    """For each axial slice, what brings its tissue's median to the trend of its neighbours'.
+    """Returns the factor for each axial slice that brings its tissue's median to the trend of its neighbours'.
 
     Where the slabs of a time-of-flight scan meet, a few slices are darker or brighter.
     """
@@ -101,15 +102,14 @@ def slab_gains(image: np.ndarray) -> np.ndarray:
 
 
 def mask_of(image: np.ndarray, spacing: Sequence[float], kind: Mask) -> np.ndarray:
-    """The body; or the brain, as the largest mass of tissue that the dark skull parts from the scalp."""
+    """Returns the body's mask, or the brain's: the largest mass of tissue that the dark skull parts from the scalp."""
     small = shrunk(image, _MASK_SIDE)
     mask = body_mask(small[None], _BODY_LEVEL)
     if kind == "brain":
         sizes = np.multiply(spacing, image.shape) / small.shape
         tissue = np.pad(tissue_in(small), 1, "edge")
-        components, counts = connected_components(
-            ndimage.distance_transform_edt(tissue, sizes)[1:-1, 1:-1, 1:-1] > _SCALP_MM
-        )
+        depth = ndimage.distance_transform_edt(tissue, sizes)[1:-1, 1:-1, 1:-1]
+        components, counts = connected_components(depth > _SCALP_MM)
         if len(counts):
             near = ndimage.distance_transform_edt(components != counts.argmax() + 1, sizes) <= _SCALP_MM + _MARGIN_MM
             mask = np.array([ndimage.binary_fill_holes(plane) for plane in near])
@@ -117,7 +117,7 @@ def mask_of(image: np.ndarray, spacing: Sequence[float], kind: Mask) -> np.ndarr
 
 
 def peak_level(image: np.ndarray) -> float:
-    """The share of the scan's height at which its brightest voxels are most: in angiography, the circle of Willis."""
+    """Returns the share of the scan's height with the most bright voxels: in angiography, the circle of Willis."""
     counts = (image > np.percentile(image[:, ::2, ::2], 99.5)).sum(axis=(1, 2)).astype(float)
     levels, smooth = (np.arange(len(counts)) + 0.5) / len(counts), ndimage.gaussian_filter1d(counts, len(counts) / 30)
     smooth[(levels < _PEAK_RANGE[0]) | (levels > _PEAK_RANGE[1])] = 0

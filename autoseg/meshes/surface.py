@@ -45,7 +45,7 @@ class Surface:
 
 
 def surface_of(mask: np.ndarray, values: Sequence[int], box: Box, grid: Grid, step: int = 1) -> Surface:
-    """Of the labels that lie in `box`. Its vertices lie about `step` of the finest voxels apart."""
+    """Returns the surface of the labels in `box`, with vertices about `step` of the finest voxels apart."""
     inside = np.isin(mask[box], values)
     volume_ml = np.count_nonzero(inside) * grid.voxel_ml
     if (axis := thick_axis(grid)) is not None:
@@ -66,7 +66,7 @@ def surface_of(mask: np.ndarray, values: Sequence[int], box: Box, grid: Grid, st
 
 
 def _smoothed(inside: np.ndarray, sigma: float) -> np.ndarray:
-    """Positive inside. Smoothing twice and adding the difference back keeps the volume, which once would shrink."""
+    """Returns a level that is positive inside. Smoothing twice and adding the difference back keeps the volume."""
     signs = inside.astype(np.float32) - 0.5
     once = ndimage.gaussian_filter(signs, sigma, mode="nearest")
     level = 2 * once - ndimage.gaussian_filter(once, sigma, mode="nearest")
@@ -84,7 +84,7 @@ def _contour(level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def coarse_surfaces(mask: np.ndarray, grid: Grid) -> dict[int, Surface]:
-    """With few enough faces in all for a page to turn them."""
+    """Returns each label's surface, with few enough faces in all for a web page to turn them."""
     sides = math.prod(grid.spacing) / np.array(grid.spacing) / min(grid.spacing) ** 2
     faces = 2 * sum(np.count_nonzero(np.diff(mask, axis=axis)) * sides[axis] for axis in range(3))
     step = max(1, math.ceil((faces / _COARSE_FACES) ** 0.5))

@@ -19,20 +19,20 @@ def thick_axis(grid: Grid) -> int | None:
 
 
 def isotropic(grid: Grid, axis: int, what: object) -> Grid:
-    """With the same outer edges, and slices as near to the finest spacing as fit between them."""
-    own, shape, affine = grid.axes[axis], list(grid.file_shape), grid.file_affine.copy()
-    shape[own] = round(shape[own] * grid.spacing[axis] / min(grid.spacing))
+    """Returns a grid with the same outer edges, whose slices are as near to the finest spacing as fit."""
+    file_axis, shape, affine = grid.axes[axis], list(grid.file_shape), grid.file_affine.copy()
+    shape[file_axis] = round(shape[file_axis] * grid.spacing[axis] / min(grid.spacing))
     check_size(tuple(shape), f"{what}, with cubic voxels,")
-    ratio = grid.file_shape[own] / shape[own]
-    affine[:, 3] += affine[:, own] * (ratio - 1) / 2
-    affine[:, own] *= ratio
+    ratio = grid.file_shape[file_axis] / shape[file_axis]
+    affine[:, 3] += affine[:, file_axis] * (ratio - 1) / 2
+    affine[:, file_axis] *= ratio
     return Grid(tuple(shape), affine)
 
 
 def signed_distances(inside: np.ndarray, spacing: Sequence[float], thickness: float) -> np.ndarray:
-    """Of each slice of (slice, row, column): millimetres, positive inside.
+    """Returns the distances in millimetres within each slice of (slice, row, column), positive inside.
 
-    Where a piece ends, the next slice says nothing of it. There it gets a dome of about half a slice's volume.
+    Where a component ends, the next slice says nothing of it. There it gets a dome of about half a slice's volume.
     """
     far = 4 * thickness
     maps = np.full(inside.shape, -far, np.float32)
@@ -47,13 +47,13 @@ def signed_distances(inside: np.ndarray, spacing: Sequence[float], thickness: fl
         for other in (other for other in (level - 1, level + 1) if 0 <= other < len(inside) and count):
             lone = np.setdiff1d(np.arange(1, count + 1), components[inside[other]])
             for number in lone.tolist():
-                own = components == number
-                ends[other][own] = -_CLOSING * maps[level][own].max()
+                ending = components == number
+                ends[other][ending] = -_CLOSING * maps[level][ending].max()
     return ends
 
 
 def between(inside: np.ndarray, spacing: Sequence[float], axis: int, positions: np.ndarray) -> np.ndarray:
-    """The signed distances at those positions along the thick axis, in its slices. The first and last go on."""
+    """Interpolates the signed distances at positions given in slices. Beyond the end slices they stay constant."""
     slices = np.moveaxis(inside, axis, 0)
     maps = signed_distances(slices, np.delete(spacing, axis).tolist(), spacing[axis])
     result = np.empty((len(positions), *maps.shape[1:]), np.float32)
@@ -64,7 +64,7 @@ def between(inside: np.ndarray, spacing: Sequence[float], axis: int, positions: 
 
 
 def field_of(mask: np.ndarray, values: Sequence[int], box: Box, grid: Grid, fine: Grid) -> tuple[np.ndarray, Box]:
-    """The signed distances to those labels, which lie in `box`, on the isotropic grid; and their box on that."""
+    """Returns the signed distances to the labels in `box` on the isotropic grid, and their box on that grid."""
     axis = int(np.argmax(grid.spacing))
     box = pad_box(box, [2] * 3, grid.shape)
     positions = (np.arange(fine.shape[axis]) + 0.5) * grid.shape[axis] / fine.shape[axis] - 0.5 - box[axis].start
@@ -79,7 +79,7 @@ def field_of(mask: np.ndarray, values: Sequence[int], box: Box, grid: Grid, fine
 
 
 def rebuild(mask: np.ndarray, grid: Grid, fine: Grid) -> np.ndarray:
-    """The mask on its isotropic grid. The labels' union is rebuilt too, so that no gap opens between neighbours."""
+    """Returns the mask on its isotropic grid. The labels' union is rebuilt too, so no gap opens between them."""
     result, boxes = np.zeros(fine.shape, mask.dtype), boxes_of(mask)
     if not boxes:
         return result
