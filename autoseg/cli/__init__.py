@@ -6,7 +6,7 @@ import inspect
 import signal
 import sys
 from collections.abc import Callable
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -78,9 +78,7 @@ def _with_common_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"autoseg {version('autoseg')}")
+        print(f"autoseg {metadata.version('autoseg')}")
         raise typer.Exit
 
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from autoseg.networks.architectures import DENSE_PER_FEATURE
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import average_pool, convolution, normalised
-from autoseg.networks.layers import DENSE_PER_FEATURE
 from autoseg.plans.network import Network
 
 

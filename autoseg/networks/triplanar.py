@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from autoseg.networks.architectures import DENSE_TAPS
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import normalised
-from autoseg.networks.layers import DENSE_TAPS
 from autoseg.plans.handover import VIEWS
 from autoseg.plans.network import Network
 

@@ -49,10 +49,9 @@ class InceptionStack(nn.Module):
 class Uception(Backbone):
     def __init__(self, spec: Network, inputs: int, outputs: int) -> None:
         super().__init__()
-        widths = spec.features_per_stage
-        self.stem = ConvNorm(inputs, widths[0], spec.kernel_sizes[0], spec.strides[0])
-        stages = zip((widths[0], *widths), widths, spec.kernel_sizes, spec.strides, spec.blocks_per_stage, strict=False)
-        self.stages = nn.ModuleList(InceptionStack(*stage) for stage in stages)
+        first = spec.features_per_stage[0]
+        self.stem = ConvNorm(inputs, first, spec.kernel_sizes[0], spec.strides[0])
+        self.stages = nn.ModuleList(InceptionStack(*stage) for stage in spec.encoder_stages(first))
         self.dropout, self.decoder = nn.Dropout(spec.dropout), Decoder(spec, outputs, InceptionStack)
 
     def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:

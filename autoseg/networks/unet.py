@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
-from autoseg.networks.blocks import ConvStack, ResidualStack
+from autoseg.networks.blocks import ConvStack, ResidualStack, convolution
 from autoseg.plans.network import Network
 
 
@@ -15,14 +15,7 @@ class Encoder(nn.Module):
         residual = spec.name == "resenc"
         first = spec.features_per_stage[0]
         self.stem = ConvStack(inputs, first, spec.kernel_sizes[0], [1] * spec.ndim, 1) if residual else None
-        stages = zip(
-            (first if residual else inputs, *spec.features_per_stage[:-1]),
-            spec.features_per_stage,
-            spec.kernel_sizes,
-            spec.strides,
-            spec.blocks_per_stage,
-            strict=True,
-        )
+        stages = spec.encoder_stages(first if residual else inputs)
         self.stages = nn.ModuleList(
             ResidualStack(*stage) if residual else nn.Sequential(ConvStack(*stage)) for stage in stages
         )
@@ -45,7 +38,7 @@ class Decoder(nn.Module):
             stride = spec.strides[level + 1]
             self.transpconvs.append(getattr(nn, f"ConvTranspose{spec.ndim}d")(below, width, stride, stride))
             self.stages.append(stack(2 * width, width, spec.kernel_sizes[level], [1] * spec.ndim, count))
-            self.seg_layers.append(getattr(nn, f"Conv{spec.ndim}d")(width, outputs, 1))
+            self.seg_layers.append(convolution(spec.ndim)(width, outputs, 1))
 
     def forward(self, skips: list[Tensor], levels: int) -> list[Tensor]:
         x = skips.pop()

@@ -53,3 +53,8 @@ class Network(Record):
     @property
     def total_stride(self) -> tuple[int, ...]:
         return tuple(map(math.prod, zip(*self.strides, strict=True)))
+
+    def encoder_stages(self, inputs: int) -> list[tuple[int, int, Sizes, Sizes, int]]:
+        """Returns each stage's input and output channels, kernel, stride and blocks."""
+        widths = self.features_per_stage
+        return [*zip((inputs, *widths), widths, self.kernel_sizes, self.strides, self.blocks_per_stage, strict=False)]

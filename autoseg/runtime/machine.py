@@ -32,8 +32,7 @@ def is_available(kind: DeviceKind) -> bool:
 
 def device_kind(name: str) -> DeviceKind:
     """Returns the device of that name, whether this machine has it or not; for `auto`, the best that it has."""
-    kinds: tuple[DeviceKind, ...] = ("cuda", "mps", "cpu")
-    for kind in kinds:
+    for kind in ("cuda", "mps", "cpu"):
         if name.lower() == kind or (name.lower() == "auto" and is_available(kind)):
             return kind
     raise unknown("device", name, ("auto", *get_args(DeviceKind)))
