@@ -16,10 +16,10 @@ Sizes = tuple[PositiveInt, ...]
 class Network(Record):
     """`dual-path` and `triplanar` have a stage a layer, and no decoder. A last stride is `dual-path`'s context's."""
 
-    name: NetworkName
-    features_per_stage: Sizes = Field(min_length=2)
-    kernel_sizes: tuple[Sizes, ...]
-    strides: tuple[Sizes, ...]
+    name: NetworkName  # the architecture
+    features_per_stage: Sizes = Field(min_length=2)  # channels, finest stage first
+    kernel_sizes: tuple[Sizes, ...]  # for each stage and axis
+    strides: tuple[Sizes, ...]  # by which each stage downsamples each axis
     blocks_per_stage: Sizes  # convolutions in `unet`, residual blocks in `resenc`
     decoder_convs_per_stage: Sizes  # coarsest first
     attention_stages: int = Field(default=0, ge=0)  # of `attention-unet`: the coarsest, which have self-attention
