@@ -6,11 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import autoseg
-from autoseg.cli import (
-    Ensembled,
-    Trained,
-    Workspace,
-)
+from autoseg.cli import Ensembled, Trained, Workspace
 
 
 def export(

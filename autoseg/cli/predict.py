@@ -6,12 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import autoseg
-from autoseg.cli import (
-    Device,
-    Ensembled,
-    Trained,
-    Workspace,
-)
+from autoseg.cli import Device, Ensembled, Trained, Workspace
 
 
 def predict(

@@ -6,9 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import autoseg
-from autoseg.cli import (
-    Workspace,
-)
+from autoseg.cli import Workspace
 
 
 def report(

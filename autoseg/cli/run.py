@@ -7,15 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import autoseg
-from autoseg.cli import (
-    Device,
-    GpuMemory,
-    Groups,
-    Modality,
-    Network,
-    NewWorkspace,
-    Preset,
-)
+from autoseg.cli import Device, GpuMemory, Groups, Modality, Network, NewWorkspace, Preset
 
 
 def run(

@@ -9,10 +9,7 @@ from autoseg.core.colours import colour_of
 from autoseg.core.errors import AutosegError
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.evaluation.intervals import interval
-from autoseg.evaluation.overlap import (
-    Evaluation,
-    Scores,
-)
+from autoseg.evaluation.overlap import Evaluation, Scores
 from autoseg.evaluation.pairs import Pair, read_pair
 from autoseg.evaluation.scoring import as_scored, is_binary_pair
 from autoseg.meshes.surface import coarse_surfaces

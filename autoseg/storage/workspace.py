@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from autoseg.core.errors import AutosegError, several, unwritable
 from autoseg.core.files import digest, file_digest, read_json, sweep, unused_path
-from autoseg.core.progress import say
+from autoseg.core.progress import warn
 from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import Curves, Outcome, Parent, RoiRule, TrainingSpec, TrainState
@@ -26,10 +26,31 @@ class BusyError(AutosegError):
 
 
 @dataclass(frozen=True)
+class _Inside:
+    """An attribute that gives the path of that name in a run's or a workspace's folder."""
+
+    name: str
+
+    def __get__(self, holder: "Run | Workspace", kind: type) -> Path:
+        return (holder.folder if isinstance(holder, Run) else holder.root) / self.name
+
+
+@dataclass(frozen=True)
 class Run:
     """The folder of one fold of one configuration."""
 
     folder: Path
+
+    model_file = _Inside("model.json")
+    outcome_file = _Inside("outcome.json")
+    checkpoint_file = _Inside("checkpoint.safetensors")
+    weights_file = _Inside("weights.safetensors")
+    region_file = _Inside("region.json")
+    request_file = _Inside("request.json")  # the model that a cascade is to be, while its coarse stage trains
+    curves_file = _Inside("curves.json")
+    scores_file = _Inside("validation.json")
+    masks = _Inside("validation")
+    guides = _Inside("guides")
 
     @property
     def fold(self) -> str:
@@ -40,53 +61,12 @@ class Run:
         return self.folder.parent.name
 
     @property
-    def model_file(self) -> Path:
-        return self.folder / "model.json"
-
-    @property
-    def outcome_file(self) -> Path:
-        return self.folder / "outcome.json"
-
-    @property
-    def checkpoint_file(self) -> Path:
-        return self.folder / "checkpoint.safetensors"
-
-    @property
-    def weights_file(self) -> Path:
-        return self.folder / "weights.safetensors"
-
-    @property
-    def region_file(self) -> Path:
-        return self.folder / "region.json"
-
-    @property
-    def request_file(self) -> Path:
-        """The model that a cascade is to be, while its coarse stage trains."""
-        return self.folder / "request.json"
-
-    @property
-    def curves_file(self) -> Path:
-        return self.folder / "curves.json"
-
-    @property
-    def scores_file(self) -> Path:
-        return self.folder / "validation.json"
-
-    @property
     def lock_name(self) -> str:
         return f"{self.configuration}-{self.folder.name}"
 
     @property
-    def masks(self) -> Path:
-        return self.folder / "validation"
-
-    @property
     def finished(self) -> bool:
         return self.outcome_file.exists()
-
-    @property
-    def guides(self) -> Path:
-        return self.folder / "guides"
 
     def clear(self) -> None:
         """Removes what a finished fold no longer needs."""
@@ -135,7 +115,7 @@ class Run:
         return Parent(configuration=digest(self.model().configuration), weights=file_digest(self.weights_file))
 
     def previous(self) -> "Run | None":
-        """This fold of the stage before, whether it is there or not."""
+        """Returns this fold of the stage before, which need not exist."""
         name = self.model().configuration.previous_stage
         return Run(self.folder.parents[1] / name / self.folder.name) if name else None
 
@@ -151,29 +131,12 @@ class Run:
 class Workspace:
     root: Path
 
-    @property
-    def plan_file(self) -> Path:
-        return self.root / "plan.json"
-
-    @property
-    def splits_file(self) -> Path:
-        return self.root / "splits.json"
-
-    @property
-    def fingerprint_file(self) -> Path:
-        return self.root / "fingerprint.json"
-
-    @property
-    def selection_file(self) -> Path:
-        return self.root / "selection.json"
-
-    @property
-    def run_file(self) -> Path:
-        return self.root / "run.json"
-
-    @property
-    def cache(self) -> Path:
-        return self.root / "cache"
+    plan_file = _Inside("plan.json")
+    splits_file = _Inside("splits.json")
+    fingerprint_file = _Inside("fingerprint.json")
+    selection_file = _Inside("selection.json")
+    run_file = _Inside("run.json")
+    cache = _Inside("cache")
 
     @property
     def option(self) -> str:
@@ -194,46 +157,49 @@ class Workspace:
         return any(self.root.glob("models/*/fold_*"))
 
     def runs(self) -> list[Run]:
-        """Every fold that has been started."""
+        """Returns every fold that has been started."""
         return [Run(path.parent) for path in sorted(self.root.glob("models/*/fold_*/model.json"))]
 
     def pending(self) -> list[Run]:
-        """The cascades that are waiting for their coarse stage."""
+        """Returns the cascades that are waiting for their coarse stage."""
         return [Run(path.parent) for path in sorted(self.root.glob("models/*/fold_*/request.json"))]
 
     def train_command(self, configuration: str, fold: str) -> str:
-        """The command that trains, resumes or renews a fold, with the settings that it was begun with."""
+        """Returns the command that trains, resumes or renews a fold, with the settings that it was begun with."""
         plan, run = self.plan(), self.run(configuration, fold)
-        command = f"autoseg train{self.option} --fold {fold}"
-        command += f" --config {configuration}" * (configuration != plan.default)
+        words = [f"autoseg train{self.option} --fold {fold}"]
+        if configuration != plan.default:
+            words.append(f"--config {configuration}")
         path = next(filter(Path.exists, (run.request_file, run.model_file)), None)
-        if not path or not (planned := plan.configurations.get(configuration)):
-            return command
-        model = read_json(path, TrainingSpec)
-        if model.length != plan.length.share(planned.time_share):
-            command += f" --steps {model.length.steps}" if model.length.steps else f" --time {_exactly(model.length)}"
-        if (saliency := model.configuration.saliency) and saliency != planned.saliency:
-            command += f" --label {shlex.quote(saliency.label)}"
-        command += " --init MODEL" * bool(model.init and not plan.init)
-        return command + f" --seed {model.seed}" * bool(model.seed)
+        if path and (planned := plan.configurations.get(configuration)):
+            model = read_json(path, TrainingSpec)
+            if model.length != plan.length.share(planned.time_share):
+                words.append(_length_option(model.length))
+            if (label := model.configuration.served_label) and label != planned.served_label:
+                words.append(f"--label {shlex.quote(label)}")
+            if model.init and not plan.init:
+                words.append("--init MODEL")
+            if model.seed:
+                words.append(f"--seed {model.seed}")
+        return " ".join(words)
 
     def check_outside(self, dataset: Path) -> None:
         if self.root.resolve().is_relative_to(dataset.resolve()):
             raise AutosegError(f"{self.root} lies in the dataset, which autoseg never writes to. Choose another -w.")
 
     def tidy(self) -> None:
-        """After a kill."""
+        """Removes what a killed process left half written."""
         for pattern in ("", "cache/**/", "models/**/"):
             sweep(self.root, pattern)
 
     def set_aside(self, path: Path, why: str) -> None:
         name = "-".join(path.relative_to(self.root).parts).removeprefix("models-")
         target = path.rename(unused_path(self.root / "set-aside", name))
-        say(f"{path} {why}: it is kept as {target}.")
+        warn(f"{path} {why}: it is kept as {target}.")
 
     @contextmanager
     def lock(self, name: str, *, wait: bool = False) -> Iterator[None]:
-        """Held by one process at a time, and freed by the system when that process dies."""
+        """Holds a lock against other processes. The system frees it if this one dies."""
         lock = FileLock(self.root / ".locks" / name)
         try:
             (self.root / ".locks").mkdir(parents=True, exist_ok=True)
@@ -259,8 +225,10 @@ class Workspace:
             return False  # a workspace that cannot be written
 
 
-def _exactly(length: Length) -> str:
-    return str(length) if parse_duration(str(length)) == length.seconds else f"{length.seconds}s"
+def _length_option(length: Length) -> str:
+    if length.steps:
+        return f"--steps {length.steps}"
+    return f"--time {length}" if parse_duration(str(length)) == length.seconds else f"--time {length.seconds}s"
 
 
 def _workspaces() -> list[Path]:
@@ -268,7 +236,7 @@ def _workspaces() -> list[Path]:
 
 
 def find_workspace(folder: str | Path | None) -> Workspace:
-    """The workspace in `folder`, or else the only one under runs/."""
+    """Returns the workspace in `folder`, or else the only one under runs/."""
     if folder is not None:
         workspace = Workspace(Path(folder).expanduser())
         if not workspace.plan_file.is_file():
