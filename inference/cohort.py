@@ -24,7 +24,7 @@ from autoseg.storage.outputs import Output, save_result
 _OVERLAP_BYTES = 2**29  # a larger scan has the memory to itself
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Cohort:
     pipeline: Pipeline
     overwrite: bool

@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, several
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
+from autoseg.core.units import counted
 from autoseg.datasets.channels import modality_of
 from autoseg.datasets.inputs import find_scans
 from autoseg.inference.cohort import Cohort
@@ -13,7 +14,7 @@ from autoseg.io.dicom.series import Series
 from autoseg.reports.volumes import write_volumes
 from autoseg.workflows.arguments import Folds, PathLike, one_of, to_path
 from autoseg.workflows.destinations import Format, check_not_in_dataset, mask_paths
-from autoseg.workflows.models import load_pipeline
+from autoseg.workflows.models import ModelRequest
 
 
 def predict(
@@ -46,53 +47,37 @@ def predict(
     format_name = None if format is None else one_of("format", format, Format)
     if not source.exists():
         raise AutosegError(f"{source} does not exist. Give a scan, or a folder of scans.")
-    pipeline = load_pipeline(
-        workspace=workspace,
-        model=model,
-        config=config,
-        folds=folds,
-        device=device,
-        tta=tta,
-        fast=fast,
-        precision=precision,
-    )
+    pipeline = ModelRequest(workspace, model, config, folds, device, tta, fast, precision).load()
     preparation = pipeline.model.preparation
     modality = None if skip_intensity_check else modality_of(preparation.channel_names[0])
     inputs = find_scans(source, preparation.channel_names, modality, pictures=preparation.pictures)
     paths = mask_paths(source, inputs.scans, target, int(pipeline.model.learnt.mask_values.max()), format_name)
-    folder, own = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
+    folder, due = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
     check_not_in_dataset(folder, pipeline.dataset)
     for line in inputs.skipped:
-        say(f"Skipped {line}.")
-    for scan, path in own.items():
+        warn(f"Skipped {line}.")
+    for scan, path in due.items():
         if isinstance(scan.sources[0], Series):
             say(f"The series in {scan.path} gets the mask {path.name}.")
 
-    cohort = Cohort(
-        pipeline=pipeline,
-        overwrite=overwrite,
-        check_intensities=not skip_intensity_check,
-        format=format_name,
-        probabilities=probabilities,
-        preview=preview,
-    )
+    cohort = Cohort(pipeline, overwrite, not skip_intensity_check, format_name, probabilities, preview)
     sharing = Counter(scan.name for scan in inputs.scans)
-    results = cohort.predict({scan: path for scan, path in own.items() if sharing[scan.name] == 1})
-    for scan in own.keys() - results.keys():
+    results = cohort.predict({scan: path for scan, path in due.items() if sharing[scan.name] == 1})
+    for scan in due.keys() - results.keys():
         results[scan] = f"{scan.path} would share the mask {scan.name} with another scan. Rename one."
 
     made, kept = (sum(result is value for result in results.values()) for value in (True, False))
-    say(f"Wrote {made} mask{'s' * (made != 1)} to {folder}{f', and kept {kept} that were finished' * (kept > 0)}.")
+    say(f"Wrote {counted(made, 'mask')} to {folder}{f', and kept {kept} that were finished' if kept else ''}.")
     if made + kept and (table := write_volumes(folder)):
         say(f"{table} has their volumes, the least confident first.")
-    if problems := [str(results[scan]) for scan in own if isinstance(results[scan], str)] + inputs.problems:
-        total = len(own) + len(inputs.problems)
+    if problems := [str(results[scan]) for scan in due if isinstance(results[scan], str)] + inputs.problems:
+        total = len(due) + len(inputs.problems)
         raise several(f"{len(problems)} of {total} scans have no mask:", problems, most=len(problems))
-    return {scan.name: path for scan, path in own.items()}
+    return {scan.name: path for scan, path in due.items()}
 
 
 def _parse_shard(text: str) -> slice:
-    """N/N is 0/N, so that counting from 0 and counting from 1 both cover every scan once."""
+    """Returns the slice of the scans for "I/N". N/N is 0/N, so that counting from 0 and from 1 both cover them all."""
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
     if not match or not max(int(match[1]), 1) <= int(match[2]):
         raise AutosegError(f"'{text}' is no shard. Give I/N, such as 0/4, with I from 0 to N - 1 or from 1 to N.")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
+from autoseg.core.units import plural
 from autoseg.inference.loading import load_predictor, nnunet_predictor
 from autoseg.inference.predictor import CasePredictor
 from autoseg.inference.segmenting import Pipeline
@@ -24,74 +25,91 @@ from autoseg.workflows.arguments import Folds, PathLike, one_of, parse_folds, to
 
 @dataclass(frozen=True)
 class Chosen:
-    members: list[list[Run]]  # each one's folds
+    members: list[list[Run]]  # the folds of each configuration
     postprocessing: Sequence[ComponentFilter] = ()
     fast: bool = False
 
     def __str__(self) -> str:
-        names = (f"{r[0].configuration}, fold{'s' * (len(r) > 1)} {', '.join(x.fold for x in r)}" for r in self.members)
-        return ", and ".join(names)
+        return ", and ".join(
+            f"{runs[0].configuration}, {plural('fold', len(runs))} {', '.join(run.fold for run in runs)}"
+            for runs in self.members
+        )
 
 
 def choose(space: Workspace, config: str | None, folds: Folds | None, verb: str) -> Chosen:
     names = None if folds is None else parse_folds(folds)
     if selection := None if config else current_selection(space):
         chosen = Chosen(selected_runs(space, selection, names), selection.postprocessing, selection.fast)
+        say(f"{verb} {chosen}, as selected{', with postprocessing' if chosen.postprocessing else ''}.")
     else:
         chosen = Chosen([choose_runs(space, config, names)])
-    say(f"{verb} {chosen}{', as selected' * bool(selection)}{', with postprocessing' * bool(chosen.postprocessing)}.")
-    if saliency := chosen.members[0][0].model().configuration.saliency:
-        say(f"Its masks hold '{saliency.label}' alone.")
+        say(f"{verb} {chosen}.")
+    if label := chosen.members[0][0].model().configuration.served_label:
+        warn(f"Its masks hold '{label}' alone.")
     return chosen
 
 
-def load_pipeline(
-    *,
-    workspace: PathLike | None,
-    model: PathLike | None,
-    config: str | None,
-    folds: Folds | None,
-    device: str,
-    tta: bool,
-    fast: bool | None,
-    precision: str,
-) -> Pipeline:
-    wanted = one_of("precision", precision, Literal["auto", Precision])
-    names = None if folds is None else parse_folds(folds)
-    if model is not None and (workspace is not None or config is not None):
-        raise AutosegError("-m names the model by itself. Leave out -w and --config.")
-    origin, kind = find_workspace(workspace) if model is None else to_path(model), available_kind(device)
+@dataclass(frozen=True)
+class ModelRequest:
+    """The options of `predict` that name a model and say how it runs."""
 
-    def runtime() -> Runtime:
-        return Runtime.of(describe(kind) if wanted == "auto" else describe(kind).replace(precision=wanted))
+    workspace: PathLike | None
+    model: PathLike | None
+    config: str | None
+    folds: Folds | None
+    device: str
+    tta: bool
+    fast: bool | None
+    precision: str
 
-    def pipeline(predictors: Sequence[CasePredictor], files: Sequence[Path], chosen: Chosen) -> Pipeline:
-        hurried = chosen.fast if fast is None else fast
-        if hurried and chosen.fast:
+    def load(self) -> Pipeline:
+        names = None if self.folds is None else parse_folds(self.folds)
+        if self.model is not None and (self.workspace is not None or self.config is not None):
+            raise AutosegError("-m names the model by itself. Leave out -w and --config.")
+        with memory_guard("Use fewer --folds, or another --device."):
+            if self.model is None:
+                space = find_workspace(self.workspace)
+                chosen = choose(space, self.config, names, "Predicting with")
+                return replace(self._of_runs(chosen), dataset=space.plan().dataset)
+            if is_archive(path := to_path(self.model)):
+                return self._of_archive(path, names)
+            stages = open_stages(path, names)
+            say(f"Predicting with {', after '.join(map(str, stages))}.")
+            files = [file for stage in stages for file in stage.files]
+            return self._pipeline([nnunet_predictor(stages, self._runtime())], files, Chosen([]))
+
+    @property
+    def _precision(self) -> str:
+        return one_of("precision", self.precision, Literal["auto", Precision])
+
+    def _runtime(self) -> Runtime:
+        device = describe(available_kind(self.device))
+        return Runtime.of(device if self._precision == "auto" else device.replace(precision=self._precision))
+
+    def _of_archive(self, path: Path, folds: Sequence[str] | None) -> Pipeline:
+        with open_archive(path) as (manifest, members):
+            for fold in folds or ():
+                if any(fold not in held for held in manifest.members.values()):
+                    raise AutosegError(f"{path} has no fold {fold}. Leave out --folds.")
+            members = [[run for run in runs if not folds or run.fold in folds] for runs in members]
+            chosen = Chosen(members, manifest.postprocessing, manifest.fast)
+            say(f"Predicting with {path.name}: {chosen}.")
+            return self._of_runs(chosen)
+
+    def _of_runs(self, chosen: Chosen) -> Pipeline:
+        files = [run.weights_file for runs in chosen.members for run in runs]
+        return self._pipeline([load_predictor(runs, self._runtime()) for runs in chosen.members], files, chosen)
+
+    def _pipeline(self, predictors: Sequence[CasePredictor], files: Sequence[Path], chosen: Chosen) -> Pipeline:
+        fast = chosen.fast if self.fast is None else self.fast
+        if fast and chosen.fast:
             say("It runs fewer tiles, which lost no Dice in validation. --no-fast runs them all.")
-        predictors = [predictor.with_speed(mirror=tta, fast=hurried) for predictor in predictors]
+        predictors = [predictor.with_speed(mirror=self.tta, fast=fast) for predictor in predictors]
         stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
         settings = [(stage.model, stage.window) for stage in stages], [predictor.roi for predictor in predictors]
-        maker = digest(list(map(file_digest, files)), settings, chosen.postprocessing, hurried, wanted)
+        maker = digest(list(map(file_digest, files)), settings, chosen.postprocessing, fast, self._precision)
         return Pipeline(predictors, chosen.postprocessing, maker)
 
-    def own(chosen: Chosen) -> Pipeline:
-        files = [run.weights_file for runs in chosen.members for run in runs]
-        return pipeline([load_predictor(runs, runtime()) for runs in chosen.members], files, chosen)
 
-    with memory_guard("Use fewer --folds, or another --device."):
-        if isinstance(origin, Workspace):
-            return replace(own(choose(origin, config, names, "Predicting with")), dataset=origin.plan().dataset)
-        if is_archive(origin):
-            with open_archive(origin) as (manifest, members):
-                if missing := [
-                    fold for fold in names or () if any(fold not in own for own in manifest.members.values())
-                ]:
-                    raise AutosegError(f"{origin} has no fold {missing[0]}. Leave out --folds.")
-                members = [[run for run in runs if not names or run.fold in names] for runs in members]
-                chosen = Chosen(members, manifest.postprocessing, manifest.fast)
-                say(f"Predicting with {origin.name}: {chosen}.")
-                return own(chosen)
-        stages = open_stages(origin, names)
-        say(f"Predicting with {', after '.join(map(str, stages))}.")
-        return pipeline([nnunet_predictor(stages, runtime())], [f for stage in stages for f in stage.files], Chosen([]))
+def load_pipeline(**options: Any) -> Pipeline:
+    return ModelRequest(**options).load()
