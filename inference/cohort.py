@@ -9,7 +9,7 @@ import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest
-from autoseg.core.progress import Progress, say
+from autoseg.core.progress import Progress, say, warn
 from autoseg.core.volume import Volume
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.inference.predictor import CERTAIN
@@ -34,7 +34,7 @@ class Cohort:
     preview: bool
 
     def predict(self, paths: dict[Scan, Path]) -> dict[Scan, bool | str]:
-        """For each scan, whether its mask was made rather than kept, or why there is none."""
+        """Returns for each scan whether its mask was made rather than kept, or why there is none."""
         scans = list(paths)
         results: dict[Scan, bool | str] = {}
         reading: dict[Scan, Future[tuple[Output, Volume | None]]] = {}
@@ -55,7 +55,8 @@ class Cohort:
                     if volume is None:
                         continue
                     overlaps = volume.data.nbytes < _OVERLAP_BYTES
-                    for following in scans[number + 1 : number + 1 + overlaps]:
+                    if overlaps and number + 1 < len(scans):
+                        following = scans[number + 1]
                         reading[following] = pool.submit(self._read, following, paths[following])
                     with _guard(volume.path):
                         predictions = self.pipeline.start(volume, progress.part(number, len(scans), scan.name))
@@ -76,16 +77,13 @@ class Cohort:
         return results
 
     def _extras(self, mask: Output, *, every: bool = False) -> dict[str, Output]:
-        """In folders of their own, where nothing takes them for masks."""
-        wanted = {
-            "probabilities": ".nii.gz" * (every or self.probabilities),
-            "previews": ".png" * (every or self.preview),
-        }
+        """Returns the files that go with a mask. They lie in folders of their own, where nothing takes them for masks."""
+        kinds = ("probabilities", ".nii.gz", self.probabilities), ("previews", ".png", self.preview)
         folder, stem, origin = mask.path.parent, stem_of(mask.path), mask.origin.split()[0]  # of any format
-        return {name: Output(folder / name / f"{stem}{suffix}", origin) for name, suffix in wanted.items() if suffix}
+        return {name: Output(folder / name / f"{stem}{suffix}", origin) for name, suffix, on in kinds if on or every}
 
     def _read(self, scan: Scan, path: Path) -> tuple[Output, Volume | None]:
-        """No volume if no mask is due."""
+        """Returns the output, and the scan's volume if a mask is due."""
         model = self.pipeline.model
         for source in scan.sources:  # from the header, before a file that may be huge is read for its digest
             if format_of(source) != "pictures":
@@ -107,10 +105,10 @@ class Cohort:
                 "which moves it into replaced/."
             )
         if state == "corrected":
-            say(f"{output.path} has been changed since autoseg made it, so it is left as it is.")
+            warn(f"{output.path} has been changed since autoseg made it, so it is left as it is.")
             return False
         outputs = (output, *self._extras(output).values())
-        return any(each.state() in ("absent", "outdated") for each in outputs)
+        return any(file.state() in ("absent", "outdated") for file in outputs)
 
     def _write(self, case: str, output: Output, segmented: Segmented, scan: Volume) -> None:
         labels, mask, extras = self.pipeline.model.learnt, segmented.mask, self._extras(output)

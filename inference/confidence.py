@@ -28,14 +28,14 @@ class Confidence:
         step = math.ceil((math.prod(logits.shape) / _MOST_VALUES) ** 0.5)
 
         def chunks(axis: int) -> Iterator[Tensor]:
-            sparse = (slice(None), *(slice(None, None, 1 if own == axis else step) for own in range(3)))
+            sparse = (slice(None), *(slice(None, None, 1 if other == axis else step) for other in range(3)))
             for chunk in logits.chunks(axis):
                 sample = chunk[sparse].flatten(1)
                 probabilities = sample.sigmoid() if regions else sample.softmax(0)[1:]
                 labels, voxels = (probabilities > _CONCERNED).nonzero(as_tuple=True)
-                own = probabilities[labels, voxels]
-                bits = (torch.special.entr(own) + torch.special.entr(1 - own)) / math.log(2)
-                parts = torch.stack([bits, torch.ones_like(own), own > 0.5]).double()
+                chance = probabilities[labels, voxels]
+                bits = (torch.special.entr(chance) + torch.special.entr(1 - chance)) / math.log(2)
+                parts = torch.stack([bits, torch.ones_like(chance), chance > 0.5]).double()
                 sums = parts.new_zeros(3, len(probabilities)).index_add_(1, labels, parts)
                 self._sums = sums if self._sums is None else self._sums + sums
                 yield chunk

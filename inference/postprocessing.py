@@ -1,4 +1,4 @@
-"""Removing stray pieces from a mask, and choosing by validation which to remove."""
+"""Removing stray components from a mask, and choosing by validation which to remove."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -11,14 +11,14 @@ from autoseg.images.components import connected_components
 from autoseg.plans.fingerprint import LabelFacts
 from autoseg.plans.selection import ComponentFilter
 
-# Of the smallest true piece in the dataset. A piece that could be a second tumour stays, whatever Dice would gain.
+# Of the smallest true component in the dataset. A component that could be a second tumour stays, whatever Dice would gain.
 _SPECKS = (0.001, 0.01, 0.1)
 _LARGEST_SPECK_MM3 = 100  # a ball of 6 mm, however large the dataset's tumours
 _BESIDE_LARGEST = 0.5
 
 
 def filters_for(facts: LabelFacts) -> list[ComponentFilter]:
-    """The rules that may be tried on a label, mildest first. A vessel has none: its loose pieces are true."""
+    """The rules that may be tried on a label, mildest first. A vessel has none: its loose components are true."""
     if facts.tubular:
         return []
     specks = sorted({min(share * facts.smallest_piece_mm3, _LARGEST_SPECK_MM3) for share in _SPECKS})
@@ -31,9 +31,9 @@ def filters_for(facts: LabelFacts) -> list[ComponentFilter]:
 def removals(
     mask: np.ndarray, spacing: Sequence[float], rules: Sequence[ComponentFilter]
 ) -> Iterator[list[tuple[tuple[np.ndarray, ...], int]]]:
-    """For each of one label's rules, the pieces that it removes: their voxels, and the value that takes their place.
+    """For each of one label's rules, the components that it removes: their voxels, and the value that takes their place.
 
-    That is the commonest value around the piece, so a false lesion in an organ leaves no hole.
+    That is the commonest value around the component, so a false lesion in an organ leaves no hole.
     """
     box = pad_box(bounding_box(inside := mask == rules[0].value), (1, 1, 1), mask.shape)
     numbers, counts = connected_components(inside[box])
@@ -41,9 +41,9 @@ def removals(
 
     def component(index: int) -> tuple[tuple[np.ndarray, ...], int]:
         near = pad_box(boxes[index], (1, 1, 1), numbers.shape)
-        own = numbers[near] == index + 1
-        values, times = np.unique(mask[box][near][ndimage.maximum_filter(own, 3) & ~own], return_counts=True)
-        voxels = tuple(axis + a.start + b.start for axis, a, b in zip(np.nonzero(own), box, near, strict=True))
+        part = numbers[near] == index + 1
+        values, times = np.unique(mask[box][near][ndimage.maximum_filter(part, 3) & ~part], return_counts=True)
+        voxels = tuple(axis + a.start + b.start for axis, a, b in zip(np.nonzero(part), box, near, strict=True))
         return voxels, int(values[times.argmax()]) if len(values) else 0
 
     for rule in rules:

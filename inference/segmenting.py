@@ -38,10 +38,10 @@ class Pipeline:
     def start(self, scan: Volume, on_progress: OnProgress = None) -> list[Prediction]:
         """From here the scan's voxels are not needed."""
         # They advance together, so the first tells the progress of all.
-        return [each(scan, None if n else on_progress) for n, each in enumerate(self.predictors)]
+        return [predict(scan, None if n else on_progress) for n, predict in enumerate(self.predictors)]
 
     def finish(self, predictions: Sequence[Prediction], spacing: Sequence[float], *, probabilities: bool) -> Segmented:
-        predictions = [each.held() for each in predictions] if probabilities else predictions
+        predictions = [prediction.held() for prediction in predictions] if probabilities else predictions
         meters, regions = [Confidence() for _ in predictions], self.model.learnt.has_regions
         watched = [
             replace(p, logits=m.watch(p.logits, regions=regions)) for p, m in zip(predictions, meters, strict=True)

@@ -40,7 +40,7 @@ def best_of(scores: Mapping[tuple[str, ...], float]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Trial:
-    """One case's counts as they are, and under each rule. A rule that removes a true piece has none."""
+    """One case's counts as they are, and under each rule. A rule that removes a true component has none."""
 
     before: Confusion
     after: dict[ComponentFilter, Confusion | None]
@@ -52,8 +52,8 @@ def try_filters(
     """`rules` are by label."""
     before = count_pairs(reference, mask)
     after: dict[ComponentFilter, Confusion | None] = {}
-    for own in rules:
-        for rule, components in zip(own, removals(mask, spacing, own), strict=True):
+    for candidates in rules:
+        for rule, components in zip(candidates, removals(mask, spacing, candidates), strict=True):
             counts, harms = Counter(before), False
             for voxels, value in components:
                 truth = reference[voxels]
@@ -69,9 +69,9 @@ def choose_filters(
 ) -> list[ComponentFilter]:
     """For each label the mildest of the rules that help most, if any helps."""
     chosen = []
-    for own in rules:
+    for candidates in rules:
         best, best_dice = None, mean_dice({case: trial.before for case, trial in trials.items()}, labels)
-        for rule in own:
+        for rule in candidates:
             counts = {case: after for case, trial in trials.items() if (after := trial.after[rule]) is not None}
             if len(counts) < len(trials):
                 break

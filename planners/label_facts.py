@@ -1,4 +1,4 @@
-"""Each label's size, extent, thickness, pieces, frequency and side."""
+"""Each label's size, extent, thickness, components, frequency and side."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from autoseg.plans.labels import boxes_of
 
 _MOSTLY = 0.85
 _LEAST_CASES = 2
-_STRAY = 0.005  # of an organ: a piece below this is a slip of the hand
+_STRAY = 0.005  # of an organ: a component below this is a slip of the hand
 _ORGAN_SPREAD = 3  # between the volumes of nine in ten cases
 _ORGAN_RANGE = 10  # an organ's volume varies by less than this factor; a tumour's by far more
 _THIN_VOXELS, _LEAST_LENGTH = 12, 20  # a tube's thickness, and its length in those
@@ -36,7 +36,7 @@ class LabelInCase:
 
 
 def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, LabelInCase]:
-    """The blobs of a canonical mask."""
+    """Measures each label of a canonical mask."""
     label_stats = {}
     for value, part in boxes_of(mask).items():
         inside = mask[part] == value
@@ -59,7 +59,7 @@ def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Labe
 
 
 def _is_tubular(inside: np.ndarray, components: np.ndarray, across: np.ndarray) -> bool:
-    """Thin, long, and no sheet. `across` is its thickness in the voxels of each axis."""
+    """Whether a label is thin, long, and no sheet. `across` is its thickness in the voxels of each axis."""
     typical = np.average(components, weights=components)
     if across.min() > _THIN_VOXELS or len(across) < 2 or typical < _LEAST_LENGTH * prod(np.maximum(across, 1)):
         return False
@@ -101,7 +101,7 @@ def summarise_labels(cases: Sequence[Mapping[int, LabelInCase]]) -> tuple[LabelF
 
 
 def _true_components(label_stats: Sequence[LabelInCase]) -> list[list[float]]:
-    """Each case's pieces. Only a label that behaves like an organ has strays: a tumour's every piece counts."""
+    """Returns the volumes of each case's components, without an organ's strays. A tumour's all count."""
     volumes = [label.volume_mm3 for label in label_stats]
     stray = _STRAY if max(volumes) < _ORGAN_RANGE * min(volumes) else 0
     return [

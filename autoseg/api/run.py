@@ -57,7 +57,7 @@ def run(
     """
     started = monotonic() if started is None else started
     if not launched().is_main:
-        train(0, device=device)  # it takes its steps where the leader says
+        train(0, device=device)  # it takes its steps as rank 0 says
         return None
     seconds = None if time is None else parse_duration(time)
     folds = None if fold is None else parse_folds(fold)
@@ -104,10 +104,10 @@ def _has_begun(space: Workspace, arguments: str) -> bool:
 
 
 def _plan_within(found: Survey, seconds: float | None, folds: int, spent: float) -> Plan:
-    """A plan whose folds leave time for what came before them, and for `select`."""
+    """Returns a plan whose folds leave time for what came before them, and for `select`."""
 
-    def plan_for(each: float | None) -> Plan:
-        return make_plan(found.fingerprint, replace(found.request, budget=found.request.budget.replace(seconds=each)))
+    def plan_for(share: float | None) -> Plan:
+        return make_plan(found.fingerprint, replace(found.request, budget=found.request.budget.replace(seconds=share)))
 
     def selecting(plan: Plan) -> float:
         return _SELECT_PER_VALIDATION * plan.forecasts[plan.default].validation_seconds
@@ -115,8 +115,8 @@ def _plan_within(found: Survey, seconds: float | None, folds: int, spent: float)
     if seconds is None:
         return plan_for(None)
     try:
-        each = max((seconds - spent) / folds, 1)
-        plan = plan_for(max(math.floor(each - selecting(plan_for(each))), 1))
+        share = max((seconds - spent) / folds, 1)
+        plan = plan_for(max(math.floor(share - selecting(plan_for(share))), 1))
     except TooShortError as error:
         least = folds * (error.least + selecting(plan_for(2 * error.least)) + 1) + 2 * spent + 2
         raise too_short(seconds, least) from None

@@ -29,13 +29,13 @@ def _host_prefix() -> str:
 
 
 def partial_prefix() -> str:
-    """Of what this process is still writing."""
+    """Returns how the names of this process's unfinished files begin."""
     return f"{_host_prefix()}{os.getpid()}-"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A hidden path to write to, with the same suffix. It replaces `path` once it is whole on the disk."""
+    """Yields a hidden path to write to, with the same suffix. It replaces `path` once it is whole on the disk."""
     partial = path.with_name(f"{partial_prefix()}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:])[-20:]}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +88,7 @@ def _layout(value: Any, indent: str = "") -> str:
 
 
 def read_limited(path: Path) -> bytes:
-    """A file of text."""
+    """Reads a file of text, unless it is too large to be one."""
     try:
         if (size := path.stat().st_size) > MAX_TEXT_BYTES:
             raise AutosegError(
@@ -101,7 +101,7 @@ def read_limited(path: Path) -> bytes:
 
 
 def read_json(path: Path, kind: type[T]) -> T:
-    """The file as a `kind`, or an error that names the file and each field at fault."""
+    """Returns the file as a `kind`, or an error that names the file and each field at fault."""
     try:
         content = json.loads(read_limited(path))
     except UnicodeError as error:
@@ -134,7 +134,7 @@ def digest(*values: Any) -> str:
 
 
 def _essence(value: Any) -> Any:
-    """Records without the fields that have their default, so that stored digests outlive the adding of a field."""
+    """Drops the fields of records that have their default, so that stored digests outlive the adding of a field."""
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         value = {name: item for name, item in sorted(dict(value).items()) if item != fields[name].default}
@@ -161,7 +161,7 @@ def unused_path(folder: Path, name: str) -> Path:
 
 
 def check_unpacked_size(path: Path) -> None:
-    """Of a model's file. A zip file, as a checkpoint is too, says in its index what it unpacks to."""
+    """Refuses a model's file that is too large. A zip file, as a checkpoint is too, has its sizes in its index."""
     try:
         size = path.stat().st_size
         with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:

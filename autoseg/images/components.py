@@ -7,7 +7,7 @@ from scipy import ndimage
 
 
 def connected_components(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each voxel's piece, numbered from 1, and the pieces' voxel counts. Touching at a corner joins two voxels."""
+    """Each voxel's component, numbered from 1, and the components' voxel counts. Touching at a corner joins two voxels."""
     numbers, count = ndimage.label(mask, np.ones((3,) * mask.ndim))
     return numbers, np.bincount(numbers[mask], minlength=count + 1)[1:]
 
@@ -20,7 +20,7 @@ def thickness_of(mask: np.ndarray, spacing: Sequence[float], axes: Sequence[int]
 
 
 def skeleton_of(mask: np.ndarray) -> np.ndarray:
-    """Thinning in 3D erases a whole piece whose width is even, so such a piece keeps its innermost voxels."""
+    """Thinning in 3D erases a whole component whose width is even, so such a component keeps its innermost voxels."""
     from skimage.morphology import skeletonize
 
     flat = mask.take(0, mask.shape.index(1)) if 1 in mask.shape else mask

@@ -46,7 +46,7 @@ class LabelFacts(Record):
     side: Literal["left", "right"] | None
     tubular: bool = False
     # These two are over all cases, and leave out stray voxels.
-    one_organ: bool  # one piece in every case, of much the same size
+    one_organ: bool  # one component in every case, of much the same size
     smallest_piece_mm3: float
 
 

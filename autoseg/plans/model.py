@@ -91,7 +91,7 @@ class Searched(Record):
 
 
 class Iterated(Record):
-    """A saliency stage on the validation cases."""
+    """How a stage that iterates did on the validation cases."""
 
     coarse_dice: float | None
     rounds: float  # the mean

@@ -8,7 +8,7 @@ from autoseg.core.record import Record
 
 
 class ComponentFilter(Record):
-    """Pieces of a label below a volume are removed. With `keep_largest`, its largest piece never is."""
+    """Components of a label below a volume are removed. With `keep_largest`, its largest component never is."""
 
     value: int
     below_mm3: PositiveFloat

@@ -32,14 +32,9 @@ def ink(index: int) -> str:
 
 
 def chart(
-    title: str,
-    x_label: str,
-    y_label: str,
-    series: Mapping[str, tuple[ArrayLike, ArrayLike]],
-    *,
-    dots: bool = False,
+    title: str, x_label: str, y_label: str, series: Mapping[str, tuple[ArrayLike, ArrayLike]], *, dots: bool = False
 ) -> Chart:
-    xs, ys = (_ticks(np.concatenate([own[side] for own in series.values()])) for side in (0, 1))
+    xs, ys = (_ticks(np.concatenate([points[side] for points in series.values()])) for side in (0, 1))
 
     def place(values: Any, ticks: Sequence[float], start: int, end: int) -> list[float]:
         return np.interp(values, (ticks[0], ticks[-1]), (start, end)).round(1).tolist()
@@ -64,7 +59,7 @@ def _ticks(values: np.ndarray) -> list[float]:
 
 
 def draw_chart(drawn: Chart) -> bytes:
-    """As a PNG, with lines."""
+    """Returns the chart as a PNG, with lines."""
     zoom, font = 2.5, ImageFont.load_default(20)
     picture = Image.new("RGB", (1000, 660), "white")
     pen = ImageDraw.Draw(picture)

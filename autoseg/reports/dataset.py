@@ -25,17 +25,10 @@ def dataset_sections(fingerprint: Fingerprint) -> list[Section]:
         [c.name, *(f"{value:.4g}" for value in (c.percentile_00_5, c.median, c.percentile_99_5, c.mean, c.std))]
         for c in fingerprint.channels
     ]
-    facts = [
-        [
-            labels.name_of(x.value),
-            x.value,
-            x.cases,
-            f"{x.volume_mm3 / volume:,.1f}",
-            f"{x.thickness_mm:.1f}",
-            x.side or "",
-        ]
-        for x in fingerprint.label_facts
-    ]
+    facts = []
+    for label in fingerprint.label_facts:
+        sizes = f"{label.volume_mm3 / volume:,.1f}", f"{label.thickness_mm:.1f}"
+        facts.append([labels.name_of(label.value), label.value, label.cases, *sizes, label.side or ""])
     section = Section("The dataset", f"{len(cases)} cases of {len(fingerprint.patients)} patients. Axes are z, y, x.")
     section.tables = [
         Table(["", "least", "median", "most"], ranges),
@@ -59,7 +52,7 @@ def dataset_sections(fingerprint: Fingerprint) -> list[Section]:
     rows += [[case.name, "labelled volume", "0", ""] for case in cases if fingerprint.label_facts and not case.labels]
     text = f"Cases that lie {_DEVIATIONS} robust deviations and a factor of {_LEAST_RATIO} from the median"
     outliers = Section("Outliers", f"{text}{'.' if rows else ': none.'}")
-    outliers.tables = [Table(["case", "in", "value", "median"], rows)] * bool(rows)
+    outliers.tables = [Table(["case", "in", "value", "median"], rows)] if rows else []
     return [section, outliers]
 
 

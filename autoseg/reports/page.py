@@ -37,10 +37,8 @@ def scores_section(title: str, evaluation: Evaluation, patients: Mapping[str, Ha
             cells.append(f"{fmean(known.values()):.3f} {span}" if known else "-")
         return cells
 
-    rows = [row(name, {c: own[key] for c, own in evaluation.labels.items()}) for key, name in evaluation.names.items()]
-    rows += [
-        row(f"{n} (region)", {c: own[n] for c, own in evaluation.regions.items()}) for n in evaluation.region_means
-    ]
+    rows = [row(name, {c: by[key] for c, by in evaluation.labels.items()}) for key, name in evaluation.names.items()]
+    rows += [row(f"{n} (region)", {c: by[n] for c, by in evaluation.regions.items()}) for n in evaluation.region_means]
     text = (
         f"Means over {len(evaluation.labels)} cases, with 95% bootstrap intervals over "
         f"{'patients' if patients else 'cases'}. A few give one that is too narrow, and one gives none."
@@ -51,9 +49,9 @@ def scores_section(title: str, evaluation: Evaluation, patients: Mapping[str, Ha
 
 
 def case_sections(evaluation: Evaluation, view_of: Callable[[str], View]) -> list[Section]:
-    """The worst cases, the surfaces of a typical one, and every case's Dice."""
-    dices = {case: [scores["dice"] for scores in own.values()] for case, own in evaluation.labels.items()}
-    means = {case: fmean(known) for case, own in dices.items() if (known := [d for d in own if d is not None])}
+    """Returns sections on the worst cases, the surfaces of a typical one, and every case's Dice."""
+    dices = {case: [scores["dice"] for scores in labels.values()] for case, labels in evaluation.labels.items()}
+    means = {case: fmean(known) for case, dice in dices.items() if (known := [d for d in dice if d is not None])}
     ranked, values = sorted(means, key=means.__getitem__), list(map(int, evaluation.names))
     legend = [(name, "#{:02x}{:02x}{:02x}".format(*colour_of(n))) for n, name in enumerate(evaluation.names.values())]
     worst = Section(
@@ -63,8 +61,8 @@ def case_sections(evaluation: Evaluation, view_of: Callable[[str], View]) -> lis
     try:
         for case in ranked[:_WORST]:
             view = view_of(case)
-            own = values if set(values_in(view.mask)) <= set(values) else ()
-            worst.figures.append(Figure(f"{case}: Dice {means[case]:.3f}", draw_overlay(view, own)))
+            shown = values if set(values_in(view.mask)) <= set(values) else ()
+            worst.figures.append(Figure(f"{case}: Dice {means[case]:.3f}", draw_overlay(view, shown)))
         if ranked and 1 not in (view := view_of(typical := ranked[len(ranked) // 2])).grid.shape:
             sections += _mesh_section(typical, view, values, legend)
     except AutosegError as error:
@@ -89,14 +87,8 @@ def _mesh_section(case: str, view: View, values: list[int], legend: list[tuple[s
         }
         for value, surface in surfaces.items()
     ]
-    return [
-        Section(
-            "In three dimensions",
-            f"The prediction for {case}, the median case. Drag to turn it.",
-            legend,
-            meshes=meshes,
-        )
-    ]
+    text = f"The prediction for {case}, the median case. Drag to turn it."
+    return [Section("In three dimensions", text, legend, meshes=meshes)]
 
 
 def view_of_pair(pair: Pair, scan: Scan | None, labels: Labels | None) -> View:

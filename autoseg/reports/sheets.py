@@ -8,7 +8,7 @@ from autoseg.evaluation.overlap import GEOMETRIC, METRICS, Evaluation
 
 
 def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """With the mark that tells Excel that it is UTF-8. Text that would pass for a formula gets an apostrophe."""
+    """Returns CSV with the BOM that Excel needs for UTF-8. Text that would pass for a formula gets an apostrophe."""
 
     def cell(value: object) -> object:
         if isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in ("\t", "\r")):
@@ -23,10 +23,10 @@ _COLUMNS = ("case", "label", "name", *METRICS, *GEOMETRIC)
 
 
 def scores_csv(evaluation: Evaluation) -> bytes:
-    """A row for each label and region of each case. A region has no value."""
+    """Returns a row for each label and region of each case. A region has no value."""
     rows: list[Sequence[object]] = [_COLUMNS]
     for case, labels in evaluation.labels.items():
-        own = [(key, evaluation.names[key], scores) for key, scores in labels.items()]
-        own += [("", name, scores) for name, scores in evaluation.regions[case].items()]
-        rows += [(case, key, name, *map(scores.get, _COLUMNS[3:])) for key, name, scores in own]
+        named = [(key, evaluation.names[key], scores) for key, scores in labels.items()]
+        named += [("", name, scores) for name, scores in evaluation.regions[case].items()]
+        rows += [(case, key, name, *map(scores.get, _COLUMNS[3:])) for key, name, scores in named]
     return encode_csv(rows)

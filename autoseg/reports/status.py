@@ -34,7 +34,7 @@ def print_status(status: Status, plan: Plan) -> None:
         table.add_row(
             fold.configuration,
             fold.fold,
-            fold.state + f" at {fold.done:.0%}" * (fold.state in ("stopped", "training")),
+            f"{fold.state} at {fold.done:.0%}" if fold.state in ("stopped", "training") else fold.state,
             str(fold.length),
             "-" if fold.dice is None else f"{fold.dice:.4f}",
             ", ".join(f"{name} {dice:.3f}" for name, dice in fold.dice_by_label.items() if dice is not None),

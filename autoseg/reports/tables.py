@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from autoseg.core.units import format_bytes, format_duration, format_shape
+from autoseg.core.units import format_bytes, format_duration, format_shape, plural
 from autoseg.evaluation.overlap import Evaluation, Scores
 from autoseg.plans.labels import Labels
 from autoseg.plans.plan import Plan
@@ -34,7 +34,7 @@ def new_table(*headings: str) -> Table:
 
 
 def decisions_of(plan: Plan) -> list[tuple[str, str, str]]:
-    """Topic, choice and reason."""
+    """Returns the topic, choice and reason of each decision."""
     chosen, device = plan.configurations[plan.default], plan.budget.device
     network, recipe = chosen.network, chosen.recipe
     values = {
@@ -45,7 +45,7 @@ def decisions_of(plan: Plan) -> list[tuple[str, str, str]]:
         "cropping": "to the non-zero box" if plan.preparation.crop_to_nonzero else "none",
         "corrections": ", ".join(plan.preparation.corrections),
         "device": f"{device.kind} ({device.name})",
-        "precision": device.precision + ", channels-last" * device.channels_last,
+        "precision": f"{device.precision}, channels-last" if device.channels_last else device.precision,
         "length": str(plan.length),
         "configuration": plan.default,
         "spacing": format_shape(chosen.spacing) + (" pixels" if plan.preparation.pictures else " mm"),
@@ -53,7 +53,7 @@ def decisions_of(plan: Plan) -> list[tuple[str, str, str]]:
         "batch": str(chosen.batch_size),
         "network": f"{network.name}, {'-'.join(map(str, network.features_per_stage))} features",
         "recipe": f"{recipe.optimiser}, learning rate {recipe.learning_rate:g}",
-        "loss": recipe.loss + " and skeleton recall" * bool(recipe.skeleton_labels),
+        "loss": f"{recipe.loss} and skeleton recall" if recipe.skeleton_labels else recipe.loss,
         "mirroring": ", ".join(f"axis {axis}" for axis in recipe.augmentation.mirror_axes) or "none",
     }
     reasons = {topic: plan.reasons.get(topic) or plan.reasons.get(f"{plan.default}.{topic}") for topic in values}
@@ -72,12 +72,8 @@ def print_plan(plan: Plan) -> None:
     for name, forecast in plan.forecasts.items():
         configuration = plan.configurations[name]
         expected.add_row(
-            name + " (default)" * (name == plan.default),
-            f"after {configuration.previous_stage}"
-            if configuration.previous_stage
-            else saliency.label
-            if (saliency := configuration.saliency)
-            else "",
+            f"{name} (default)" if name == plan.default else name,
+            f"after {previous}" if (previous := configuration.previous_stage) else configuration.served_label or "",
             format_shape(configuration.spacing),
             format_shape(configuration.patch_size),
             str(configuration.batch_size),
@@ -117,19 +113,23 @@ def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
 
 
 def print_selection(selection: Selection, labels: Labels) -> None:
-    table = new_table("candidate", f"Dice on fold{'s' * (len(selection.folds) > 1)} {', '.join(selection.folds)}")
+    table = new_table("candidate", f"Dice on {plural('fold', len(selection.folds))} {', '.join(selection.folds)}")
     for name, dice in sorted(selection.candidates.items(), key=lambda item: -item[1]):
-        table.add_row(name + " (chosen)" * (name == selection.name), f"{dice:.4f}")
+        table.add_row(f"{name} (chosen)" if name == selection.name else name, f"{dice:.4f}")
     show(table)
     show(describe_selection(selection, labels))
 
 
 def describe_selection(selection: Selection, labels: Labels) -> str:
     rules = "".join(
-        f"\n  '{labels.name_of(rule.value)}': pieces under {rule.below_mm3:,.4g} mm3 are removed"
-        + ", except for the largest" * rule.keep_largest
+        f"\n  '{labels.name_of(rule.value)}': connected components under {_volume(rule.below_mm3)} are removed"
+        + (", except for the largest" if rule.keep_largest else "")
         for rule in selection.postprocessing
     )
     ending = f"with this postprocessing:{rules}" if rules else "and no postprocessing helps."
-    name = selection.name + ", with fewer tiles, which lose no Dice" * selection.fast
+    name = f"{selection.name}, with fewer tiles, which lose no Dice" if selection.fast else selection.name
     return f"Selected: {name}. Its validation Dice is {selection.dice:.4f}, {ending}"
+
+
+def _volume(mm3: float) -> str:
+    return f"{mm3 / 1000:,.4g} ml" if mm3 >= 1000 else f"{mm3:.4g} mm3"

@@ -24,11 +24,14 @@ def measure_mask(case: str, mask: np.ndarray, scan: Volume, labels: Labels, conf
 
 
 def write_volumes(folder: Path) -> Path | None:
-    """The least confident first. Shards take turns, so the last one's table has every mask."""
+    """Writes the table, the least confident first. Shards take turns, so the last one's table has every mask."""
     if not (folder / ".autoseg").is_dir():
         return None
     with FileLock(folder / ".autoseg" / ".volumes"):
         measured = sorted(measures_in(folder).items(), key=lambda item: item[1].confidence)
-        columns = list(dict.fromkeys(name for _, own in measured for name in own.amounts))
-        rows = [(own.case, mask, own.confidence, *map(own.amounts.get, columns)) for mask, own in measured]
+        columns = list(dict.fromkeys(name for _, measures in measured for name in measures.amounts))
+        rows = [
+            (measures.case, mask, measures.confidence, *map(measures.amounts.get, columns))
+            for mask, measures in measured
+        ]
         return save_result(folder / "volumes.csv", encode_csv([("case", "mask", "confidence", *columns), *rows]))

@@ -30,14 +30,16 @@ class Manifest(Record):
 
 
 def files_of(run: Run) -> dict[str, Path]:
-    """What prediction needs of a fold and of its coarse stage, by their names in an archive."""
+    """Returns the files that prediction needs of a fold and of its coarse stage, by their names in an archive."""
     runs = filter(None, (run, run.previous()))
-    paths = (path for each in runs for path in (each.model_file, each.weights_file, each.region_file) if path.exists())
+    paths = (
+        path for stage in runs for path in (stage.model_file, stage.weights_file, stage.region_file) if path.exists()
+    )
     return {"/".join(("models", *path.parts[-3:])): path for path in paths}
 
 
 def write_archive(path: Path, contents: Mapping[str, bytes | Path]) -> None:
-    """Without dates, so that one model always gives one file."""
+    """Writes a zip file without dates, so that one model always gives one file."""
     with atomic(path) as partial:
         with zipfile.ZipFile(partial, "w") as archive:
             for name, content in contents.items():
@@ -50,13 +52,13 @@ def write_archive(path: Path, contents: Mapping[str, bytes | Path]) -> None:
 
 
 def is_archive(path: Path) -> bool:
-    """Packed or unpacked."""
+    """Whether the path is an exported model, packed or unpacked."""
     return path.is_file() or (path / MANIFEST).is_file()
 
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[tuple[Manifest, list[list[Run]]]]:
-    """The manifest, and each member's folds."""
+    """Yields the manifest, and each member's folds."""
     with tempfile.TemporaryDirectory(prefix="autoseg-") as scratch:
         root = path if path.is_dir() else _unpack(path, Path(scratch))
         try:

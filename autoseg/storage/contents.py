@@ -13,7 +13,7 @@ from autoseg.datasets.splits import Split
 
 
 def data_digest(split: Split, keys: Mapping[str, str]) -> str:
-    """A model's `data`, from each case's digest."""
+    """Returns a model's `data`, from each case's digest."""
     return digest([keys[name] for name in split.train], {name: keys[name] for name in split.val})
 
 
@@ -32,7 +32,7 @@ class Contents:
             self._known = read_json(self._path, _Digests).by_status
 
     def of(self, cases: Iterable[Case]) -> dict[str, str]:
-        """By the cases' names."""
+        """Returns the digests by the cases' names."""
         keys = {case.name: digest(*map(self._of_file, case.files)) for case in cases}
         write_json(self._path, _Digests(by_status=self._known))
         return keys

@@ -11,14 +11,14 @@ from pydantic import Field
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import atomic, file_digest, read_json, unused_path, write_json
-from autoseg.core.progress import say
+from autoseg.core.progress import warn
 from autoseg.core.record import Record
 
 State = Literal["absent", "current", "outdated", "corrected", "foreign"]
 
 
 class Measures(Record):
-    """Of a mask."""
+    """A mask's row in volumes.csv."""
 
     case: str
     amounts: dict[str, float]  # by a label's name, with the unit
@@ -51,7 +51,7 @@ class Output:
             return _Receipt(origins={})  # without a receipt, whatever lies there is the user's
 
     def measures(self) -> Measures | None:
-        """Unless the mask has changed since they were taken."""
+        """Returns the mask's measures, unless it has changed since they were taken."""
         known = self._read().measures
         return known.get(file_digest(self.path)) if known and self.path.is_file() else None
 
@@ -73,7 +73,7 @@ class Output:
             partial.write_bytes(content)
             if state in ("corrected", "foreign"):
                 moved = self.path.rename(unused_path(self.path.parent / "replaced", self.path.name))
-                say(f"{self.path} was yours: it is kept as {moved}.")
+                warn(f"{self.path} was yours: it is kept as {moved}.")
             elif state != "absent":
                 old = file_digest(self.path)
                 previous = {old: self._read().origins[old]}
@@ -91,17 +91,17 @@ class Output:
 
 def save_result(path: Path, content: bytes, origin: str = "") -> Path:
     """Replaces only what autoseg wrote there. Beside a file of the user's it takes another name, which it returns."""
-    for number in itertools.count():
-        name = re.sub(r"(?=(\.nii)?\.\w+$)|$", f".new{number if number > 1 else ''}" * bool(number), path.name, count=1)
+    for mark in itertools.chain(("", ".new"), (f".new{number}" for number in itertools.count(2))):
+        name = re.sub(r"(?=(\.nii)?\.\w+$)|$", mark, path.name, count=1)
         if (output := Output(path.with_name(name), origin)).state() not in ("foreign", "corrected"):
             break
     if output.path != path:
-        say(f"{path} is yours, or you have changed it. The new one is {output.path.name}.")
+        warn(f"{path} is yours, or you have changed it. The new one is {output.path.name}.")
     output.write(content)
     return output.path
 
 
 def measures_in(folder: Path) -> dict[str, Measures]:
-    """By the masks' file names, whichever run or shard made them."""
+    """Returns the measures by the masks' file names, whichever run or shard made them."""
     names = sorted(receipt.name.removesuffix(".json") for receipt in folder.glob(".autoseg/[!.]*.json"))
     return {name: measures for name in names if (measures := Output(folder / name, "").measures())}

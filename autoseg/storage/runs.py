@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from autoseg.core.errors import AutosegError, unknown
 from autoseg.core.files import digest, file_digest, read_json
-from autoseg.core.progress import say
+from autoseg.core.progress import warn
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
@@ -13,14 +13,14 @@ from autoseg.storage.workspace import Run, Workspace
 
 def is_of_plan(plan: Plan, run: Run) -> bool:
     model, planned = run.model(), plan.configurations.get(run.configuration)
-    if planned and planned.saliency and model.configuration.saliency:
-        planned = planned.serving(model.configuration.saliency.label)
-    own = digest(model.labels, model.preparation, model.configuration)
-    return own == digest(plan.labels, plan.preparation, planned)
+    if planned and planned.served_label and (label := model.configuration.served_label):
+        planned = planned.serving(label)
+    trained = digest(model.labels, model.preparation, model.configuration)
+    return trained == digest(plan.labels, plan.preparation, planned)
 
 
 def best_family(workspace: Workspace, runs: Sequence[Run]) -> list[Run]:
-    """Among finished folds of one configuration, those of one plan and budget: the current plan's, the most trained."""
+    """Returns the folds of one plan and budget: the current plan's if there are any, and then the most trained."""
     plan = workspace.plan()
     families: dict[tuple[str, bool], list[Run]] = {}
     for run in runs:
@@ -34,7 +34,7 @@ def best_family(workspace: Workspace, runs: Sequence[Run]) -> list[Run]:
 
 
 def choose_runs(workspace: Workspace, configuration: str | None, folds: Sequence[str] | None) -> list[Run]:
-    """The folds asked for; else the finished numbered folds of one plan and budget; else fold `all`."""
+    """Returns the folds asked for; else the finished numbered folds of one plan and budget; else fold `all`."""
     finished = [run for run in workspace.runs() if run.finished]
     name = _choose_configuration(workspace, finished, configuration)
     runs = {run.fold: run for run in finished if run.configuration == name}
@@ -52,9 +52,9 @@ def choose_runs(workspace: Workspace, configuration: str | None, folds: Sequence
     fresh = [runs[fold] for fold in folds or runs if fold not in stale]
     chosen = fresh if folds else best_family(workspace, fresh)
     if stale:
-        say(f"Left out as stale, since their coarse stage has changed: fold {', '.join(stale)} of {name}.")
+        warn(f"Left out as stale, since their coarse stage has changed: fold {', '.join(stale)} of {name}.")
     if others := [run.fold for run in fresh if run not in chosen and run.fold != "all"]:
-        say(f"Left out, as their plan or budget differs: fold {', '.join(others)}.")
+        warn(f"Left out, as their plan or budget differs: fold {', '.join(others)}.")
     return chosen
 
 
@@ -65,19 +65,19 @@ def _choose_configuration(workspace: Workspace, finished: Sequence[Run], name: s
             raise unknown("configuration", name, sorted({*plan.configurations, *trained}))
         return name
     # A coarse stage that was trained for a cascade is no model of the user's own.
-    own = {run.configuration for run in finished if run.outcome().trained_for is None}
-    own -= {previous.configuration for run in finished if (previous := run.previous())}
-    if plan.default not in trained and len(own) > 1:
+    final = {run.configuration for run in finished if run.outcome().trained_for is None}
+    final -= {previous.configuration for run in finished if (previous := run.previous())}
+    if plan.default not in trained and len(final) > 1:
         raise AutosegError(
-            f"{workspace.root} has models of {' and '.join(sorted(own))}. "
+            f"{workspace.root} has models of {' and '.join(sorted(final))}. "
             f"Choose one with --config, or run `autoseg select{workspace.option}`."
         )
     unfinished = [run.configuration for run in workspace.runs() if run.previous()]
-    return plan.default if plan.default in trained else next(iter([*own, *unfinished, plan.default]))
+    return plan.default if plan.default in trained else next(iter([*final, *unfinished, plan.default]))
 
 
 def current_selection(workspace: Workspace) -> Selection | None:
-    """The choice of `select`, unless one of its models has been trained again, gone stale or been outdated."""
+    """Returns the choice of `select`, unless one of its models has been trained again, gone stale or been outdated."""
     if not workspace.selection_file.exists():
         return None
     selection = read_json(workspace.selection_file, Selection)
@@ -85,21 +85,21 @@ def current_selection(workspace: Workspace) -> Selection | None:
         for fold, weights in member.weights.items():
             run = workspace.run(name, fold)
             if not run.finished or run.stale or file_digest(run.weights_file) != weights:
-                say(
+                warn(
                     f"The choice of {selection.name} is not used, since fold {fold} of {name} has changed or is stale. "
                     f"Run `autoseg select{workspace.option}` again."
                 )
                 return None
     current = current_runs(workspace)
-    chosen = any(run.fold in own.weights for run in current if (own := selection.members.get(run.configuration)))
+    chosen = any(run.fold in kept.weights for run in current if (kept := selection.members.get(run.configuration)))
     if not chosen and any(run.fold == "all" or file_digest(run.weights_file) not in selection.seen for run in current):
-        say(f"The choice of {selection.name} is not used, since it is of an earlier plan than the newest model.")
+        warn(f"The choice of {selection.name} is not used, since it is of an earlier plan than the newest model.")
         return None
     return selection
 
 
 def current_runs(workspace: Workspace) -> list[Run]:
-    """The finished folds of the plan as it stands."""
+    """Returns the finished folds of the plan as it stands."""
     plan = workspace.plan()
     return [run for run in workspace.runs() if run.finished and is_of_plan(plan, run)]
 
@@ -109,9 +109,9 @@ def has_seen_all(workspace: Workspace, selection: Selection) -> bool:
 
 
 def selected_runs(workspace: Workspace, selection: Selection, folds: Sequence[str] | None) -> list[list[Run]]:
-    """For each member, the folds asked for, or else all numbered folds of the family that was chosen."""
+    """Returns, for each member, the folds asked for, or else all numbered folds of the family that was chosen."""
     if not has_seen_all(workspace, selection):
-        say(f"Some models are newer than the choice of {selection.name}. `autoseg select` would weigh them too.")
+        warn(f"Some models are newer than the choice of {selection.name}. `autoseg select` would weigh them too.")
     if folds:
         return [choose_runs(workspace, name, folds) for name in selection.members]
     usable = [run for run in workspace.runs() if run.finished and run.fold != "all" and not run.stale]
@@ -122,7 +122,7 @@ def selected_runs(workspace: Workspace, selection: Selection, folds: Sequence[st
 
 
 def validation_of(runs: Sequence[Run]) -> Evaluation:
-    """The scores of some validated folds of one family, as one."""
+    """Returns the pooled scores of some validated folds of one family."""
     stored = [read_json(run.scores_file, dict) for run in runs]
     cases = {name: case for scores in stored for name, case in scores["cases"].items()}
     return Evaluation(

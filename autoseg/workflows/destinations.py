@@ -14,7 +14,7 @@ Format = Literal["nifti", "dicom-seg", "rtstruct"]
 
 
 def mask_paths(source: Path, scans: Sequence[Scan], target: Path, highest: int, format: Format | None) -> list[Path]:
-    """`highest` is the highest label value."""
+    """Returns a path for each scan's mask. `highest` is the highest label value."""
     if format in DICOM_SUFFIXES and (other := next((s for s in scans if format_of(s.sources[0]) != "dicom"), None)):
         raise AutosegError(f"--format {format} refers to a DICOM series, and {other.path} is none. Leave it out.")
     suffixes = [
@@ -43,7 +43,7 @@ def _can_hold(target: Path, usual: Path, highest: int, *, stated: bool) -> bool:
 
 
 def check_not_in_dataset(folder: Path, dataset: str | None) -> None:
-    """Masks among the training images or labels would become part of the dataset."""
+    """Refuses a folder of training images or labels, where masks would become part of the dataset."""
     if not dataset or not (folder.exists() or folder.resolve().is_relative_to(dataset)):
         return
     try:

@@ -24,7 +24,7 @@ class _Kept(Record):
 
 
 def open_pretrained(path: Path, into: Workspace) -> PretrainedWeights:
-    """The first fold of an exported model, a workspace's model, or nnU-Net's; or one fold's own folder."""
+    """Opens the first fold of an exported model, a workspace's model, or nnU-Net's; or one fold's own folder."""
     pretrained = _open(path)
     if any(file_digest(run.weights_file) == pretrained.digest for run in into.runs() if run.finished):
         raise AutosegError(f"{path} has seen the cases that {into.root} validates on. Fine-tune it on other cases.")
@@ -45,8 +45,8 @@ def _open(path: Path) -> PretrainedWeights:
 
 
 def _of_run(run: Run) -> PretrainedWeights:
-    if (model := run.model()).configuration.saliency or model.configuration.is_split:
-        raise AutosegError("A model of rstn or of compartments is several networks. Give --init one of a single one.")
+    if not (model := run.model()).configuration.is_single_network:
+        raise AutosegError("That model is several networks. Give --init a model of a single network.")
     return PretrainedWeights(model, load_network(model, run).state_dict(), file_digest(run.weights_file))
 
 
@@ -56,7 +56,7 @@ def describe_pretrained(pretrained: PretrainedWeights) -> Init:
 
 
 def store_pretrained(space: Workspace, pretrained: PretrainedWeights) -> None:
-    """So that every fold starts alike, whatever becomes of the original."""
+    """Copies the weights into the workspace, so that every fold starts alike, whatever becomes of the original."""
     save_tensors(space.root / "init" / f"{pretrained.digest}.safetensors", pretrained.weights, {"format_version": "1"})
     write_json(space.root / "init" / f"{pretrained.digest}.json", _Kept(model=pretrained.model))
 

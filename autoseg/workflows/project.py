@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError
-from autoseg.core.progress import say
+from autoseg.core.progress import warn
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.splits import Split, read_splits
 from autoseg.plans.fingerprint import Fingerprint
@@ -33,7 +33,7 @@ class Project:
         return self.splits[int(fold)]
 
     def keys(self, split: Split) -> dict[str, str]:
-        """The digests of a fold's cases."""
+        """Returns the digests of a fold's cases."""
         return Contents(self.space.cache).of(self.cases[name] for name in (*split.train, *split.val))
 
 
@@ -49,6 +49,6 @@ def open_project(space: Workspace) -> Project:
     if gone := [case.name for case in fingerprint.cases if case.name not in found]:
         raise AutosegError(f"The case {gone[0]} is no longer in {plan.dataset}. {again}")
     if added := len(found) - len(fingerprint.cases):
-        say(f"{plan.dataset} has {added} cases that are newer than the plan, and are not used. {again}")
+        warn(f"{plan.dataset} has {added} cases that are newer than the plan, and are not used. {again}")
     cases = {case.name: found[case.name] for case in fingerprint.cases}
     return Project(space, plan, fingerprint, cases, read_splits(space.splits_file, fingerprint.patients))

@@ -7,7 +7,7 @@ from time import monotonic
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, write_json
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
 from autoseg.core.units import GB, format_bytes, format_duration
 from autoseg.datasets.splits import Split, validated_share
 from autoseg.planners.forecast import Forecaster, divide, least_seconds, too_short
@@ -38,7 +38,7 @@ class FoldTraining:
     pretrained: PretrainedWeights | None = None
 
     def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
-        """`length` is for all the stages that have to be trained."""
+        """Trains the stages that are due, within `length` for them all, and returns the last one's outcome."""
         run, model = self.project.space.run(name, self.fold), self._model(configuration, length)
         with self.project.space.lock(run.lock_name):
             if configuration.previous_stage is None:
@@ -63,7 +63,7 @@ class FoldTraining:
                     started = monotonic()
                 model, outcome = model.replace(parent=coarse.as_parent()), coarse.outcome()
             # Its seconds are this run's if this run trained it, however often the command was stopped since.
-            return self._train_stage(run, model, started, spent=outcome.seconds * (outcome.trained_for == key))
+            return self._train_stage(run, model, started, spent=outcome.seconds if outcome.trained_for == key else 0)
 
     @property
     def _split(self) -> Split:
@@ -112,7 +112,7 @@ class FoldTraining:
     def _train_stage(
         self, run: Run, model: TrainingSpec, started: float, *, spent: float = 0, trained_for: str | None = None
     ) -> Outcome:
-        """`spent` is what earlier stages took of the model's length."""
+        """Trains one stage, unless it is finished. `spent` is what earlier stages took of the model's length."""
         space, split, title = self.project.space, self._split, f"Fold {self.fold} of {run.configuration}"
         changes = _changes(run, model)
         if run.finished and not changes:
@@ -129,7 +129,7 @@ class FoldTraining:
             self._set_aside(run, changes)
 
         left = f"{format_duration(max(budget - spent, 0))} of " if budget and spent else ""
-        where = self._device.kind + f" in {self.dist.world_size} processes" * (self.dist.world_size > 1)
+        where = self._device.kind + (f" in {self.dist.world_size} processes" if self.dist.world_size > 1 else "")
         say(
             f"{title}: {left}{model.length} on {where}, with {len(split.train)} cases to train on and "
             f"{len(split.val)} to validate."
@@ -157,25 +157,26 @@ class FoldTraining:
         return outcome
 
     def _held_out(self, model: TrainingSpec) -> list[str]:
-        """Whole patients of the training cases. The fold's validation cases must play no part in the choice."""
+        """Returns the training cases, as whole patients, that early stopping is judged on in place of validation's."""
         if not (stopping := model.configuration.recipe.early_stopping):
             return []
-        patients = [
-            own for patient in self.project.fingerprint.patients if (own := set(patient) & set(self._split.train))
-        ]
+        training = set(self._split.train)
+        patients = [names for patient in self.project.fingerprint.patients if (names := set(patient) & training)]
         if len(patients) < 2:
             raise AutosegError("Early stopping needs two patients to train on. Plan without --early-stopping.")
-        patients.sort(key=lambda own: digest(self.seed, min(own)))
+        patients.sort(key=lambda names: digest(self.seed, min(names)))
         return sorted(set().union(*patients[: max(1, round(stopping.held_out * len(patients)))]))
 
     def _set_aside(self, run: Run, changes: list[str]) -> None:
         space = self.project.space
         later = [other.configuration for other in space.runs() if other.previous() == run and not other.stale]
-        why = [f"differs in {' and '.join(own)}"] if (own := [name for name in changes if name != "parent"]) else []
-        why += ["is stale, as its coarse stage has changed"] * ("parent" in changes)
+        settings = " and ".join(name for name in changes if name != "parent")
+        why = [f"differs in {settings}"] if settings else []
+        if "parent" in changes:
+            why.append("is stale, as its coarse stage has changed")
         space.set_aside(run.folder, " and ".join(why))
         if later:
-            say(f"That leaves fold {self.fold} of {' and '.join(later)} stale, until it is trained again.")
+            warn(f"That leaves fold {self.fold} of {' and '.join(later)} stale, until it is trained again.")
 
     def _uncached(self, model: TrainingSpec) -> float:
         entries = cached_cases(self.project.space.cache, model, (self._keys[name] for name in self._split.train))
@@ -198,7 +199,7 @@ class FoldTraining:
 
 
 def _changes(run: Run, model: TrainingSpec) -> list[str]:
-    """The settings in which the run on disk, if there is one, differs from `model`."""
+    """Returns the settings in which the run on disk, if there is one, differs from `model`."""
     if not run.model_file.exists():
         return ["having no model.json"] if run.finished or run.checkpoint_file.exists() else []
     return [name for name, value in run.model() if digest(value) != digest(getattr(model, name))]

@@ -58,7 +58,7 @@ def test_postprocessing_is_kept_only_where_it_helps_and_spares_a_second_tumour(w
         mask[:3, :3, :3] = 850
 
     spoil_validation(workspace, add_island)
-    assert "pieces under" in ok("select")
+    assert "connected components under" in ok("select")
     selection = read(workspace / "selection.json")
     assert [(rule["value"], rule["keep_largest"]) for rule in selection["postprocessing"]] == [(850, True)]
     assert selection["dice"] > selection["candidates"]["3d_fullres"] + 0.02
