@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 
+import cc3d
 import numpy as np
 from scipy import ndimage
 
 
 def connected_components(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each voxel's component, numbered from 1, and the components' voxel counts. Touching at a corner joins two voxels."""
-    numbers, count = ndimage.label(mask, np.ones((3,) * mask.ndim))
+    """Returns each voxel's component, numbered from 1 in the order of the axes, and the components' voxel counts.
+
+    Touching at a corner joins two voxels.
+    """
+    # As bytes: cc3d's path for booleans numbers a picture's components in another order, and fails on thin arrays.
+    values = np.ascontiguousarray(mask, bool).view(np.uint8)
+    numbers, count = cc3d.connected_components(values, return_N=True, out_dtype=np.uint32)
+    numbers = numbers.view(np.int32)
     return numbers, np.bincount(numbers[mask], minlength=count + 1)[1:]
 
 
