@@ -8,17 +8,9 @@ from torch import Tensor, nn
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import write_bytes
-from autoseg.networks.catalogue import Compartments, backbone
-from autoseg.networks.saliency import SaliencyNetwork
+from autoseg.networks.catalogue import build_network
 from autoseg.plans.model import TrainingSpec
 from autoseg.storage.workspace import Run
-
-
-def build_network(model: TrainingSpec) -> nn.Module:
-    if model.configuration.saliency:
-        return SaliencyNetwork(model.configuration.network, model.inputs)
-    kind = Compartments if model.configuration.is_split else backbone
-    return kind(model.configuration.network, model.inputs, model.labels.outputs)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:

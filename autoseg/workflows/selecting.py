@@ -2,14 +2,18 @@
 
 import itertools
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest, partial_prefix, write_bytes
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import Progress, warn
-from autoseg.datasets.references import load_case, load_reference
+from autoseg.core.volume import Volume
+from autoseg.datasets.references import Reference, load_case, load_reference
 from autoseg.evaluation.overlap import Confusion, count_pairs
 from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import filters_for, postprocess
@@ -30,6 +34,8 @@ Folds = dict[str, Run]
 
 
 Members = tuple[str, ...]
+Paths = dict[tuple[str, str], Path]  # of masks, by fold and case
+T = TypeVar("T")
 
 
 def make_selection(project: Project, kind: DeviceKind, among: Sequence[str]) -> Selection:
@@ -131,8 +137,7 @@ class _Masks:
         self._project, self._model, self._trained = project, model, trained
         self._runtime, self._scratch = runtime, scratch
 
-    def paths(self, members: Members, folds: Sequence[str]) -> dict[tuple[str, str], Path]:
-        """Returns the masks' paths by fold and case."""
+    def paths(self, members: Members, folds: Sequence[str]) -> Paths:
         paths = {}
         for fold in folds:
             folder = self._scratch.joinpath(*members, fold) if members[1:] else self._trained[members[0]][fold].masks
@@ -147,16 +152,12 @@ class _Masks:
         paths = {pair: self.paths(pair, folds) for pair in counts}
         for fold in folds if counts else ():
             predictors = {name: load_predictor([runs[fold]], self._runtime) for name, runs in self._trained.items()}
-            names = self._project.split(fold).val
-            with Progress(f"Ensembles of fold {fold}") as progress:
-                for number, name in enumerate(names):
-                    progress.update(number / len(names), name)
-                    scan, reference = load_case(self._project.cases[name], self._model)
-                    predictions = {member: predictor(scan).held() for member, predictor in predictors.items()}
-                    for pair in counts:
-                        mask, path = mask_of([predictions[member] for member in pair]), paths[pair][fold, name]
-                        write_bytes(path, encode_mask(mask, scan, path.name.removeprefix(name)))
-                        counts[pair][f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
+            for name, scan, reference in self._cases("Ensembles", fold):
+                predictions = {member: predictor(scan).held() for member, predictor in predictors.items()}
+                for pair in counts:
+                    mask, path = mask_of([predictions[member] for member in pair]), paths[pair][fold, name]
+                    write_bytes(path, encode_mask(mask, scan, path.name.removeprefix(name)))
+                    counts[pair][f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
         return counts
 
     def count_fast(
@@ -164,31 +165,37 @@ class _Masks:
     ) -> dict[str, Confusion]:
         counts = {}
         for fold in folds:
-            predictors = [
-                load_predictor([self._trained[name][fold]], self._runtime).with_speed(fast=True) for name in members
-            ]
-            names = self._project.split(fold).val
-            with Progress(f"Fewer tiles on fold {fold}") as progress:
-                for number, name in enumerate(names):
-                    progress.update(number / len(names), name)
-                    scan, reference = load_case(self._project.cases[name], self._model)
-                    mask = postprocess(mask_of([predictor(scan) for predictor in predictors]), scan.grid.spacing, rules)
-                    counts[f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
+            runs = [self._trained[name][fold] for name in members]
+            predictors = [load_predictor([run], self._runtime).with_speed(fast=True) for run in runs]
+            for name, scan, reference in self._cases("Fewer tiles", fold):
+                mask = postprocess(mask_of([predictor(scan) for predictor in predictors]), scan.grid.spacing, rules)
+                counts[f"{fold}/{name}"] = count_pairs(*reference.beside(mask))
         return counts
 
-    def count(
-        self, paths: Mapping[tuple[str, str], Path], rules: Sequence[ComponentFilter] = ()
-    ) -> dict[str, Confusion]:
-        def one(key: tuple[str, str]) -> Confusion:
+    def _cases(self, title: str, fold: str) -> Iterator[tuple[str, Volume, Reference]]:
+        names = self._project.split(fold).val
+        with Progress(f"{title} on fold {fold}") as progress:
+            for number, name in enumerate(names):
+                progress.update(number / len(names), name)
+                yield name, *load_case(self._project.cases[name], self._model)
+
+    def _map(
+        self, title: str, paths: Paths, measure: Callable[[np.ndarray, Sequence[float], Reference], T]
+    ) -> dict[str, T]:
+        def one(key: tuple[str, str]) -> T:
             mask = read_mask(paths[key])
             reference = load_reference(self._project.cases[key[1]], mask, self._model)
-            return count_pairs(*reference.beside(postprocess(mask.data[0].copy(), mask.grid.spacing, rules)))
+            return measure(mask.data[0].copy(), mask.grid.spacing, reference)
 
-        return dict(zip(map("/".join, paths), map_cases("Scoring", one, list(paths)), strict=True))
+        return dict(zip(map("/".join, paths), map_cases(title, one, list(paths)), strict=True))
 
-    def choose_postprocessing(
-        self, paths: Mapping[tuple[str, str], Path]
-    ) -> tuple[list[ComponentFilter], dict[str, Confusion]]:
+    def count(self, paths: Paths, rules: Sequence[ComponentFilter] = ()) -> dict[str, Confusion]:
+        def count_one(mask: np.ndarray, spacing: Sequence[float], reference: Reference) -> Confusion:
+            return count_pairs(*reference.beside(postprocess(mask, spacing, rules)))
+
+        return self._map("Scoring", paths, count_one)
+
+    def choose_postprocessing(self, paths: Paths) -> tuple[list[ComponentFilter], dict[str, Confusion]]:
         """Returns the rules that help, and the cases' counts with them."""
         labels, declared = self._model.learnt, self._model.labels
         # What a region paints is not the label that the fingerprint measured, unless it is that label alone.
@@ -196,13 +203,11 @@ class _Masks:
         measured = () if served and declared.targets[served] != labels.values else self._project.fingerprint.label_facts
         rules = list(filter(None, (filters_for(facts) for facts in measured if facts.value in labels.mask_values)))
 
-        def one(key: tuple[str, str]) -> Trial:
-            mask = read_mask(paths[key])
-            reference = load_reference(self._project.cases[key[1]], mask, self._model)
-            truth, judged = reference.beside(mask.data[0])
-            return try_filters(judged, truth, mask.grid.spacing, rules)
+        def try_on(mask: np.ndarray, spacing: Sequence[float], reference: Reference) -> Trial:
+            truth, judged = reference.beside(mask)
+            return try_filters(judged, truth, spacing, rules)
 
-        trials = dict(zip(map("/".join, paths), map_cases("Trying postprocessing", one, list(paths)), strict=True))
+        trials = self._map("Trying postprocessing", paths, try_on)
         before = {case: trial.before for case, trial in trials.items()}
         chosen = choose_filters(trials, rules, labels)
         # Each rule helped alone. Together they are measured again.
