@@ -63,9 +63,8 @@ class Cohort:
                         for search in filter(None, (prediction.search for prediction in predictions)):
                             say(f"{scan.name}: {search}")
                         volume = volume if self.preview else replace(volume, data=np.empty(0))
-                        segmented = self.pipeline.finish(
-                            predictions, volume.grid.spacing, probabilities=self.probabilities
-                        )
+                        spacing = volume.grid.spacing
+                        segmented = self.pipeline.finish(predictions, spacing, probabilities=self.probabilities)
                     finish_writing()
                     writing[scan] = pool.submit(self._write, scan.name, output, segmented, volume)
                     del predictions, segmented
@@ -77,7 +76,7 @@ class Cohort:
         return results
 
     def _extras(self, mask: Output, *, every: bool = False) -> dict[str, Output]:
-        """Returns the files that go with a mask. They lie in folders of their own, where nothing takes them for masks."""
+        """Returns the files that go with a mask. In folders of their own, nothing takes them for masks."""
         kinds = ("probabilities", ".nii.gz", self.probabilities), ("previews", ".png", self.preview)
         folder, stem, origin = mask.path.parent, stem_of(mask.path), mask.origin.split()[0]  # of any format
         return {name: Output(folder / name / f"{stem}{suffix}", origin) for name, suffix, on in kinds if on or every}

@@ -11,7 +11,7 @@ from autoseg.images.components import connected_components
 from autoseg.plans.fingerprint import LabelFacts
 from autoseg.plans.selection import ComponentFilter
 
-# Of the smallest true component in the dataset. A component that could be a second tumour stays, whatever Dice would gain.
+# Shares of the dataset's smallest true component. What could be a second tumour stays, whatever Dice would gain.
 _SPECKS = (0.001, 0.01, 0.1)
 _LARGEST_SPECK_MM3 = 100  # a ball of 6 mm, however large the dataset's tumours
 _BESIDE_LARGEST = 0.5
@@ -31,7 +31,7 @@ def filters_for(facts: LabelFacts) -> list[ComponentFilter]:
 def removals(
     mask: np.ndarray, spacing: Sequence[float], rules: Sequence[ComponentFilter]
 ) -> Iterator[list[tuple[tuple[np.ndarray, ...], int]]]:
-    """For each of one label's rules, the components that it removes: their voxels, and the value that takes their place.
+    """Yields for each of one label's rules the components that it removes: their voxels, and their new value.
 
     That is the commonest value around the component, so a false lesion in an organ leaves no hole.
     """

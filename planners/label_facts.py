@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from autoseg.core.volume import box_shape
+from autoseg.core.volume import box_shape, pad_box
 from autoseg.images.components import connected_components, thickness_of
 from autoseg.plans.fingerprint import LabelFacts
 from autoseg.plans.labels import boxes_of
@@ -68,9 +68,7 @@ def _is_tubular(inside: np.ndarray, components: np.ndarray, across: np.ndarray) 
     # Around one of its voxels, a tube spreads in one direction and a sheet in two.
     voxels, reach, flatness = np.argwhere(inside), np.maximum(2 * across, 2), []
     for centre in voxels[:: len(voxels) // _PLACES + 1]:
-        box = tuple(
-            slice(max(int(place - side), 0), int(place + side) + 1) for place, side in zip(centre, reach, strict=True)
-        )
+        box = pad_box(tuple(slice(at, at + 1) for at in centre), np.ceil(reach).astype(int).tolist(), inside.shape)
         near = (np.argwhere(inside[box]) + [side.start for side in box] - centre) / reach
         near = near[(near**2).sum(axis=1) <= 1]
         spreads = np.linalg.eigvalsh(np.cov(near.T, bias=True))

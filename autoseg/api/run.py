@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from time import monotonic
-from typing import Literal
+from typing import Any, Literal
 
 from autoseg.api.select import select
 from autoseg.api.train import train
@@ -64,21 +64,13 @@ def run(
     source, kind = to_path(dataset), available_kind(device)
     space = workspace_for(source, workspace)
     patients = groups and file_digest(to_path(groups))
-    options = len(folds or "0"), kind, gpu_memory, preset, network, patients, modality
+    planning: dict[str, Any] = {"device": kind, "gpu_memory": gpu_memory, "preset": preset, "network": network}
+    options = len(folds or "0"), *planning.values(), patients, modality
     arguments = digest(str(source.resolve()), seconds, options)
     if _has_begun(space, arguments):
         say(f"Going on with the plan in {space.root}.")
     else:
-        found = survey(
-            source,
-            workspace=workspace,
-            device=kind,
-            gpu_memory=gpu_memory,
-            preset=preset,
-            network=network,
-            groups=groups,
-            modality=modality,
-        )
+        found = survey(source, workspace=workspace, groups=groups, modality=modality, **planning)
         plan = _plan_within(found, seconds, len(folds or "0"), monotonic() - started)
         publish(found, plan)
         write_json(space.run_file, _Begun(arguments=arguments, checksum=plan.checksum))

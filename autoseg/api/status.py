@@ -16,12 +16,8 @@ def status(*, workspace: PathLike | None = None) -> Status:
     plan, selection = space.plan(), current_selection(space)
     folds = [_describe(space, run) for run in space.runs()]
     begun = {fold.configuration for fold in folds}
-    result = Status(
-        folds=folds,
-        untrained=[name for name in plan.configurations if name not in begun],
-        selection=selection,
-        next_command=_next_command(space, folds, selection),
-    )
+    untrained = [name for name in plan.configurations if name not in begun]
+    result = Status(folds, untrained, selection, _next_command(space, folds, selection))
     print_status(result, plan)
     return result
 

@@ -14,9 +14,7 @@ def run(
     dataset: Annotated[Path, Argument(metavar="DATASET", help="A folder of labelled scans.")],
     workspace: NewWorkspace = None,
     time: Annotated[str | None, Option(metavar="T", help="The wall clock of it all: 90s, 10m or 6h.")] = None,
-    fold: Annotated[
-        str | None, Option(metavar="N[,N...]|all", help="The folds that share the time. Default: 0.")
-    ] = None,
+    fold: Annotated[str | None, Option(metavar="N[,N...]|all", help="Folds to share the time. Default: 0.")] = None,
     device: Device = "auto",
     gpu_memory: GpuMemory = None,
     preset: Preset = "auto",

@@ -12,12 +12,8 @@ from autoseg.cli import Device, Init, Time, Workspace
 def train(
     fold: Annotated[str, Option(metavar="N[,N...]|all", help="The folds to train, or `all` for every case.")],
     workspace: Workspace = None,
-    config: Annotated[
-        str | None, Option(metavar="NAME", help="A configuration of the plan. Default: the plan's own.")
-    ] = None,
-    label: Annotated[
-        str | None, Option(metavar="NAME", help="The label that rstn serves. Default: the smallest.")
-    ] = None,
+    config: Annotated[str | None, Option(metavar="NAME", help="A configuration. Default: the plan's own.")] = None,
+    label: Annotated[str | None, Option(metavar="NAME", help="The label for rstn. Default: the smallest.")] = None,
     device: Device = "auto",
     time: Time = None,
     steps: Annotated[int | None, Option(metavar="N", help="Train for this many steps, not for a time.")] = None,

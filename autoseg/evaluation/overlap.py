@@ -38,9 +38,8 @@ def score(confusion: Confusion, values: Iterable[int], ignore: int | None = None
 
 def _mean(scores: Iterable[Scores]) -> Scores:
     rows = list(scores)
-    known = {
-        name: [value for row in rows if (value := row[name]) is not None] for name in (rows[0] if rows else METRICS)
-    }
+    names = rows[0] if rows else METRICS
+    known = {name: [value for row in rows if (value := row[name]) is not None] for name in names}
     return {name: fmean(values) if values else None for name, values in known.items()}
 
 

@@ -68,11 +68,8 @@ def _multiply(volume: Tensor, matrix: Tensor, axis: int) -> Tensor:
     shape, (new, old) = list(volume.shape), matrix.shape
     shape[axis] = new
     source = volume.reshape(math.prod(shape[:axis]), old, -1)
-    result = (
-        empty((len(source), new, source.shape[2]))
-        if volume.is_cpu
-        else source.new_empty(len(source), new, source.shape[2])
-    )
+    size = len(source), new, source.shape[2]
+    result = empty(size) if volume.is_cpu else source.new_empty(size)
     step = _BLOCK if old > 2 * _BLOCK else new
     for rows in (slice(start, start + step) for start in range(0, new, step)):
         columns = columns_of(matrix, rows) if step < new else slice(None)

@@ -37,12 +37,9 @@ def dataset_sections(fingerprint: Fingerprint) -> list[Section]:
     ]
     measures = {"spacing in z": spacings[:, 0], "spacing in x": spacings[:, 2], "voxels": shapes.prod(axis=1)}
     across = 1 if fingerprint.pictures else 0
-    section.charts = [
-        chart("Sizes", "x", "zy"[across], {"": (shapes[:, 2].tolist(), shapes[:, across].tolist())}, dots=True)
-    ]
+    section.charts = [chart("Sizes", "x", "zy"[across], {"": (shapes[:, 2], shapes[:, across])}, dots=True)]
     if not fingerprint.pictures:
-        points = spacings[:, 2].tolist(), spacings[:, 0].tolist()
-        section.charts.append(chart("Spacings", "x, mm", "z, mm", {"": points}, dots=True))
+        section.charts.append(chart("Spacings", "x, mm", "z, mm", {"": (spacings[:, 2], spacings[:, 0])}, dots=True))
     if all(case.intensity for case in cases):
         means, deviations = np.array([case.intensity for case in cases]).T
         section.charts.append(chart("Intensities", "mean", "deviation", {"": (means, deviations)}, dots=True))

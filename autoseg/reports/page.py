@@ -54,9 +54,8 @@ def case_sections(evaluation: Evaluation, view_of: Callable[[str], View]) -> lis
     means = {case: fmean(known) for case, dice in dices.items() if (known := [d for d in dice if d is not None])}
     ranked, values = sorted(means, key=means.__getitem__), list(map(int, evaluation.names))
     legend = [(name, "#{:02x}{:02x}{:02x}".format(*colour_of(n))) for n, name in enumerate(evaluation.names.values())]
-    worst = Section(
-        "The worst cases", "Predictions are filled and references outlined, where they differ most.", legend
-    )
+    text = "Predictions are filled and references outlined, where they differ most."
+    worst = Section("The worst cases", text, legend)
     sections = [worst]
     try:
         for case in ranked[:_WORST]:

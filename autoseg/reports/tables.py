@@ -86,9 +86,7 @@ def print_plan(plan: Plan) -> None:
 
 
 def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
-    shown = {
-        metric: HEADINGS[metric] for metric, mean in evaluation.mean.items() if metric in HEADINGS and mean is not None
-    }
+    shown = {metric: heading for metric, heading in HEADINGS.items() if evaluation.mean.get(metric) is not None}
 
     def cells(scores: Scores) -> list[str]:
         return ["-" if scores[metric] is None else f"{scores[metric]:.4f}" for metric in shown]

@@ -15,9 +15,8 @@ from autoseg.storage.outputs import Measures, measures_in, save_result
 def measure_mask(case: str, mask: np.ndarray, scan: Volume, labels: Labels, confidence: float) -> Measures:
     counts: Counter[int] = Counter()
     for plane in mask:
-        counts.update(
-            dict(zip(*(part.tolist() for part in np.unique(plane[plane > 0], return_counts=True)), strict=True))
-        )
+        values, voxels = np.unique(plane[plane > 0], return_counts=True)
+        counts.update(dict(zip(values.tolist(), voxels.tolist(), strict=True)))
     unit, size = ("pixels", 1.0) if scan.is_picture else ("ml", scan.grid.voxel_ml)
     amounts = {f"{name} ({unit})": size * sum(counts[v] for v in values) for name, values in labels.targets.items()}
     return Measures(case=case, amounts=amounts, confidence=round(confidence, 4))

@@ -32,10 +32,8 @@ class Manifest(Record):
 def files_of(run: Run) -> dict[str, Path]:
     """Returns the files that prediction needs of a fold and of its coarse stage, by their names in an archive."""
     runs = filter(None, (run, run.previous()))
-    paths = (
-        path for stage in runs for path in (stage.model_file, stage.weights_file, stage.region_file) if path.exists()
-    )
-    return {"/".join(("models", *path.parts[-3:])): path for path in paths}
+    paths = [path for stage in runs for path in (stage.model_file, stage.weights_file, stage.region_file)]
+    return {"/".join(("models", *path.parts[-3:])): path for path in paths if path.exists()}
 
 
 def write_archive(path: Path, contents: Mapping[str, bytes | Path]) -> None:

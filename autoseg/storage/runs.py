@@ -125,8 +125,5 @@ def validation_of(runs: Sequence[Run]) -> Evaluation:
     """Returns the pooled scores of some validated folds of one family."""
     stored = [read_json(run.scores_file, dict) for run in runs]
     cases = {name: case for scores in stored for name, case in scores["cases"].items()}
-    return Evaluation(
-        labels={name: case["labels"] for name, case in cases.items()},
-        regions={name: case.get("regions", {}) for name, case in cases.items()},
-        names=stored[0]["names"],
-    )
+    labels, regions = ({name: case.get(part, {}) for name, case in cases.items()} for part in ("labels", "regions"))
+    return Evaluation(labels, regions, stored[0]["names"])

@@ -214,15 +214,13 @@ class Workspace:
             lock.release()
 
     def is_locked(self, name: str) -> bool:
-        if not (self.root / ".locks" / name).exists():
-            return False
-        try:
-            with self.lock(name):
-                return False
-        except BusyError:
-            return True
-        except AutosegError:
-            return False  # a workspace that cannot be written
+        if (self.root / ".locks" / name).exists():
+            try:
+                with self.lock(name):
+                    return False
+            except AutosegError as error:  # any other is of a workspace that cannot be written
+                return isinstance(error, BusyError)
+        return False
 
 
 def _length_option(length: Length) -> str:
@@ -246,7 +244,6 @@ def find_workspace(folder: str | Path | None) -> Workspace:
     if not found:
         raise AutosegError(f"There is no workspace under {RUNS}/. Run `autoseg plan DATASET`, or name one with -w.")
     if len(found) > 1:
-        raise several(
-            "There are several workspaces. Choose one with -w:", [f"-w {shlex.quote(str(path))}" for path in found]
-        )
+        options = [f"-w {shlex.quote(str(path))}" for path in found]
+        raise several("There are several workspaces. Choose one with -w:", options)
     return Workspace(found[0])

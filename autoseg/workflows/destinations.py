@@ -17,9 +17,8 @@ def mask_paths(source: Path, scans: Sequence[Scan], target: Path, highest: int, 
     """Returns a path for each scan's mask. `highest` is the highest label value."""
     if format in DICOM_SUFFIXES and (other := next((s for s in scans if format_of(s.sources[0]) != "dicom"), None)):
         raise AutosegError(f"--format {format} refers to a DICOM series, and {other.path} is none. Leave it out.")
-    suffixes = [
-        DICOM_SUFFIXES.get(format, ".nii.gz") if format else mask_suffix(scan.sources[0], highest) for scan in scans
-    ]
+    stated = format and DICOM_SUFFIXES.get(format, ".nii.gz")
+    suffixes = [stated or mask_suffix(scan.sources[0], highest) for scan in scans]
     if suffix_of(target) and not target.is_dir():
         if len(scans) > 1:
             raise AutosegError(f"-o {target} names one file, but {source} holds {len(scans)} scans. Give a folder.")

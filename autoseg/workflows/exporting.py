@@ -19,12 +19,11 @@ def archive_contents(chosen: Chosen, *, onnx: bool) -> dict[str, bytes | Path]:
     members = {runs[0].configuration: tuple(run.fold for run in runs) for runs in chosen.members}
     manifest = Manifest(members=members, postprocessing=tuple(chosen.postprocessing), fast=chosen.fast)
     contents: dict[str, bytes | Path] = {MANIFEST: encode_json(manifest), "README.md": model_card(chosen.members)}
-    stages = list(dict.fromkeys(s for runs in chosen.members for run in runs for s in (run.previous(), run) if s))
+    runs = [run for member in chosen.members for run in member]
+    stages = list(dict.fromkeys(stage for run in runs for stage in (run.previous(), run) if stage))
     for stage in stages:
         load_network(stage.model(), stage)  # so that no damaged model is handed on
-    for runs in chosen.members:
-        for run in runs:
-            contents |= files_of(run)
+    contents |= {name: path for run in runs for name, path in files_of(run).items()}
     return contents | _as_onnx(stages) if onnx else contents
 
 

@@ -63,6 +63,5 @@ def store_pretrained(space: Workspace, pretrained: PretrainedWeights) -> None:
 
 def stored_pretrained(space: Workspace, init: Init) -> PretrainedWeights:
     path = space.root / "init" / f"{init.weights}.json"
-    return PretrainedWeights(
-        read_json(path, _Kept).model, safetensors.torch.load_file(path.with_suffix(".safetensors")), init.weights
-    )
+    weights = safetensors.torch.load_file(path.with_suffix(".safetensors"))
+    return PretrainedWeights(read_json(path, _Kept).model, weights, init.weights)

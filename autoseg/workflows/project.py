@@ -7,8 +7,10 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.progress import warn
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.splits import Split, read_splits
+from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.plan import Plan
+from autoseg.plans.model import TrainingSpec
+from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
 from autoseg.storage.workspace import Workspace
 
@@ -31,6 +33,11 @@ class Project:
         if int(fold) >= len(self.splits):
             raise AutosegError(f"There is no fold {fold}: the folds are 0 to {len(self.splits) - 1}, and `all`.")
         return self.splits[int(fold)]
+
+    def spec(self, configuration: Configuration, length: Length) -> TrainingSpec:
+        """Returns the plan's spec of a configuration, as yet without a seed and data."""
+        planned = {"labels": self.plan.labels, "preparation": self.plan.preparation, "seed": 0, "data": ""}
+        return TrainingSpec.model_validate(planned | {"configuration": configuration, "length": length})
 
     def keys(self, split: Split) -> dict[str, str]:
         """Returns the digests of a fold's cases."""

@@ -10,7 +10,6 @@ from autoseg.datasets.splits import validated_share
 from autoseg.planners.planner import MOST_GB, Request, make_plan
 from autoseg.plans.budget import Budget, Device, DeviceKind
 from autoseg.plans.configuration import Configuration
-from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Init, Length, Plan
 from autoseg.reports.tables import print_plan
 from autoseg.runtime.devices import Runtime
@@ -125,14 +124,7 @@ def _follow_memory(project: Project, name: str | None, machine: Device, processe
 def _fits(project: Project, name: str, machine: Device, processes: int) -> bool:
     plan = project.plan
     configuration, device = plan.configurations[name], machine.or_as_planned(plan.budget.device)
-    model = TrainingSpec(
-        labels=plan.labels,
-        preparation=plan.preparation,
-        configuration=configuration,
-        length=Length(steps=1),
-        seed=0,
-        data="",
-    )
+    model = project.spec(configuration, Length(steps=1))
     peak = trial.peak_bytes(model, Runtime.of(device), -(-configuration.batch_size // processes))
     if peak is not None and (forecast := plan.forecasts.get(name)):
         say(

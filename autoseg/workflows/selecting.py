@@ -59,13 +59,7 @@ def make_selection(project: Project, kind: DeviceKind, among: Sequence[str]) -> 
         hurried = masks.count_fast(members, folds, postprocessing)
         fast = loses_nothing(final, hurried, model.learnt)
     return Selection(
-        members={
-            name: Member(
-                family=trained[name][shared[0]].model().family,
-                weights={fold: file_digest(trained[name][fold].weights_file) for fold in folds},
-            )
-            for name in members
-        },
+        members={name: _member([trained[name][fold] for fold in folds]) for name in members},
         postprocessing=tuple(postprocessing),
         fast=fast,
         folds=tuple(shared),
@@ -73,6 +67,10 @@ def make_selection(project: Project, kind: DeviceKind, among: Sequence[str]) -> 
         dice=round(mean_dice(hurried if fast else final, model.learnt), 6),
         seen=seen,
     )
+
+
+def _member(runs: Sequence[Run]) -> Member:
+    return Member(family=runs[0].model().family, weights={run.fold: file_digest(run.weights_file) for run in runs})
 
 
 def _trained(project: Project, finished: Sequence[Run]) -> dict[str, Folds]:

@@ -54,9 +54,8 @@ class FoldTraining:
                 else:
                     if length.seconds:
                         forecasts = self._forecast(wanted), self._forecast(model)
-                        wanted = wanted.replace(
-                            length=Length(seconds=divide(length.seconds, planned.time_share, *forecasts))
-                        )
+                        seconds = divide(length.seconds, planned.time_share, *forecasts)
+                        wanted = wanted.replace(length=Length(seconds=seconds))
                     self._check_room(self._forecast(model), model)
                     write_json(run.request_file, model)
                     self._train_stage(coarse, wanted, started, trained_for=key)
@@ -78,18 +77,10 @@ class FoldTraining:
         return self.machine.or_as_planned(self.project.plan.budget.device)
 
     def _model(self, configuration: Configuration, length: Length) -> TrainingSpec:
-        plan = self.project.plan
-        return TrainingSpec(
-            labels=plan.labels,
-            preparation=plan.preparation,
-            configuration=configuration,
-            length=length,
-            seed=self.seed,
-            data=data_digest(self._split, self._keys),
-            init=pretrained.digest
-            if (pretrained := self.pretrained) and pretrained.model.configuration.network == configuration.network
-            else None,
-        )
+        start = self.pretrained
+        init = start.digest if start and start.model.configuration.network == configuration.network else None
+        model = self.project.spec(configuration, length)
+        return model.replace(seed=self.seed, data=data_digest(self._split, self._keys), init=init)
 
     def _forecaster(self, model: TrainingSpec) -> Forecaster:
         project, previous = self.project, model.configuration.previous_stage
