@@ -105,7 +105,7 @@ def test_run_plans_trains_and_selects_within_its_time_and_resumes(dataset, monke
         return step(self, *arguments)
 
     monkeypatch.setattr(trainer.Trainer, "step", slow)
-    for name in ("time.monotonic", "autoseg.cli.training.monotonic", "autoseg.api.run.monotonic"):
+    for name in ("time.monotonic", "autoseg.cli.run.monotonic", "autoseg.api.run.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     assert "The least that would do" in refused("run", dataset, "--time", "2s")
     assert "Stopped and saved" in refused("run", dataset, "--time", "1m")
