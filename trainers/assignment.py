@@ -1,8 +1,7 @@
-"""What a team's leader hands to the others. They only take steps: the leader does all that writes a file."""
+"""What rank 0 hands to the other processes. They only take steps: it does all that writes a file."""
 
 import gc
 import json
-import math
 import time
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import CachedCase
 from autoseg.trainers.distributed import DistributedContext
-from autoseg.trainers.loop import fit
+from autoseg.trainers.loop import Clock, fit
 from autoseg.trainers.sampling import Sampler
 from autoseg.trainers.trainer import Trainer
 
@@ -47,7 +46,7 @@ class Assignment(Record):
 
 
 def follow(dist: DistributedContext) -> None:
-    """Until the leader has no more."""
+    """Runs the assignments that rank 0 broadcasts, until it sends none."""
     while message := dist.broadcast():
         assignment = Assignment.model_validate(json.loads(message))
-        fit(*assignment.take_up(dist), title="", origin=time.monotonic(), deadline=math.inf)
+        fit(*assignment.take_up(dist), Clock(time.monotonic()))

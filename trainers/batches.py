@@ -4,36 +4,19 @@ import itertools
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from autoseg.core.errors import AutosegError
-from autoseg.images.label_maps import one_hot_last
-from autoseg.plans.handover import CoarseLabels
 from autoseg.plans.model import TrainingSpec
 from autoseg.trainers import spatial
+from autoseg.trainers.handovers import training_for
 from autoseg.trainers.intensity import apply_changes
+from autoseg.trainers.loss import Batch
 from autoseg.trainers.sampling import Crops, Sampler
-
-
-@dataclass(frozen=True)
-class Batch:
-    """`targets` is (batch, output, *patch). `loss_mask` is the share of each voxel that is not ignored."""
-
-    images: Tensor
-    targets: Tensor
-    loss_mask: Tensor | None
-    view: int = 0
-    seed: int = 0  # for what a loss draws
-    unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that nobody contoured in a sample's case
-    skeletons: Tensor | None = None  # (batch, 1, *patch)
-
-    def judged(self, logits: list[Tensor]) -> list[Tensor]:
-        """Unknown labels leave the competition, so they are taught neither as present nor as background."""
-        return logits if self.unknown is None else [level.masked_fill(self.unknown, -1e4) for level in logits]
 
 
 def load_ahead(sampler: Sampler, first_step: int, threads: int, device: str) -> Generator[Crops]:
@@ -78,32 +61,30 @@ def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
         images = _change_intensities(images, crops, model)
 
     ignores = labels.ignore is not None
-    count = len(labels.values) + 1 + ignores
-    shares = spatial.warp_labels(maps, grid, crops.present, count, soft=configuration.recipe.soft_labels)
+    count = len(labels.values) + (2 if ignores else 1)
+    probabilities = spatial.warp_labels(maps, grid, crops.present, count, soft=configuration.recipe.soft_labels)
     if labels.has_regions:
         membership = torch.from_numpy(labels.membership()[:count]).to(device)
-        targets = (membership.T @ shares.flatten(2)).unflatten(2, shares.shape[2:])
+        targets = (membership.T @ probabilities.flatten(2)).unflatten(2, probabilities.shape[2:])
     else:
-        targets = shares[:, : labels.outputs]
-    loss_mask = 1 - shares[:, -1:] if ignores else None
-    if crops.guides is not None:
-        guides = spatial.warp(crops.guides.to(device, non_blocking=device == "cuda"), grid, "nearest")
-        if isinstance(configuration.handover, CoarseLabels):
-            images = one_hot_last(torch.cat([images, guides], 1), configuration.guides(labels))
-        else:
-            targets, loss_mask = targets * guides, guides if loss_mask is None else loss_mask * guides
+        targets = probabilities[:, : labels.outputs]
+    loss_mask = 1 - probabilities[:, -1:] if ignores else None
     unknown = None
     if crops.unknown is not None:
         unknown = crops.unknown.to(device).view(*crops.unknown.shape, *[1] * len(configuration.patch_size))
         targets = targets.masked_fill(unknown, 0)
     skeletons = None if crops.skeletons is None else spatial.warp(crops.skeletons.to(device).float(), grid)
-    return Batch(images, targets, loss_mask, crops.view, crops.seed, unknown, skeletons)
+    batch = Batch(images, targets, loss_mask, crops.view, crops.seed, unknown, skeletons)
+    if crops.previous is None:
+        return batch
+    previous = spatial.warp(crops.previous.to(device, non_blocking=device == "cuda"), grid, "nearest")
+    return training_for(configuration).attach(batch, previous, labels)
 
 
 def _change_intensities(images: Tensor, crops: Crops, model: TrainingSpec) -> Tensor:
     channels, shape = model.preparation.channels, images.shape
     in_plane = model.configuration.recipe.augmentation.in_plane
-    if model.configuration.saliency:  # adjacent slices are one image, and change alike
+    if len(model.configuration.method.neighbours) > 1:  # adjacent slices are one image, and change alike
         images, in_plane = images.unflatten(1, (len(channels), -1)), True
     masked = [channel.normalisation == "masked_zscore" for channel in channels]
     body = images[:, masked] != 0 if any(masked) else None

@@ -31,7 +31,7 @@ class Arrays(NamedTuple):
     image: np.ndarray  # (channel, *axes)
     labels: np.ndarray  # as `resample_labels` gives them; without the runner-up unless the recipe has soft labels
     locations: np.ndarray  # rows of (label index, *voxel), sorted by label
-    guide: np.ndarray | None = None  # (1, *axes): the coarse stage's label numbers, or 1 in its candidate region
+    previous: np.ndarray | None = None  # (1, *axes): the coarse stage's label indices, or 1 in its candidate region
     unknown: np.ndarray | None = None  # (output,): true for the labels that nobody contoured, if there are any
     skeleton: np.ndarray | None = None  # (1, *axes): 1 near the tubular labels' centrelines
 
@@ -40,30 +40,31 @@ class Arrays(NamedTuple):
 class CachedCase:
     """A safetensors file. It is mapped for each use and then let go, so a dataset may exceed memory.
 
-    A fine stage adds a file of its own, with the guide and the locations that go with it.
+    A fine stage adds a file of its own, with the coarse stage's result and the locations that go with it.
     """
 
     path: Path
-    guide_path: Path | None = None
+    previous_path: Path | None = None
 
     def save(self, arrays: Arrays) -> None:
         _save(self.path, **{name: array for name, array in arrays._asdict().items() if array is not None})
 
-    def save_guide(self, guide: np.ndarray, locations: np.ndarray) -> None:
-        assert self.guide_path
-        _save(self.guide_path, guide=guide[None], locations=locations)
+    def save_previous(self, previous: np.ndarray, locations: np.ndarray) -> None:
+        assert self.previous_path
+        _save(self.previous_path, guide=previous[None], locations=locations)
 
     def open(self) -> Arrays:
-        files = (safetensors.torch.load_file(path) for path in (self.path, self.guide_path) if path)
+        files = (safetensors.torch.load_file(path) for path in (self.path, self.previous_path) if path)
         try:
-            return Arrays(**{name: tensor.numpy() for file in files for name, tensor in file.items()})
+            arrays = {name: tensor.numpy() for file in files for name, tensor in file.items()}
+            return Arrays(previous=arrays.pop("guide", None), **arrays)
         except (OSError, SafetensorError) as error:
             raise AutosegError(
                 f"The cached case {self.path} has gone or is damaged ({error}). The same command makes it again."
             ) from error
 
     @property
-    def unguided(self) -> "CachedCase":
+    def without_previous(self) -> "CachedCase":
         return CachedCase(self.path)
 
     @property
@@ -79,7 +80,7 @@ def _save(path: Path, **arrays: np.ndarray) -> None:
 
 
 def cached_cases(cache: Path, model: TrainingSpec, keys: Iterable[str]) -> list[CachedCase]:
-    """`keys` are the digests of the cases' files."""
+    """Returns the cases' places in the cache. `keys` are the digests of the cases' files."""
     configuration = model.configuration
     resampling = (configuration.spacing, configuration.interpolation, configuration.recipe.soft_labels)
     extras = configuration.compartments, configuration.recipe.skeleton_labels
@@ -90,7 +91,7 @@ def cached_cases(cache: Path, model: TrainingSpec, keys: Iterable[str]) -> list[
 def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
     (scan, reference), learnt = load_case(case, model), model.learnt
     indices = learnt.to_indices(reference.mask, case.label)
-    unknown = np.isin(learnt.mask_values[learnt.has_regions :], reference.unknown) if reference.unknown else None
+    unknown = np.isin(learnt.mask_values[-learnt.outputs :], reference.unknown) if reference.unknown else None
     corrected = correct(scan, model.preparation)
     if model.preparation.mask:
         labelled = (indices > 0) & (indices <= len(learnt.values))
@@ -106,7 +107,7 @@ def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
 
 
 def _skeleton(indices: np.ndarray, tubular: Sequence[int]) -> np.ndarray:
-    """Thickened by a voxel. The loss takes what of that lies in each label."""
+    """Returns the tubular labels' skeleton, thickened by a voxel. The loss takes what lies in each label."""
     lines = np.zeros(indices.shape, bool)
     for index in tubular:
         box = bounding_box(inside := indices == index)
@@ -115,7 +116,7 @@ def _skeleton(indices: np.ndarray, tubular: Sequence[int]) -> np.ndarray:
 
 
 def locations_in(maps: np.ndarray, labels: Labels, roi: np.ndarray | None = None) -> np.ndarray:
-    """Voxels to aim patches at. Where only some background counts (ignore label, region), index 0 lists that."""
+    """Returns voxels to aim patches at. Where only some background counts (ignore label, ROI), index 0 lists that."""
     first = maps[0].ravel()
     wanted = first > 0 if labels.ignore is None and roi is None else first <= len(labels.values)
     voxels = np.flatnonzero(wanted if roi is None else wanted & roi.ravel())

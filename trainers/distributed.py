@@ -1,4 +1,4 @@
-"""The processes that torchrun has started for one training. Alone, a process is a team of one."""
+"""The processes that torchrun has started for one training. Without it, the world has one process."""
 
 import atexit
 import os
@@ -15,7 +15,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import cores
 
 _PATIENCE = timedelta(hours=1)
-_WAITING = timedelta(days=7)  # while the leader preprocesses and validates
+_WAITING = timedelta(days=7)  # while rank 0 preprocesses and validates
 
 
 @dataclass(frozen=True)
@@ -24,37 +24,37 @@ class DistributedContext:
 
     rank: int = 0
     world_size: int = 1
-    lobby: Any = None  # the process group that announcements go through
+    control_group: Any = None  # the process group that broadcasts go through
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
     def shard(self, batch: int) -> slice:
-        """This process's samples of a batch."""
+        """Returns this process's samples of a batch."""
         return slice(self.rank * batch // self.world_size, (self.rank + 1) * batch // self.world_size)
 
-    def all_reduce_sum(self, own: Tensor) -> Tensor:
-        """The sum over the team. Its gradient is right once DDP has averaged it."""
+    def all_reduce_sum(self, local: Tensor) -> Tensor:
+        """Returns the sum over all processes. Its gradient is right once DDP has averaged it."""
         if self.world_size == 1:
-            return own
-        distributed.all_reduce(total := own.detach().clone())
-        return total + self.world_size * (own - own.detach())
+            return local
+        distributed.all_reduce(total := local.detach().clone())
+        return total + self.world_size * (local - local.detach())
 
     def all_reduce_max(self, values: Sequence[float]) -> list[float]:
-        """Each value's greatest. They travel between the hosts, so no GPU has to wait for them."""
+        """Returns each value's maximum. They travel between the hosts, so no GPU has to wait for them."""
         if self.world_size == 1:
             return list(values)
         distributed.all_reduce(greatest := torch.tensor(values, dtype=torch.float64), distributed.ReduceOp.MAX)
         return greatest.tolist()
 
     def broadcast(self, message: bytes = b"") -> bytes:
-        """The leader's message."""
+        """Returns the message of rank 0."""
         if self.world_size == 1:
             return message
-        distributed.broadcast(length := torch.tensor([len(message)]), 0, self.lobby)
+        distributed.broadcast(length := torch.tensor([len(message)]), 0, self.control_group)
         if content := bytearray(message or int(length)):
-            distributed.broadcast(torch.frombuffer(content, dtype=torch.uint8), 0, self.lobby)
+            distributed.broadcast(torch.frombuffer(content, dtype=torch.uint8), 0, self.control_group)
         return bytes(content)
 
 
@@ -69,7 +69,7 @@ def launched() -> DistributedContext:
 
 @contextmanager
 def join(kind: str) -> Iterator[DistributedContext]:
-    """At its end the leader dismisses the others, with an empty announcement."""
+    """Joins the process group. At the end rank 0 dismisses the others, with an empty broadcast."""
     if (dist := launched()).world_size == 1:
         yield dist
         return
@@ -77,11 +77,11 @@ def join(kind: str) -> Iterator[DistributedContext]:
     try:
         if not distributed.is_initialized():
             _connect(kind)
-        yield (dist := replace(dist, lobby=distributed.new_group(backend="gloo", timeout=_WAITING)))
+        yield (dist := replace(dist, control_group=distributed.new_group(backend="gloo", timeout=_WAITING)))
         if dist.is_main:
             dist.broadcast()
         # Gloo's threads must let go of the last tensors while Python still runs, or the process aborts at its exit.
-        distributed.barrier(dist.lobby)
+        distributed.barrier(dist.control_group)
     except RuntimeError as error:
         # Gloo has no exception class of its own for this.
         if isinstance(error, distributed.DistError) or "Connection" in str(error):

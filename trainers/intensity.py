@@ -22,8 +22,8 @@ class Change:
     seeds: np.ndarray  # a row's random fields are its own, whichever process has it
 
     def among(self, rows: range) -> "Change":
-        own = (self.rows >= rows.start) & (self.rows < rows.stop)
-        return Change(self.name, self.rows[own] - rows.start, self.parameters[own], self.seeds[own])
+        kept = (self.rows >= rows.start) & (self.rows < rows.stop)
+        return Change(self.name, self.rows[kept] - rows.start, self.parameters[kept], self.seeds[kept])
 
 
 _Draw = Callable[[Callable[..., Tensor], Sequence[int]], Tensor]
@@ -62,9 +62,9 @@ def apply_changes(images: Tensor, changes: list[Change], *, in_plane: bool) -> T
     generator = torch.Generator(images.device)
 
     def draw(distribution: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:
-        """For each row of the change at hand."""
+        """Returns a random field for each row of the change at hand, from that row's seed."""
         generators = (generator.manual_seed(seed) for seed in change.seeds.tolist())
-        return torch.stack([distribution(shape, generator=own, device=images.device) for own in generators])
+        return torch.stack([distribution(shape, generator=seeded, device=images.device) for seeded in generators])
 
     functions: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         "noise": lambda x, sigma: x + sigma * draw(torch.randn, x.shape[1:]),

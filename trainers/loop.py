@@ -4,16 +4,17 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import cores
-from autoseg.core.progress import Progress, say
+from autoseg.core.progress import Progress, say, warn
 from autoseg.core.stopping import deferred_stop, next_save_after
 from autoseg.plans.model import TrainState
 from autoseg.trainers.batches import augment, load_ahead
 from autoseg.trainers.metrics_logger import MetricsLogger
 from autoseg.trainers.optimisers import rate_factor
-from autoseg.trainers.sampling import Sampler
+from autoseg.trainers.sampling import Crops, Sampler
 from autoseg.trainers.trainer import Trainer
 
 _REVISE_AT = 0.6
@@ -23,32 +24,38 @@ _SETBACKS = 4  # without getting past the step that failed
 
 
 class _DivergedError(Exception):
-    """At that step."""
+    """Its argument is the step at which the loss or the weights were not finite."""
 
 
-def fit(
-    trainer: Trainer,
-    sampler: Sampler,
-    held_out: Sampler | None,
-    *,
-    title: str,
-    origin: float,
-    deadline: float,
-    revise: Callable[[], float] | None = None,
-) -> TrainState:
-    """Trains for the model's steps or, if it has none, until `deadline`, where the schedule ends.
+@dataclass
+class Clock:
+    """A run's time, on `time.monotonic`'s clock. The schedule ends at `deadline`, unless the model has its steps."""
 
-    Both times are on `time.monotonic`'s clock. `origin` is when the fold would have begun, had it never been
-    interrupted. `revise` gives a new deadline, once the network has learnt enough to be tried. A team follows
-    its leader's clock, and stops at one step. A run that diverges goes back to its last checkpoint.
+    origin: float  # when the fold would have begun, had it never been interrupted
+    deadline: float = math.inf
+    revise: Callable[[], float] | None = None  # gives a new deadline, once the network has learnt enough to be tried
+
+    def advance(self, done: float, since: float) -> float:
+        """Returns the share of the schedule that is done now, from what was done at an earlier moment."""
+        done = min(1.0, done + (1 - done) * (time.monotonic() - since) / max(self.deadline - since, 1e-9))
+        if self.revise and _REVISE_AT <= done < 1:
+            self.deadline, self.revise = self.revise(), None
+        return done
+
+
+def fit(trainer: Trainer, sampler: Sampler, held_out: Sampler | None, clock: Clock, title: str = "") -> TrainState:
+    """Trains to the end of the schedule. A run that diverges goes back to its last checkpoint.
+
+    All processes follow the main one's clock, and stop at one step.
     """
-    first, worst, setbacks = trainer.start, 0, 0
+    start, worst, setbacks = trainer.start, 0, 0
     while True:
         try:
-            return _stretch(trainer, sampler, held_out, first, title, origin, deadline, revise)
+            with closing(MetricsLogger(trainer.run, start.steps)) as metrics:
+                return _Loop(trainer, held_out, clock, metrics, start).run(sampler, title)
         except _DivergedError as error:
-            rate, first, (step,) = first.rate, trainer.go_back(), error.args
-        setbacks = 1 if first.steps > worst else setbacks + 1
+            rate, start, (step,) = start.rate, trainer.go_back(), error.args
+        setbacks = 1 if start.steps > worst else setbacks + 1
         worst, fault = max(worst, step), f"Training diverged at step {step}: the loss or the weights are not finite"
         if setbacks > _SETBACKS:
             raise AutosegError(
@@ -56,96 +63,100 @@ def fit(
                 "recipe's learning_rate in plan.json, or set the device's precision there to fp32, and train again."
             )
         # The first time it may have been the hardware, and the same steps are tried again.
-        first = first.replace(rate=rate / 2 if setbacks > 1 else rate)
+        start = start.replace(rate=rate / 2 if setbacks > 1 else rate)
         if trainer.dist.is_main:
-            say(f"{fault}. Going back to step {first.steps}, at {first.rate:g} of the learning rate.")
+            warn(f"{fault}. Going back to step {start.steps}, at {start.rate:g} of the learning rate.")
 
 
-def _stretch(
-    trainer: Trainer,
-    sampler: Sampler,
-    held_out: Sampler | None,
-    first: TrainState,
-    title: str,
-    origin: float,
-    deadline: float,
-    revise: Callable[[], float] | None,
-) -> TrainState:
-    """From that position to the end, unless it is stopped or diverges."""
-    model, runtime, dist = trainer.model, trainer.runtime, trainer.dist
-    recipe, total_steps, stopped = model.configuration.recipe, model.length.steps, False
-    step, done, loading = first.steps, first.done, first.loading_seconds
-    begun = now = time.monotonic()
-    next_save = now + next_save_after(0)
-    smooth_loss, since, base = None, now, done
-    threads = 1 if runtime.kind == "cpu" else min(cores(), 8)
+class _Loop:
+    """The steps from `start` to the end, unless they are stopped or diverge."""
 
-    def save() -> TrainState:
-        if not trainer.is_finite():
-            raise _DivergedError(step)
-        state = TrainState(
-            steps=step,
-            done=done,
-            seconds=now - origin,
-            step_seconds=first.step_seconds + now - begun,
-            loading_seconds=loading,
-            rate=first.rate,
+    def __init__(
+        self, trainer: Trainer, held_out: Sampler | None, clock: Clock, metrics: MetricsLogger, start: TrainState
+    ) -> None:
+        self._trainer, self._held_out, self._clock, self._metrics, self._start = (
+            trainer,
+            held_out,
+            clock,
+            metrics,
+            start,
         )
-        if dist.is_main:
-            trainer.save(state)
-            metrics.save()
+        self._step, self._done, self._loading_seconds = start.steps, start.done, start.loading_seconds
+        self._begun = self._step_began = time.monotonic()
+        self._smooth_loss: float | None = None
+
+    def run(self, sampler: Sampler, title: str) -> TrainState:
+        trainer, dist, device = self._trainer, self._trainer.dist, self._trainer.runtime.kind
+        next_save, stopped = self._begun + next_save_after(0), 0.0
+        with (
+            closing(load_ahead(sampler, self._step, 1 if device == "cpu" else min(cores(), 8), device)) as stream,
+            Progress(title, self._done, silent=not dist.is_main) as progress,
+            deferred_stop() as stop,
+        ):
+            while self._done < 1 and not stopped:
+                self._take_step(next(stream), progress)
+                due = dist.is_main and time.monotonic() >= next_save
+                self._done, stopped, saves = dist.all_reduce_max([self._advance(), stop.is_set(), due])
+                if trainer.final_weights.after_step(self._done, self._held_out_loss) and self._done < 1:
+                    self._done = 1.0
+                    if dist.is_main:
+                        say(f"Stopping early at step {self._step}, as the loss on the held-out cases no longer falls.")
+                if saves:
+                    self._save()
+                    next_save = time.monotonic() + next_save_after(time.monotonic() - self._step_began)
+            state = self._save()
+            (stopped,) = dist.all_reduce_max([stopped or stop.is_set()])  # so that none leaves before it is saved
+        if stopped:
+            if dist.is_main:
+                say(f"Stopped and saved at step {self._step}. The same command resumes.")
+            raise KeyboardInterrupt
         return state
 
-    def held_out_loss() -> float:
-        assert held_out
-        batches = (augment(held_out.crops(number), model, runtime.kind) for number in range(_HELD_OUT_BATCHES))
-        metrics.note(step, done, {"held-out loss": (loss := trainer.loss_on(batches, 1))})
+    def _take_step(self, crops: Crops, progress: Progress) -> None:
+        model, device = self._trainer.model, self._trainer.runtime.kind
+        batch, recipe = augment(crops, model, device), model.configuration.recipe
+        # On a CPU the loader's thread takes its time from the step that it runs beside.
+        self._loading_seconds += (
+            time.monotonic() - self._step_began + (crops.processor_seconds if device == "cpu" else 0)
+        )
+        rate = self._start.rate * rate_factor(recipe, self._step, self._done)
+        loss = self._trainer.step(batch, rate, self._done)
+        self._step += 1
+        if self._step % _STEPS_PER_LOOK[device] == 0:
+            if not math.isfinite(value := float(loss)):  # it is the same in every process, so all go back together
+                raise _DivergedError(self._step)
+            self._smooth_loss = value if self._smooth_loss is None else 0.95 * self._smooth_loss + 0.05 * value
+            if self._trainer.dist.is_main:
+                self._metrics.note(
+                    self._step, self._done, {"loss": value, "learning rate": rate * recipe.learning_rate}
+                )
+                progress.update(self._done, f"step {self._step}, loss {self._smooth_loss:.3f}")
+
+    def _advance(self) -> float:
+        """Returns the share of the schedule that is done after this step."""
+        steps = self._trainer.model.length.steps
+        done = self._step / steps if steps else self._clock.advance(self._done, self._step_began)
+        self._step_began = time.monotonic()
+        return done
+
+    def _held_out_loss(self) -> float:
+        assert self._held_out
+        model, device = self._trainer.model, self._trainer.runtime.kind
+        batches = (augment(self._held_out.crops(number), model, device) for number in range(_HELD_OUT_BATCHES))
+        self._metrics.note(self._step, self._done, {"held-out loss": (loss := self._trainer.loss_on(batches, 1))})
         return loss
 
-    with (
-        closing(load_ahead(sampler, step, threads, runtime.kind)) as stream,
-        Progress(title, done, silent=not dist.is_main) as progress,
-        closing(MetricsLogger(trainer.run, step)) as metrics,
-        deferred_stop() as stop,
-    ):
-        while done < 1 and not stopped:
-            crops = next(stream)
-            batch = augment(crops, model, runtime.kind)
-            # On a CPU the loader's thread takes its time from the step that it runs beside.
-            loading += time.monotonic() - now + crops.processor_seconds * (runtime.kind == "cpu")
-            rate = first.rate * rate_factor(recipe, step, done)
-            loss = trainer.step(batch, rate, done)
-            step += 1
-            if step % _STEPS_PER_LOOK[runtime.kind] == 0:
-                if not math.isfinite(value := float(loss)):  # it is the whole team's, so all go back together
-                    raise _DivergedError(step)
-                smooth_loss = value if smooth_loss is None else 0.95 * smooth_loss + 0.05 * value
-                if dist.is_main:
-                    metrics.note(step, done, {"loss": value, "learning rate": rate * recipe.learning_rate})
-                    progress.update(done, f"step {step}, loss {smooth_loss:.3f}")
-            now = time.monotonic()
-            if total_steps:
-                done = step / total_steps
-            else:
-                done = min(1.0, base + (1 - base) * (now - since) / max(deadline - since, 1e-9))
-                if revise and _REVISE_AT <= done < 1:
-                    deadline, revise = revise(), None
-                    now = time.monotonic()
-                    since, base = now, done
-            agreed = dist.all_reduce_max([done, stop.is_set(), dist.is_main and now >= next_save])
-            done, stopped = agreed[0], bool(agreed[1])
-            if trainer.keeper.after_step(done, held_out_loss) and done < 1:
-                done = 1.0
-                if dist.is_main:
-                    say(f"Stopping early at step {step}, as the loss on the held-out cases no longer falls.")
-            if agreed[2]:
-                save()
-                cost, now = time.monotonic() - now, time.monotonic()
-                next_save = now + next_save_after(cost)
-        state = save()
-        stopped = bool(dist.all_reduce_max([stopped or stop.is_set()])[0])  # so no one leaves before it is saved
-    if stopped:
-        if dist.is_main:
-            say(f"Stopped and saved at step {step}. The same command resumes.")
-        raise KeyboardInterrupt
-    return state
+    def _save(self) -> TrainState:
+        if not self._trainer.is_finite():
+            raise _DivergedError(self._step)
+        state = self._start.replace(
+            steps=self._step,
+            done=self._done,
+            seconds=self._step_began - self._clock.origin,
+            step_seconds=self._start.step_seconds + self._step_began - self._begun,
+            loading_seconds=self._loading_seconds,
+        )
+        if self._trainer.dist.is_main:
+            self._trainer.save(state)
+            self._metrics.save()
+        return state

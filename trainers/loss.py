@@ -1,6 +1,7 @@
 """Dice plus cross-entropy, with deep supervision."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,6 +15,23 @@ from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
 _SMOOTH = 1e-5
 
 
+@dataclass(frozen=True)
+class Batch:
+    """`targets` is (batch, output, *patch). `loss_mask` is the share of each voxel that is not ignored."""
+
+    images: Tensor
+    targets: Tensor
+    loss_mask: Tensor | None
+    view: int = 0
+    seed: int = 0  # for what a loss draws
+    unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that nobody contoured in a sample's case
+    skeletons: Tensor | None = None  # (batch, 1, *patch)
+
+    def judged(self, logits: list[Tensor]) -> list[Tensor]:
+        """Masks the unknown labels' logits, so that they are taught neither as present nor as background."""
+        return logits if self.unknown is None else [level.masked_fill(self.unknown, -1e4) for level in logits]
+
+
 def dice_and_cross_entropy(
     logits: Tensor,
     targets: Tensor,
@@ -25,9 +43,9 @@ def dice_and_cross_entropy(
     dist: DistributedContext = SINGLE_PROCESS,
     kind: Loss = "dice-ce",
 ) -> Tensor:
-    """Cross-entropy minus Dice, so -1 is perfect. `targets` already leave out the ignored share of a voxel.
+    """Returns cross-entropy minus Dice, so -1 is perfect. `targets` leave out the ignored share of a voxel.
 
-    With `weights` for the outputs, the cross-entropy is a weighted mean. All sums are over the whole team's batch.
+    With `weights` for the outputs, the cross-entropy is a weighted mean. All sums are over the batches of all processes.
     """
     over_voxels = [0, *range(2, logits.ndim)]
     weights = logits.new_ones(logits.shape[1]) if weights is None else weights
@@ -40,13 +58,14 @@ def dice_and_cross_entropy(
         logarithms = logits.log_softmax(1)
         entropies, total = -logarithms * targets, targets.sum(over_voxels) @ weights
         probabilities, targets = logarithms[:, 1:].exp(), targets[:, 1:]
-    axes = over_voxels[not batch_dice :]
-    shared = (probabilities * targets).sum(axes)
+    axes = over_voxels if batch_dice else over_voxels[1:]
+    intersect = (probabilities * targets).sum(axes)
     if loss_mask is not None:
         probabilities = probabilities * loss_mask
-    overlaps = torch.stack([2 * shared, probabilities.sum(axes) + targets.sum(axes)])
-    above, below = (dist.all_reduce_sum(overlaps) if batch_dice else overlaps) + _SMOOTH
-    dice = above / below
+    sum_pred, sum_gt = probabilities.sum(axes), targets.sum(axes)
+    overlaps = torch.stack([2 * intersect, sum_pred + sum_gt])
+    numerator, denominator = (dist.all_reduce_sum(overlaps) if batch_dice else overlaps) + _SMOOTH
+    dice = numerator / denominator
     sums = torch.stack([entropies.sum(over_voxels) @ weights, total, dice.sum(), torch.ones_like(dice).sum()])
     entropy, weight, dice_sum, count = dist.all_reduce_sum(sums)
     entropy, overlap = entropy / weight.clamp(min=1e-8), dice.mean() if batch_dice else dice_sum / count
@@ -56,7 +75,7 @@ def dice_and_cross_entropy(
 def skeleton_recall(
     logits: Tensor, skeletons: Tensor, model: TrainingSpec, dist: DistributedContext = SINGLE_PROCESS
 ) -> Tensor:
-    """The mean probability on the tubular labels' skeletons (Kirchhoff et al. 2024). `skeletons` are by output."""
+    """Returns the mean probability on the tubular labels' skeletons (Kirchhoff et al. 2024), by output."""
     labels, tubular = model.learnt, set(model.configuration.recipe.skeleton_labels)
     members = labels.targets.values() if labels.has_regions else [(value,) for value in (0, *labels.values)]
     outputs = [number for number, values in enumerate(members) if set(values) & tubular]
@@ -76,7 +95,7 @@ def supervised_loss(
     weights: Tensor | None = None,
     dist: DistributedContext = SINGLE_PROCESS,
 ) -> Tensor:
-    """The weighted mean over the levels, finest first, each counting half as much as the one before."""
+    """Returns the weighted mean over the levels, finest first, each counting half as much as the one before."""
     recipe, strides = model.configuration.recipe, model.configuration.network.strides
 
     def shrink(maps: Tensor, stride: Sequence[int]) -> Tensor:

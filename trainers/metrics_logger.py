@@ -17,7 +17,7 @@ _POINTS = 250  # over a whole run. Each is the mean since the one before.
 
 class MetricsLogger:
     def __init__(self, run: Run, step: int) -> None:
-        """It goes on from that step, and forgets what a stopped run had noted after it."""
+        """Goes on from that step, and forgets what a stopped run had noted after it."""
         self._run, self._start, self._points = run, step, dict[str, int]()
         self._series = {name: [p for p in points if p[0] <= step] for name, points in run.curves().series.items()}
         self._pending = defaultdict[str, list[float]](list)

@@ -15,26 +15,24 @@ _FIRST_CYCLE, _LATER_PEAK = 0.6, 0.25
 
 
 def rate_factor(recipe: Recipe, step: int, done: float) -> float:
-    """The share of the full learning rate at a step, with that share of the run done."""
+    """Returns the share of the full learning rate at a step, with that share of the run done."""
     warmed, (cycle, within) = (step + 1) / (recipe.warmup_steps + 1), divmod(cycles_done(recipe, done), 1)
     if cycle:
-        return _LATER_PEAK * (1 - within) * (done < 1)
+        return _LATER_PEAK * (1 - within) if done < 1 else 0.0
     return min(1.0, warmed, ((1 - within) / (1 - recipe.hold)) ** recipe.decay_power)
 
 
 def cycles_done(recipe: Recipe, done: float) -> float:
-    """The first of several takes most of the run. The others stay near where it ends, so their mean is of use."""
+    """Returns the cycles done. The first takes most of the run, so the others stay near enough to be averaged."""
     if recipe.cycles == 1:
         return done
-    return (
-        done / _FIRST_CYCLE
-        if done < _FIRST_CYCLE
-        else 1 + (done - _FIRST_CYCLE) / (1 - _FIRST_CYCLE) * (recipe.cycles - 1)
-    )
+    if done < _FIRST_CYCLE:
+        return done / _FIRST_CYCLE
+    return 1 + (done - _FIRST_CYCLE) / (1 - _FIRST_CYCLE) * (recipe.cycles - 1)
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """The matrix with all its singular values near 1, by Muon's five Newton-Schulz steps (Jordan et al. 2024).
+    """Returns the matrix with all its singular values near 1, by Muon's five Newton-Schulz steps (Jordan et al. 2024).
 
     A kernel's matrix is far wider than tall, so the steps run on its small Gram matrix and touch the matrix
     itself twice. `torch.optim.Muon` would touch it ten times, in bf16, which many processors emulate.

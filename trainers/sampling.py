@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from autoseg.plans.configuration import Configuration
-from autoseg.plans.handover import NEIGHBOURS, VIEWS, CoarseLabels
 from autoseg.trainers.cache import Arrays, CachedCase
+from autoseg.trainers.handovers import training_for
 from autoseg.trainers.intensity import Change, draw_changes
-from autoseg.trainers.perturbation import perturb
 from autoseg.trainers.spatial import draw_knots, draw_matrix
 
 _OFF_CENTRE = 0.3  # of the patch: how far a foreground voxel may lie from its centre
@@ -26,7 +25,7 @@ class Crops:
 
     images: Tensor
     labels: Tensor
-    guides: Tensor | None
+    previous: Tensor | None
     skeletons: Tensor | None
     unknown: Tensor | None  # (batch, output)
     affines: Tensor
@@ -41,7 +40,7 @@ class Crops:
 class _Crop(NamedTuple):
     image: np.ndarray
     labels: np.ndarray
-    guide: np.ndarray | None
+    previous: np.ndarray | None
     skeleton: np.ndarray | None
     unknown: np.ndarray | None
     affine: np.ndarray
@@ -52,7 +51,7 @@ class Sampler:
     def __init__(
         self, cases: Sequence[CachedCase], configuration: Configuration, seed: int, share: slice = slice(None)
     ) -> None:
-        """It draws whole batches, and loads the samples in `share`."""
+        """Draws whole batches, and loads the samples in `share`."""
         self._share = range(configuration.batch_size)[share]
         self._cases, self._configuration, self._seed = cases, configuration, seed
         self._holders: dict[int, list[int]] = {}
@@ -64,7 +63,7 @@ class Sampler:
         self._weights = np.sqrt([len(self._holders[index]) for index in self._foreground])
 
     def _draw_place(self, rng: np.random.Generator, *, foreground: bool) -> tuple[Arrays, np.ndarray | None]:
-        """A case, and the voxel that the patch must hold, if any."""
+        """Returns a case, and the voxel that the patch must hold, if any."""
         if foreground and self._foreground:
             index = int(rng.choice(self._foreground, p=self._weights / self._weights.sum()))
         elif 0 in self._holders:
@@ -79,20 +78,20 @@ class Sampler:
         rng = np.random.default_rng((self._seed, step))
         configuration, recipe = self._configuration, self._configuration.recipe
         size = configuration.batch_size
-        aimed = max(round(size * recipe.foreground_share), recipe.foreground_share > 0)
-        view = VIEWS[step % len(VIEWS)] if configuration.saliency else 0
+        aimed = max(round(size * recipe.foreground_share), 1 if recipe.foreground_share else 0)
+        view = configuration.method.views[step % len(configuration.method.views)]
         crops = [self._crop(rng, view, foreground=number < aimed) for number in range(size)]
         crops = crops[self._share.start : self._share.stop]
         labels = _stack([crop.labels for crop in crops])
-        guides = [crop.guide for crop in crops if crop.guide is not None]
-        channels = len(crops[0].image) // (len(NEIGHBOURS) if configuration.saliency else 1) - configuration.is_split
+        previous = [crop.previous for crop in crops if crop.previous is not None]
+        channels = len(crops[0].image) // len(configuration.method.neighbours) - int(configuration.is_split)
         skeletons = [crop.skeleton for crop in crops if crop.skeleton is not None]
         rows = range(self._share.start * channels, self._share.stop * channels)
         changes = (change.among(rows) for change in draw_changes(rng, recipe.augmentation, size, channels))
         return Crops(
             images=torch.from_numpy(_stack([crop.image for crop in crops])),
             labels=torch.from_numpy(labels if labels.dtype == np.uint8 else labels.astype(np.int16)),
-            guides=torch.from_numpy(_stack(guides).astype(np.float32)) if guides else None,
+            previous=torch.from_numpy(_stack(previous).astype(np.float32)) if previous else None,
             skeletons=torch.from_numpy(_stack(skeletons)) if skeletons else None,
             unknown=_unknown(crops),
             affines=torch.from_numpy(np.array([crop.affine for crop in crops], np.float32)),
@@ -106,18 +105,16 @@ class Sampler:
 
     def _crop(self, rng: np.random.Generator, view: int, *, foreground: bool) -> _Crop:
         configuration, augmentation = self._configuration, self._configuration.recipe.augmentation
-        (image, labels, _, guide, unknown, skeleton), voxel = self._draw_place(rng, foreground=foreground)
+        (image, labels, _, previous, unknown, skeleton), voxel = self._draw_place(rng, foreground=foreground)
         spacing = configuration.spacing
         if len(configuration.patch_size) == 2:
             level = rng.integers(image.shape[view + 1]) if voxel is None else voxel[view]
             image, labels = (np.moveaxis(array, view + 1, 1) for array in (image, labels))
             labels, voxel = labels[:, level], None if voxel is None else np.delete(voxel, view)
             skeleton = None if skeleton is None else skeleton[(slice(None),) * (view + 1) + (level,)]
-            if configuration.saliency:
-                slices = image[:, np.clip(level + np.array(NEIGHBOURS), 0, image.shape[1] - 1)]
-                image, spacing = slices.reshape(-1, *image.shape[2:]), spacing[:view] + spacing[view + 1 :]
-            else:
-                image = image[:, level]
+            slices = image[:, np.clip(level + np.array(configuration.method.neighbours), 0, image.shape[1] - 1)]
+            image = slices.reshape(-1, *image.shape[2:])
+            spacing = spacing[:view] + spacing[view + 1 :] if len(spacing) == 3 else spacing
         shape, patch = np.array(image.shape[1:]), np.array(configuration.patch_size)
         matrix = draw_matrix(rng, augmentation, spacing)
         centre = draw_centre(rng, shape, patch, voxel)
@@ -128,15 +125,14 @@ class Sampler:
         high = np.clip(np.ceil(centre + reach) + 1, low + 1, shape).astype(int)
         box = (slice(None), *map(slice, low, high))
         skeleton = None if skeleton is None else skeleton[box]
-        if guide is not None:
-            guide = guide[box]
-            if isinstance(configuration.handover, CoarseLabels):
-                guide = perturb(rng, guide[0], configuration.handover, spacing)[None]
-        return _Crop(image[box], labels[box], guide, skeleton, unknown, np.column_stack([matrix, centre - low]), knots)
+        previous = None if previous is None else training_for(configuration).perturb(rng, previous[box])
+        return _Crop(
+            image[box], labels[box], previous, skeleton, unknown, np.column_stack([matrix, centre - low]), knots
+        )
 
 
 def draw_centre(rng: np.random.Generator, shape: np.ndarray, patch: np.ndarray, voxel: np.ndarray | None) -> np.ndarray:
-    """A patch's centre, such that without rotation or scaling its voxels fall on the case's own."""
+    """Returns a patch's centre, such that without rotation or scaling its voxels fall on the case's own."""
     middle, slack = (shape - 1) / 2, np.maximum(shape - patch, 0) / 2
     if voxel is None:
         # Drawn too wide and then pulled in, since a patch seldom reaches an edge otherwise, yet a tile always does.

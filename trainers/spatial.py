@@ -74,16 +74,16 @@ def warp(maps: Tensor, grid: Tensor, mode: str = "bilinear") -> Tensor:
 
 def warp_labels(labels: Tensor, grid: Tensor, present: Sequence[int], count: int, *, soft: bool) -> Tensor:
     """(batch, `count`, *patch): the share of each voxel that each label index fills, or 1 for the largest."""
-    shares = grid.new_zeros(len(labels), count, *grid.shape[1:-1])
+    probabilities = grid.new_zeros(len(labels), count, *grid.shape[1:-1])
     for start in range(0, len(present), _LABELS_AT_ONCE):
         indices = list(present[start : start + _LABELS_AT_ONCE])
         wanted = labels.new_tensor(indices).view(1, -1, *[1] * (labels.ndim - 2))
         maps = (labels[:, :1] == wanted).float()
         if labels.shape[1] > 1:
             maps.lerp_((labels[:, 1:2] == wanted).float(), labels[:, 2:] / WHOLE)
-        shares[:, indices] = warp(maps, grid)
-    shares[:, 0] = (1 - shares.sum(1)).clamp_(min=0)
+        probabilities[:, indices] = warp(maps, grid)
+    probabilities[:, 0] = (1 - probabilities.sum(1)).clamp_(min=0)
     if soft:
-        return shares
-    largest = (shares == shares.amax(1, keepdim=True)).float()
+        return probabilities
+    largest = (probabilities == probabilities.amax(1, keepdim=True)).float()
     return largest.div_(largest.sum(1, keepdim=True))

@@ -13,18 +13,18 @@ from autoseg.plans.model import TrainingSpec, TrainState
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import build_network, save_tensors
 from autoseg.storage.workspace import Run
-from autoseg.trainers.batches import Batch
 from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
-from autoseg.trainers.final_weights import Keeper
-from autoseg.trainers.loss import skeleton_recall, supervised_loss
+from autoseg.trainers.final_weights import final_weights_for
+from autoseg.trainers.handovers import training_for
+from autoseg.trainers.handovers.base import Step
+from autoseg.trainers.loss import Batch
 from autoseg.trainers.optimisers import Optimiser
-from autoseg.trainers.saliency import saliency_loss
 
 _COMPILE_SECONDS, _COMPILE_STEPS = 1800, 10_000  # compiling takes minutes, which only a long run wins back
 
 
 class _Objective(nn.Module):
-    """From a batch to the whole team's loss. It is a module so that DDP can wrap it, whichever networks it calls."""
+    """The loss of a batch, as a module so that DDP can wrap it, whichever networks it calls."""
 
     def __init__(self, network: nn.Module, loss: Callable[[Batch, float], Tensor]) -> None:
         super().__init__()
@@ -32,10 +32,9 @@ class _Objective(nn.Module):
 
 
 def compiles(model: TrainingSpec, runtime: Runtime) -> bool:
-    """A saliency stage's crops change their shape at every step, and compartments their network."""
+    """Returns whether to use torch.compile. Of several networks, which one runs and on what shape would vary."""
     long = (model.length.seconds or 0) >= _COMPILE_SECONDS or (model.length.steps or 0) >= _COMPILE_STEPS
-    steady = not (model.configuration.saliency or model.configuration.is_split)
-    return long and runtime.kind == "cuda" and steady and find_spec("triton") is not None
+    return long and runtime.kind == "cuda" and model.configuration.is_single_network and find_spec("triton") is not None
 
 
 def first_network(model: TrainingSpec) -> nn.Module:
@@ -66,7 +65,7 @@ class Trainer:
             self.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
         runtime.place(self.network)
         self._optimiser: Any = Optimiser(self.network, recipe)
-        self.keeper = Keeper(self.network, recipe)
+        self.final_weights = final_weights_for(self.network, recipe)
         self.start = self._restore(run) if run and run.checkpoint_file.exists() else TrainState()
         self._scaler = torch.GradScaler(runtime.kind, self.start.loss_scale, enabled=runtime.precision == "fp16")
         self._forward: Callable[..., list[Tensor]] = self.network
@@ -84,20 +83,12 @@ class Trainer:
         return self._run
 
     def _loss(self, batch: Batch, done: float) -> Tensor:
-        model = self.model
-        if model.configuration.saliency:
-            return saliency_loss(self.network, batch, done, model, self.runtime, self.dist)
-        logits = self.runtime.run(self._forward, batch.images, model.configuration.recipe.supervised_levels)
-        logits = batch.judged(logits)
-        loss = supervised_loss(logits, batch.targets, batch.loss_mask, model, self._class_weights, self.dist)
-        if batch.skeletons is None:
-            return loss
-        recall = skeleton_recall(logits[0], batch.targets * batch.skeletons, model, self.dist)
-        return loss + model.configuration.recipe.skeleton_weight * (1 - recall)
+        step = Step(self.model, self.network, self._forward, self.runtime, self.dist, self._class_weights)
+        return training_for(self.model.configuration).loss(step, batch, done)
 
     @torch.no_grad()
     def loss_on(self, batches: Iterable[Batch], done: float) -> float:
-        """The mean, without learning."""
+        """Returns the mean loss, without learning."""
         self.network.eval()
         return float(torch.stack([self._loss(batch, done) for batch in batches]).mean())
 
@@ -123,7 +114,7 @@ class Trainer:
         return bool(torch.stack([parameter.detach().sum() for parameter in self.network.parameters()]).isfinite().all())
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.network.state_dict() | self._optimiser.state | self.keeper.state
+        return self.network.state_dict() | self._optimiser.state | self.final_weights.state
 
     def save(self, state: TrainState) -> None:
         if self._scaler.is_enabled():
@@ -131,11 +122,11 @@ class Trainer:
         save_tensors(self.run.checkpoint_file, self._tensors(), {"position": state.model_dump_json()})
 
     def go_back(self) -> TrainState:
-        """To the last checkpoint, or else to the start."""
+        """Restores the last checkpoint, or else the first weights."""
         if self._run and self._run.checkpoint_file.exists():
             return self._restore(self._run)
         self.network.load_state_dict(first_network(self.model).state_dict())
-        for tensor in (self._optimiser.state | self.keeper.state).values():
+        for tensor in (self._optimiser.state | self.final_weights.state).values():
             tensor.zero_()
         return TrainState()
 

@@ -25,26 +25,26 @@ class PretrainedWeights:
 
 @torch.no_grad()
 def transfer(pretrained: PretrainedWeights, model: ModelSpec, network: nn.Module) -> str:
-    """Into a freshly initialised network of the same shape. Returns what it did, in words."""
+    """Copies the weights into a new network of the same shape, and returns what it did, in words."""
     if not isinstance(network, Backbone):  # each compartment starts alike
         return [transfer(pretrained, model, part) for part in network.children()][-1]
     rows = _shared_outputs(pretrained.model.learnt, model.learnt)
     old, new = pretrained.model.preparation.channel_names, model.preparation.channel_names
     firsts = network.first_kernels()
-    for name, own in network.state_dict().items():
+    for name, parameter in network.state_dict().items():
         given = pretrained.weights[name]
         if _HEAD.search(name):
-            own[list(rows)] = given[list(rows.values())].to(own)
+            parameter[list(rows)] = given[list(rows.values())].to(parameter)
         elif name in firsts:
-            own.zero_()[:, : len(new)] = _mixed(given[:, : len(old)], old, new).to(own)
+            parameter.zero_()[:, : len(new)] = _mixed(given[:, : len(old)], old, new).to(parameter)
         else:
-            own.copy_(given)
-    kept = len(rows) - (0 in rows and not model.learnt.has_regions)
+            parameter.copy_(given)
+    kept = len(rows) if model.learnt.has_regions else len(rows.keys() - {0})
     return f"{kept} of {len(model.learnt.targets)} labels keep their outputs, and the others start anew"
 
 
 def _mixed(kernels: Tensor, old: Sequence[str], new: Sequence[str]) -> Tensor:
-    """Channels go by name, or else by place. Where neither will do, each new one gets its share of them all."""
+    """Returns the first kernels for the new channels: matched by name, else by place, else all averaged."""
     before, after = list(map(channel_key, old)), list(map(channel_key, new))
     if len(set(before)) == len(before) and len(set(after)) == len(after) and set(before) & set(after):
         mixing = torch.tensor([[float(first == second) for second in after] for first in before])
@@ -54,7 +54,7 @@ def _mixed(kernels: Tensor, old: Sequence[str], new: Sequence[str]) -> Tensor:
 
 
 def _shared_outputs(old: Labels, new: Labels) -> dict[int, int]:
-    """The donor's output for each output of the same name. A label without a name says nothing of what it is."""
+    """Returns the pretrained output for each output of the same name. Unnamed labels match nothing."""
     if old.has_regions != new.has_regions:
         return {}
     rows = {}
@@ -65,4 +65,4 @@ def _shared_outputs(old: Labels, new: Labels) -> dict[int, int]:
 
 
 def _output(labels: Labels, value: int | None) -> int:
-    return labels.mask_values.tolist().index(value) - labels.has_regions
+    return labels.mask_values.tolist().index(value) - (1 if labels.has_regions else 0)

@@ -6,7 +6,7 @@ import torch
 
 from autoseg.plans.model import TrainingSpec
 from autoseg.runtime.devices import Runtime, is_out_of_memory
-from autoseg.trainers.batches import Batch
+from autoseg.trainers.loss import Batch
 from autoseg.trainers.trainer import Trainer
 
 _HEADROOM = 0.95  # augmentation and fragmentation need the rest
@@ -23,7 +23,7 @@ def take_step(model: TrainingSpec, runtime: Runtime, samples: int) -> None:
 
 
 def peak_bytes(model: TrainingSpec, runtime: Runtime, samples: int) -> int | None:
-    """None if that many patches do not fit the card."""
+    """Returns the peak memory of a step, or None if that many patches do not fit the card."""
     torch.cuda.set_per_process_memory_fraction(_HEADROOM)
     try:
         for _ in range(2):  # in the first, cuDNN tries its algorithms in all the memory that it can get

@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
-import numpy as np
 import torch
 
 from autoseg.core.files import write_bytes
@@ -16,29 +14,22 @@ from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
 from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts
 from autoseg.images.correction import correct
-from autoseg.images.resampling import nearest
-from autoseg.inference.predictor import CasePredictor, Prediction, mask_of, prepare
+from autoseg.inference.handovers.base import prepare
+from autoseg.inference.predictor import CasePredictor, mask_of
 from autoseg.inference.stage import Stage
 from autoseg.io.formats import encode_mask, mask_suffix
-from autoseg.plans.configuration import resampled_shape
-from autoseg.plans.handover import CoarseLabels
-from autoseg.plans.model import Iterated, Searched
+from autoseg.plans.configuration import Configuration, resampled_shape
 from autoseg.plans.tiles import count_tiles
+from autoseg.trainers.handovers import training_for
 
 _OUT_PER_IN = 0.8  # making, writing and scoring a mask, relative to reading and preprocessing its case
 
 
-@dataclass(frozen=True)
-class Validation:
-    evaluation: Evaluation
-    searched: Searched | None
-    iterated: Iterated | None
-
-
-def validate(predictor: CasePredictor, cases: Sequence[Case], folder: Path) -> Validation:
+def validate(predictor: CasePredictor, cases: Sequence[Case], folder: Path) -> tuple[Evaluation, dict[str, Any]]:
+    """Writes the cases' masks, and returns their scores and what the handover adds to the fold's `Outcome`."""
     model, labels = predictor.stage.model, predictor.stage.model.learnt
-    counts, coarse_counts, rounds = {}, {}, []
-    searches = np.zeros(4, np.int64)
+    assert isinstance(model.configuration, Configuration)
+    handover, counts, observed = training_for(model.configuration), {}, list[Any]()
     with Progress("Validating") as progress:
         for number, case in enumerate(cases):
             scan, reference = load_case(case, model)
@@ -47,34 +38,14 @@ def validate(predictor: CasePredictor, cases: Sequence[Case], folder: Path) -> V
             suffix = mask_suffix(case.scan.sources[0], labels.mask_values.max())
             write_bytes(folder / f"{case.name}{suffix}", encode_mask(mask, scan, suffix))
             counts[case.name] = count_pairs(*reference.beside(mask))
-            if search := prediction.search:
-                labelled = (reference.mask != 0) & (reference.mask != (labels.ignore or 0))
-                searches += (held_by_region(prediction, labelled), labelled.sum(), search.tiles, search.sweep_tiles)
-            if prediction.coarse_logits is not None:
-                coarse_mask = mask_of([replace(prediction, logits=prediction.coarse_logits)])
-                coarse_counts[case.name] = count_pairs(*reference.beside(coarse_mask))
-                rounds.append(prediction.rounds)
-    held, total, tiles, sweep_tiles = searches.tolist()
-    return Validation(
-        evaluate_counts(counts, labels),
-        Searched(recall=held / total if total else None, tiles=tiles, sweep_tiles=sweep_tiles) if tiles else None,
-        Iterated(coarse_dice=evaluate_counts(coarse_counts, labels).mean["dice"], rounds=fmean(rounds))
-        if rounds
-        else None,
-    )
-
-
-def held_by_region(prediction: Prediction, labelled: np.ndarray) -> int:
-    """How many of a canonical mask's voxels lie in the prediction's candidate region."""
-    assert prediction.search
-    frame = prediction.frame
-    return int(np.count_nonzero(frame.view(labelled) & nearest(prediction.search.roi, frame.cropped_shape)))
+            observed += filter(None, [handover.observe(prediction, reference)])
+    return evaluate_counts(counts, labels), handover.summarise(observed, labels) if observed else {}
 
 
 def rehearse(
     predictor: CasePredictor, cases: Sequence[Case], shapes: Sequence[tuple[int, ...]], effort: float
 ) -> float:
-    """The seconds that `validate` will take, from one case's files and a few tiles.
+    """Returns the seconds that `validate` will take, from one case's files and a few tiles.
 
     `shapes` are resampled, and `effort` is the last stage's work relative to one sweep over them.
     """
@@ -83,8 +54,8 @@ def rehearse(
     typical = sizes.index(sorted(sizes)[(len(sizes) - 1) // 2])
     started = time.monotonic()
     scan = correct(load_case(cases[typical], stage.model)[0], stage.model.preparation)
-    for each in filter(None, (stage, coarse)):
-        prepare(scan, each)
+    for preprocessed_for in filter(None, (stage, coarse)):
+        prepare(scan, preprocessed_for)
     seconds = (time.monotonic() - started) * (1 + _OUT_PER_IN) * sum(sizes) / sizes[typical]
     if coarse:
         spacings = stage.model.configuration.spacing, coarse.model.configuration.spacing
@@ -93,7 +64,7 @@ def rehearse(
 
 
 def try_one(predictor: CasePredictor, shapes: Mapping[Case, tuple[int, ...]]) -> float:
-    """The seconds that `validate` will take, from predicting its median case."""
+    """Returns the seconds that `validate` will take, from predicting its median case."""
     case = sorted(shapes, key=lambda case: prod(shapes[case]))[(len(shapes) - 1) // 2]
     started = time.monotonic()
     mask_of([predictor(load_case(case, predictor.stage.model)[0])])
@@ -104,11 +75,11 @@ def _sweep_seconds(stage: Stage, shapes: Sequence[tuple[int, ...]]) -> float:
     model, configuration = stage.model, stage.model.configuration
     counts = [count_tiles(shape, configuration) for shape in shapes]
     batch = min(stage.batch_size(configuration.patch_size), round(max(counts)) or 1)
-    guided = isinstance(configuration.handover, CoarseLabels)
+    guided = configuration.method.previous_channels(model.labels)
     tiles = torch.zeros(
         batch, len(model.preparation.channels) + 1 if guided else model.inputs, *configuration.patch_size
     )
-    forward = stage.forwards("coarse.0" if configuration.saliency else "")[0]
+    forward = stage.forwards(configuration.method.first_part)[0]
     timings: list[float] = []
     while len(timings) < 3 and (sum(timings) < 3 or stage.runtime.kind != "cpu"):
         started = time.monotonic()

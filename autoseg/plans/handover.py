@@ -18,6 +18,7 @@ class Handover(Record):
 
     views: ClassVar[tuple[int, ...]] = (0,)  # the axes that a 2D network slices along, in turn
     neighbours: ClassVar[tuple[int, ...]] = (0,)  # the slices that it sees, around the one that it labels
+    first_part: ClassVar[str] = ""  # the name of the network's module that runs first, if it has several
 
     def previous_channels(self, labels: Labels) -> int:
         """Returns the number of input channels that hold the coarse stage's segmentation."""
@@ -63,6 +64,7 @@ class Saliency(Handover):
 
     views = VIEWS
     neighbours = (-1, 0, 1)
+    first_part = "coarse.0"
 
     kind: Literal["saliency"] = "saliency"
     label: str  # the one label or region that it segments
@@ -75,4 +77,3 @@ class Saliency(Handover):
 
 
 TrainedHandover = Annotated[CoarseLabels | CandidateRegion | Saliency, Field(discriminator="kind")]
-NEIGHBOURS = Saliency.neighbours

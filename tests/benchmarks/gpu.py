@@ -23,8 +23,7 @@ from autoseg.plans.tiles import lay_tiles, mirrorings
 from autoseg.runtime.devices import Runtime
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.trainers import trial
-from autoseg.trainers.batches import Batch
-from autoseg.trainers.loss import supervised_loss
+from autoseg.trainers.loss import Batch, supervised_loss
 from autoseg.trainers.trainer import Trainer
 from tests.helpers import fingerprint, model_for, plan_for
 from tests.nnunet_models import configuration, network_of

@@ -61,7 +61,7 @@ def test_fast_skips_the_tiles_outside_the_body_and_makes_its_own_masks(workspace
 
 def test_select_makes_fast_the_default_only_where_it_loses_nothing(scans, workspace, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("autoseg.inference.predictor._body", lambda scan, frame: np.indices(frame.shape)[0] < 6)
+        patch.setattr("autoseg.inference.handovers.base._body", lambda scan, frame: np.indices(frame.shape)[0] < 6)
         ok("select")
     assert not read(workspace / "selection.json")["fast"]
     assert "fewer tiles" not in ok("predict", "-i", scans, "-o", "masks")

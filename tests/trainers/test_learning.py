@@ -6,8 +6,7 @@ from torch.nn import functional
 
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
-from autoseg.trainers.batches import Batch
-from autoseg.trainers.loss import dice_and_cross_entropy
+from autoseg.trainers.loss import Batch, dice_and_cross_entropy
 from autoseg.trainers.optimisers import Optimiser, orthogonalise, rate_factor
 from autoseg.trainers.trainer import Trainer
 from tests.helpers import fingerprint, model_for, plan_for

@@ -9,12 +9,14 @@ from autoseg.planners.handovers import REGION
 from autoseg.plans.handover import CoarseLabels
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.model import build_network
-from autoseg.trainers.batches import Batch, augment
+from autoseg.trainers.batches import augment
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in
-from autoseg.trainers.guides import choose_dilation, class_weights
-from autoseg.trainers.loss import dice_and_cross_entropy
-from autoseg.trainers.perturbation import perturb
-from autoseg.trainers.saliency import draw_boxes, phase_at, saliency_loss
+from autoseg.trainers.distributed import SINGLE_PROCESS
+from autoseg.trainers.handovers.base import Step
+from autoseg.trainers.handovers.labels import perturb
+from autoseg.trainers.handovers.region import choose_dilation, class_weights
+from autoseg.trainers.handovers.saliency import draw_boxes, phase_at, saliency_loss
+from autoseg.trainers.loss import Batch, dice_and_cross_entropy
 from autoseg.trainers.sampling import Sampler
 from tests.helpers import dice, fingerprint, model_for, plan_for
 
@@ -33,15 +35,15 @@ INTENSITIES = (
 )
 
 
-def batches(tmp_path, name, guide=None, region=None, count=12, **augmentation):
+def batches(tmp_path, name, previous=None, region=None, count=12, **augmentation):
     """Of a case whose image is its label."""
     recipe = PLAN.configurations[name].recipe
     changed = recipe.augmentation.replace(**dict.fromkeys(INTENSITIES, 0), **augmentation)
     model = model_for(PLAN, name, recipe=recipe.replace(augmentation=changed))
-    case = CachedCase(tmp_path / "case", None if guide is None else tmp_path / "guide")
+    case = CachedCase(tmp_path / "case", None if previous is None else tmp_path / "guide")
     case.save(Arrays(BALL[None].astype(np.float32), BALL[None], locations_in(BALL[None], model.labels)))
-    if guide is not None:
-        case.save_guide(guide, locations_in(BALL[None], model.labels, region))
+    if previous is not None:
+        case.save_previous(previous, locations_in(BALL[None], model.labels, region))
     sampler = Sampler([case], model.configuration, 0)
     return [augment(sampler.crops(step), model, "cpu") for step in range(count)]
 
@@ -66,7 +68,7 @@ def test_a_candidate_stage_samples_and_takes_its_loss_in_the_region(tmp_path):
 
 def test_the_coarse_labels_lie_on_the_image_and_are_sometimes_spoilt(tmp_path):
     samples = [batch.images[0].numpy() > 0.5 for batch in batches(tmp_path, "3d_cascade_fullres", BALL, count=40)]
-    overlaps = np.array([dice(image, guide) for image, guide in samples])
+    overlaps = np.array([dice(image, previous) for image, previous in samples])
     assert 0 < np.mean(overlaps > 0.95) < 0.5 < np.mean(overlaps > 0.6) < 0.9
 
 
@@ -132,7 +134,9 @@ def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network
     batch = Batch(images, torch.cat([images[:, :1] < 1, images[:, :1] >= 1], 1).float(), None)
     for done, reaches in ((0, False), (0.3, True)):
         network.zero_grad()
-        saliency_loss(network, batch, done, model, Runtime("cpu", "fp32", False)).backward()
+        saliency_loss(
+            Step(model, network, network, Runtime("cpu", "fp32", False), SINGLE_PROCESS, None), batch, done
+        ).backward()
         assert any(p.grad is not None and p.grad.any() for p in network.coarse[0].parameters()) == reaches
 
 

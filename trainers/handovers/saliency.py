@@ -2,33 +2,50 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from autoseg.core.volume import Box, bounding_box, box_shape, grow_box
+from autoseg.datasets.references import Reference
+from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts
+from autoseg.inference.predictor import Prediction, mask_of
 from autoseg.plans.handover import Saliency
-from autoseg.plans.model import TrainingSpec
-from autoseg.runtime.devices import Runtime
-from autoseg.trainers.batches import Batch
+from autoseg.plans.labels import Labels
+from autoseg.plans.model import Iterated
 from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
-from autoseg.trainers.loss import supervised_loss
+from autoseg.trainers.handovers.base import HandoverTraining, Step
+from autoseg.trainers.loss import Batch, supervised_loss
+
+
+class SaliencyTraining(HandoverTraining):
+    predictable = False  # how many rounds it takes, and in how large a box, shows only once it has learnt
+
+    def loss(self, step: Step, batch: Batch, done: float) -> Tensor:
+        return saliency_loss(step, batch, done)
+
+    def observe(self, prediction: Prediction, reference: Reference) -> tuple[Confusion, int] | None:
+        if prediction.first_logits is None:
+            return None
+        first = mask_of([replace(prediction, logits=prediction.first_logits)])
+        return count_pairs(*reference.beside(first)), prediction.rounds
+
+    def summarise(self, observed: Sequence[Any], labels: Labels) -> dict[str, Any]:
+        evaluation = evaluate_counts({str(number): counts for number, (counts, _) in enumerate(observed)}, labels)
+        return {"iterated": Iterated(coarse_dice=evaluation.mean["dice"], rounds=fmean(n for _, n in observed))}
 
 
 def phase_at(done: float, saliency: Saliency) -> int:
-    """0: saliency and box come from the labels. 1: the box alone does. 2: both come from the prediction."""
+    """Returns 0 while saliency and box come from the labels, 1 while the box alone does, and then 2."""
     return int(np.searchsorted(np.cumsum(saliency.phases[:2]), done * sum(saliency.phases), side="right"))
 
 
-def saliency_loss(
-    network: nn.Module,
-    batch: Batch,
-    done: float,
-    model: TrainingSpec,
-    runtime: Runtime,
-    dist: DistributedContext = SINGLE_PROCESS,
-) -> Tensor:
+def saliency_loss(step: Step, batch: Batch, done: float) -> Tensor:
+    model, network, runtime, dist = step.model, step.network, step.runtime, step.dist
     saliency, size = model.configuration.saliency, model.configuration.batch_size
     assert saliency
     levels, phase = model.configuration.recipe.supervised_levels, phase_at(done, saliency)
@@ -58,10 +75,10 @@ def saliency_loss(
 def draw_boxes(
     masks: Sequence[np.ndarray], margins: np.ndarray, stride: Sequence[int], dist: DistributedContext = SINGLE_PROCESS
 ) -> list[Box]:
-    """Each mask's box with its margins (sample, axis, end), grown to one shape that the network can take."""
+    """Returns each mask's box with its margins (sample, axis, end), grown to one shape that the network can take."""
     boxes = [
-        tuple(slice(side.start - before, side.stop + after) for side, (before, after) in zip(box, own, strict=True))
-        for box, own in zip(map(bounding_box, masks), margins, strict=False)
+        tuple(slice(side.start - before, side.stop + after) for side, (before, after) in zip(box, ends, strict=True))
+        for box, ends in zip(map(bounding_box, masks), margins, strict=False)
     ]
     largest = dist.all_reduce_max(np.max([box_shape(box) for box in boxes], axis=0).tolist())
     sizes = [max(2, math.ceil(size / step)) * step for size, step in zip(largest, stride, strict=True)]

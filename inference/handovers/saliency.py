@@ -1,18 +1,29 @@
 """A saliency stage at test time: fuse the views, feed the result back, and repeat until two rounds agree."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from autoseg.core.volume import Box, bounding_box, box_shape, grow_box, pad_box
+from autoseg.images.logit_stream import LogitStream
+from autoseg.inference.handovers.base import Inputs, Outputs
 from autoseg.inference.stage import OnProgress, Stage
-from autoseg.plans.handover import NEIGHBOURS, VIEWS, Saliency
+from autoseg.plans.handover import VIEWS, Saliency
 from autoseg.plans.tiles import whole_patch
 
 
-def rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProgress = None) -> Iterator[Tensor]:
-    """The label's probabilities (z, y, x): those of the coarse networks, and then of each fine round."""
+def predict(inputs: Inputs) -> Outputs:
+    saliency = inputs.stage.model.configuration.saliency
+    assert saliency
+    first = next(results := _rounds(inputs.stage, saliency, inputs.image, inputs.on_progress))
+    count, last = deque(enumerate(results, 1), maxlen=1).pop()
+    return Outputs(_logits(last), first_logits=_logits(first), rounds=count)
+
+
+def _rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProgress = None) -> Iterator[Tensor]:
+    """Yields the label's probabilities (z, y, x): those of the coarse networks, and then of each fine round."""
     shape = image.shape[1:]
     stride = max(stage.model.configuration.network.total_stride)
     probabilities = coarse = _fuse(stage, image, tuple(slice(0, size) for size in shape), None, on_progress)
@@ -31,11 +42,11 @@ def rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProgr
 
 
 def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, on_progress: OnProgress) -> Tensor:
-    """The views' mean in the box: of the fine networks if there are probabilities to refine, else of the coarse."""
+    """Returns the views' mean in the box, by the fine networks if there are probabilities to refine."""
     total = torch.zeros(box_shape(box))
     for view in VIEWS:
         chunk = image[(slice(None), *box[:view], slice(None), *box[view + 1 :])].movedim(view + 1, 1)
-        levels = torch.arange(box[view].start, box[view].stop) + torch.tensor(NEIGHBOURS)[:, None]
+        levels = torch.arange(box[view].start, box[view].stop) + torch.tensor(Saliency.neighbours)[:, None]
         slices = chunk[:, levels.clamp(0, chunk.shape[1] - 1)].flatten(0, 1)
         if probabilities is not None:
             slices = torch.cat([slices, probabilities[box].movedim(view, 0)[None]])
@@ -45,3 +56,7 @@ def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, o
         if on_progress:
             on_progress((view + 1) / (len(VIEWS) + 1))
     return total / len(VIEWS)
+
+
+def _logits(probabilities: Tensor) -> LogitStream:
+    return LogitStream.of(torch.stack([1 - probabilities, probabilities]).clamp_(min=1e-6).log_())

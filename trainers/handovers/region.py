@@ -1,0 +1,137 @@
+"""Training in the candidate region alone: measuring how to draw it, and sampling and taking the loss there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from autoseg.core.files import write_bytes, write_json
+from autoseg.core.progress import say, warn
+from autoseg.datasets.references import Reference
+from autoseg.images.resampling import nearest
+from autoseg.images.roi import body_mask, candidate_roi, distance_from
+from autoseg.inference.handovers.region import find_in_body
+from autoseg.inference.predictor import Prediction
+from autoseg.inference.stage import Stage
+from autoseg.networks.backbone import Backbone
+from autoseg.plans.handover import CandidateRegion
+from autoseg.plans.labels import Labels
+from autoseg.plans.model import RoiRule, Searched, TrainingSpec
+from autoseg.plans.tiles import lay_tiles
+from autoseg.storage.workspace import Run
+from autoseg.trainers.cache import Arrays, CachedCase, locations_in
+from autoseg.trainers.handovers.base import HandoverTraining, Pair, each_pair
+from autoseg.trainers.loss import Batch
+
+_BODY_LEVELS = (1.0, 0.5, 0.25, 0.125, 0.0625)
+
+
+class CandidateRegionTraining(HandoverTraining):
+    def prepare(self, coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, run: Run) -> RoiRule:
+        assert isinstance(self.configuration.handover, CandidateRegion)
+        if not (run.region_file.exists() and all(pair.fine.is_whole for pair in pairs)):
+            write_json(run.region_file, _write_rois(coarse, pairs, model, self.configuration.handover))
+        return run.roi_rule()
+
+    def attach(self, batch: Batch, previous: Tensor, labels: Labels) -> Batch:
+        loss_mask = previous if batch.loss_mask is None else batch.loss_mask * previous
+        return replace(batch, targets=batch.targets * previous, loss_mask=loss_mask)
+
+    def finish(self, network: nn.Module, labels: Labels, rule: RoiRule | None) -> None:
+        """The class weights are to balance the labels. They also favour all over the background, which this undoes."""
+        if rule and rule.class_weights and not labels.has_regions and self.configuration.recipe.loss != "dice":
+            assert isinstance(network, Backbone)
+            network.raise_background(math.log(min(rule.class_weights[1:]) / rule.class_weights[0]))
+
+    def effort(self, cases: Sequence[CachedCase]) -> float:
+        rois = [roi[0] > 0 for case in cases[:: 1 + len(cases) // 10] if (roi := case.open().previous) is not None]
+        window = self.configuration.tile, self.configuration.window.overlap
+        needed = sum(len(lay_tiles(roi.shape, *window, roi)) for roi in rois)
+        return needed / sum(len(lay_tiles(roi.shape, *window)) for roi in rois)
+
+    def observe(self, prediction: Prediction, reference: Reference) -> tuple[int, ...] | None:
+        labelled = (reference.mask != 0) & (reference.mask != (prediction.stage.model.labels.ignore or 0))
+        if not (search := prediction.search):
+            return None
+        return held_by_region(prediction, labelled), labelled.sum(), search.tiles, search.sweep_tiles
+
+    def summarise(self, observed: Sequence[Any], labels: Labels) -> dict[str, Any]:
+        held, total, tiles, sweep_tiles = np.sum(observed, axis=0).tolist()
+        return {"searched": Searched(recall=held / total if total else None, tiles=tiles, sweep_tiles=sweep_tiles)}
+
+
+def held_by_region(prediction: Prediction, labelled: np.ndarray) -> int:
+    """Returns how many of a canonical mask's voxels lie in the prediction's candidate region."""
+    assert prediction.search
+    frame = prediction.frame
+    return int(np.count_nonzero(frame.view(labelled) & nearest(prediction.search.roi, frame.cropped_shape)))
+
+
+def _write_rois(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rule: CandidateRegion) -> RoiRule:
+    """Measures how the region must be drawn to hold the labels, and draws it so in each case."""
+    spacing, labels = coarse.model.configuration.spacing, model.labels
+    count = len(labels.values) + 1
+    body_level = _body_level(pairs, count)
+    radii = min(spacing) * np.arange(rule.most_voxels + 1, dtype=np.float32)
+    voxels = np.zeros((count, len(radii) + 1), np.int64)  # by label index, and by the least radius that holds them
+    for pair, image, fine in each_pair("Running the coarse stage", pairs):
+        found, body = find_in_body(coarse, image, body_level)
+        write_bytes(_finding(pair), np.packbits([found, body]).tobytes())
+        if found.any():  # else the whole body is searched, which holds every label
+            steps = np.searchsorted(radii, distance_from(found, spacing, radii[-1])).astype(np.uint8)
+            labelled = _labelled(fine, count)
+            np.add.at(voxels, (fine.labels[0][labelled], nearest(steps, labelled.shape)[labelled]), 1)
+    dilation = choose_dilation(voxels, rule)
+    dilation_mm = None if dilation is None else round(dilation * min(spacing) * 1.001, 6)
+
+    inside = np.zeros(count + 1, np.int64)
+    for pair, image, fine in each_pair("Drawing the regions", pairs):
+        packed = np.fromfile(_finding(pair), np.uint8)
+        found, body = np.unpackbits(packed, count=2 * image[0].numel()).view(bool).reshape(2, *image.shape[1:])
+        roi = nearest(candidate_roi(found, body, spacing, dilation_mm), fine.image.shape[1:])
+        inside += np.bincount(fine.labels[0][roi], minlength=count + 1)
+        pair.fine.save_previous(roi.view(np.uint8), locations_in(fine.labels, labels, roi))
+    per_output = inside[:count] @ labels.membership()[:count] if labels.has_regions else inside[:count]
+    weights = class_weights(per_output, inside[:count].sum()) if rule.class_weights else None
+    if dilation_mm is None:
+        warn(f"No dilation of the coarse masks holds {rule.recall:.1%} of every label, so the whole body is searched.")
+    else:
+        say(f"The region is the coarse foreground and {dilation_mm:.3g} mm around it.")
+    return RoiRule(body_level=body_level, dilation_mm=dilation_mm, class_weights=weights)
+
+
+def _finding(pair: Pair) -> Path:
+    """Returns the file that holds the coarse foreground and the body until the dilation is known."""
+    assert pair.fine.previous_path
+    return pair.fine.previous_path.with_suffix(".bits")
+
+
+def _labelled(case: Arrays, count: int) -> np.ndarray:
+    return (case.labels[0] > 0) & (case.labels[0] < count)
+
+
+def _body_level(pairs: Sequence[Pair], count: int) -> float | None:
+    """Returns half of the highest threshold that loses no labelled voxel, so that other scans may differ."""
+    levels = list(_BODY_LEVELS)
+    for _, image, fine in each_pair("Finding the body", pairs):
+        labelled = _labelled(fine, count)
+        while levels and not nearest(body_mask(image.numpy(), levels[0]), labelled.shape)[labelled].all():
+            levels.pop(0)
+    return levels[0] / 2 if levels else None
+
+
+def choose_dilation(voxels: np.ndarray, rule: CandidateRegion) -> int | None:
+    """Returns the radius that reaches the recall. `voxels` counts each label by the least radius that holds it."""
+    held = voxels.cumsum(axis=1)
+    enough = np.flatnonzero((held[:, :-1] >= rule.recall * held[:, -1:]).all(axis=0))
+    return max(int(enough[0]) + rule.spare_voxels, rule.least_voxels) if len(enough) else None
+
+
+def class_weights(voxels: np.ndarray, total: int) -> tuple[float, ...] | None:
+    """Returns Roth's (1 - N_i / N) / (K - 1), which sum to 1. Overlapping regions are scaled to that sum too."""
+    weights = 1 - voxels / max(total, 1)
+    return tuple((weights / weights.sum()).round(6).tolist()) if weights.all() else None
