@@ -1,7 +1,6 @@
 """The planner for a time budget: first what a step may cost, then the most that such a step can see."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import log, prod
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from autoseg.core.units import GB, format_shape
 from autoseg.datasets.channels import channel_key
-from autoseg.planners.choice import Choice
+from autoseg.planners.choice import Choice, Role
 from autoseg.planners.fine_tuning import around, spacing_of
 from autoseg.planners.forecast import START_SECONDS, Forecaster
 from autoseg.planners.geometry import Geometry
@@ -18,7 +17,7 @@ from autoseg.planners.recipes import Symmetry, short_recipe
 from autoseg.planners.topology import Topology, topology_for
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration, Window
-from autoseg.plans.fingerprint import Fingerprint, LabelFacts
+from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.network import NetworkName
 from autoseg.plans.plan import Init, Length
 
@@ -39,24 +38,8 @@ _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its
 
 
 def steps_for(gflop: float) -> float:
-    """How many steps so much work is best cut into. Twice the work buys more steps and larger ones alike."""
+    """Returns how many steps so much work is best cut into. Twice the work buys more steps and larger ones alike."""
     return min(FULL_STEPS, 1000 * (gflop / 12_000) ** 0.45)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Role:
-    """What a stage is for. The defaults are those of a stage that works alone."""
-
-    label: LabelFacts | None  # the one that the spacing must resolve
-    voxels_across: float = 12  # with this many it is resolved well
-    least_across: float = 3  # the view gives way altogether before it has fewer
-    native: bool = False  # it keeps the scans' spacing, as tubular labels need
-    searched: float = 1  # the share of the scan in which a patch must find its way
-    finest_mm: float = 0
-    most_stages: int = 99
-    turns: int = 1  # how many sets of networks take turns in the steps
-    networks: int = 1  # how many run in a step
-    finish: Callable[[Configuration], Configuration] = lambda configuration: configuration  # adds the handover
 
 
 @dataclass(frozen=True)
@@ -79,7 +62,7 @@ class TimePlanner:
         # A step cannot be quicker than its layers' fixed cost, so smaller steps than this would only waste the device.
         step_seconds = max(step_seconds, 50 * self.device.layer_seconds)
         # Reduced precision works on 16 channels or more at a time, so fewer save nothing.
-        widths = _WIDTHS[self.device.precision != "fp32" :]
+        widths = _WIDTHS if self.device.precision == "fp32" else _WIDTHS[1:]
         level = max(0, sum(least <= step_seconds * self.device.gflops / self.role.networks for least, _ in widths) - 1)
 
         def fits(configuration: Configuration) -> bool:
@@ -113,11 +96,11 @@ class TimePlanner:
         return any(channel_key(channel.name) == "ct" for channel in self.fingerprint.channels)
 
     def _native(self, ndim: int) -> tuple[np.ndarray, np.ndarray]:
-        """The dataset's own spacing, and the median scan's extent in millimetres."""
+        """Returns the dataset's own spacing, and the median scan's extent in millimetres."""
         return self.geometry.spacing[-ndim:], (self.geometry.spacing * self.geometry.shape)[-ndim:]
 
     def _spacing(self, ndim: int, voxels: float) -> np.ndarray:
-        """Voxels as near to cubes as the scans allow, weighing the thinnest label against the patch's view."""
+        """Returns a spacing, as isotropic as the scans allow, that weighs the thinnest label against the view."""
         native, extent = self._native(ndim)
         if self.role.native:
             return native
@@ -133,11 +116,11 @@ class TimePlanner:
 
     @staticmethod
     def _snapped(spacing: np.ndarray, native: np.ndarray) -> np.ndarray:
-        """Slight resampling would blur and save little."""
+        """Rounds a spacing, to the scans' own if that is near: slight resampling would blur and save little."""
         return np.where(spacing < 1.2 * native, native, [float(f"{size:.2g}") for size in spacing])
 
     def _topology(self, spacing: np.ndarray, voxels: float) -> Topology:
-        """A cube in millimetres, cut to the median scan."""
+        """Returns the topology of a patch that is a cube in millimetres, cut to the median scan."""
         shape = self._native(len(spacing))[1] / spacing
         edges = np.geomspace(spacing.min(), (shape * spacing).max(), 300)
         patches = np.clip(edges[:, None] / spacing, 1, np.maximum(shape, 1))
@@ -174,7 +157,7 @@ class TimePlanner:
         return seen / (prod(forecast.median_shape) * len(self.fingerprint.cases))
 
     def _with_mirroring(self, configuration: Configuration) -> Configuration:
-        """Across the body's midline only: anatomy is near symmetric that way and no other."""
+        """Adds mirroring to a long run, across the midline only: anatomy is near symmetric that way and no other."""
         if self.symmetry.sided or self.role.turns > 1 or self._passes(configuration) < _PASSES_TO_MIRROR:
             return configuration
         axis = self.geometry.axis_order.index(2) - (3 - len(configuration.patch_size))
@@ -186,7 +169,7 @@ class TimePlanner:
         )
 
     def _fit_validation(self, configuration: Configuration, voxels: float) -> tuple[Configuration, bool]:
-        """Fewer tiles and, failing that, a coarser spacing, until the tiles of validation fit their share."""
+        """Takes fewer tiles and then a coarser spacing until validation fits, and tells whether it was coarsened."""
 
         def too_slow() -> bool:
             return self.forecaster.tile_seconds(self.role.finish(configuration)) > _VALIDATION_SHARE * self.seconds

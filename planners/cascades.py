@@ -3,23 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
-from autoseg.planners.auto import Role, TimePlanner
-from autoseg.planners.choice import Choice
-from autoseg.planners.geometry import Geometry
-from autoseg.planners.handovers import (
-    CANDIDATE,
-    CASCADE,
-    LOWRES,
-    REGION,
-    with_candidate_region,
-    with_coarse_labels,
-    with_saliency,
-)
+from autoseg.planners.auto import TimePlanner
+from autoseg.planners.choice import CANDIDATE, CASCADE, LOWRES, Choice
+from autoseg.planners.handovers.labels import with_coarse_labels
+from autoseg.planners.handovers.region import REGION, with_candidate_region
 from autoseg.plans.configuration import Configuration
-from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.handover import VIEWS
 from autoseg.plans.plan import Length
 
 _COARSE_SHARE = 0.3  # of the time
@@ -31,7 +19,7 @@ _THIN, _SPARSE, _FINER, _LEAST_STEPS = 6, 0.4, 1.3, 500
 
 
 def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
-    """`planner` is that of a stage that works alone."""
+    """Returns the coarse stage and the fine ones. `planner` is that of a stage that works alone."""
 
     def plan_coarse(finest_mm: float) -> Choice:
         role = replace(planner.role, voxels_across=2, least_across=2, native=False, finest_mm=finest_mm)
@@ -61,35 +49,8 @@ def _searched(planner: TimePlanner, coarse: Configuration) -> float:
     return planner.forecaster.region_share(REGION.least_voxels * min(coarse.spacing))
 
 
-def smallest_label(fingerprint: Fingerprint) -> str:
-    """By volume, among the labels or regions that are common enough to be learnt."""
-    facts = {name: fingerprint.facts_of(name) for name in fingerprint.labels.targets}
-    common = [name for name, parts in facts.items() if any(part in fingerprint.common_labels for part in parts)]
-    volumes = {name: sum(part.volume_mm3 for part in facts[name]) for name in common}
-    return min(volumes, key=volumes.__getitem__, default=list(fingerprint.labels.targets)[-1])
-
-
-def plan_rstn(planner: TimePlanner) -> Choice:
-    """As a 2D configuration on square slices, of which a patch should see most."""
-    label, geometry = smallest_label(planner.fingerprint), planner.geometry
-    native = float(geometry.spacing.min())
-    side = float(np.median(geometry.spacing * geometry.shape)) / native
-    role = Role(
-        label=max(planner.fingerprint.facts_of(label), key=lambda facts: facts.volume_mm3, default=None),
-        voxels_across=_FINE_ACROSS,
-        least_across=4,
-        searched=6,  # so that the least cover is half a slice
-        most_stages=5,
-        turns=len(VIEWS),
-        networks=2,
-        finish=lambda flat: with_saliency(flat, label, native),
-    )
-    cubes = Geometry(geometry.axis_order, np.full(3, native), np.full(3, side), "the scans' finest spacing")
-    return replace(planner, geometry=cubes, role=role).choose(2)
-
-
 def choose_default(planner: TimePlanner, choices: Mapping[str, Choice]) -> tuple[str, str]:
-    """The configuration that `train` runs, and why."""
+    """Returns the configuration that `train` runs, and why."""
     single, coarse, fine = (choices[name].configuration for name in ("3d_fullres", LOWRES, CANDIDATE))
     if (label := planner.fingerprint.thinnest) is None:
         return "3d_fullres", "one stage, as nothing is known of the labels' sizes"

@@ -1,11 +1,32 @@
-"""What a planner returns."""
+"""What a planner is asked for, and what it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from autoseg.plans.configuration import Configuration
+from autoseg.plans.fingerprint import LabelFacts
 
 
 @dataclass(frozen=True)
 class Choice:
     configuration: Configuration
     reasons: dict[str, str]  # by topic
+
+
+@dataclass(frozen=True, kw_only=True)
+class Role:
+    """What a stage is for. The defaults are those of a stage that works alone."""
+
+    label: LabelFacts | None  # the one that the spacing must resolve
+    voxels_across: float = 12  # with this many it is resolved well
+    least_across: float = 3  # the view gives way altogether before it has fewer
+    native: bool = False  # it keeps the scans' spacing, as tubular labels need
+    searched: float = 1  # the share of the scan in which a patch must find its way
+    finest_mm: float = 0
+    most_stages: int = 99
+    turns: int = 1  # how many sets of networks take turns in the steps
+    networks: int = 1  # how many run in a step
+    finish: Callable[[Configuration], Configuration] = lambda configuration: configuration  # adds the handover
+
+
+LOWRES, CASCADE, CANDIDATE, RSTN = "3d_lowres", "3d_cascade_fullres", "3d_candidate", "rstn"

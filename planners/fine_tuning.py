@@ -10,14 +10,14 @@ _NEAR = 2.0
 
 
 def spacing_of(init: Init | None, planned: np.ndarray, native: np.ndarray) -> np.ndarray:
-    """The model's own, whose scale its features have, unless the data and the time ask for quite another."""
+    """Returns the model's spacing, whose scale its features have, unless the data and time ask for quite another."""
     if init is None or np.abs(np.log(np.array(init.spacing) / planned)).max() > np.log(_NEAR):
         return planned
     return np.maximum(init.spacing, native)
 
 
 def around(init: Init | None, configuration: Configuration) -> Configuration:
-    """With the model's network, and the nearest patch that it takes."""
+    """Returns the configuration with the model's network, and the nearest patch that it takes."""
     if init is None:
         return configuration
     stride, recipe = np.array(init.network.total_stride), configuration.recipe

@@ -8,10 +8,10 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.units import format_duration
 from autoseg.networks.cost import Cost, cost_of
+from autoseg.planners.handovers.costs import load_of, roi_margin_mm, rounds_effort
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import CaseFacts, Fingerprint
-from autoseg.plans.handover import VIEWS, CandidateRegion, Saliency
 from autoseg.plans.plan import Forecast, Length
 from autoseg.plans.preparation import Preparation, slice_first
 from autoseg.plans.tiles import count_tiles
@@ -26,21 +26,14 @@ _MUON_WORK = 1500  # per parameter
 _GUIDE_PASSES = 3  # drawing a guide, in such readings of the fine grid
 _RUNTIME_BYTES = 2**29
 _LEAST_STEPS = 20
-_ROUNDS = 0.7  # of the most that a saliency stage may take
 
 
 class Forecaster:
-    """For one dataset on one device. `validated` is the share of the cases that a fold leaves out."""
+    """Forecasts for one dataset on one device. `validated` is the share of the cases that a fold leaves out."""
 
     def __init__(self, fingerprint: Fingerprint, preparation: Preparation, device: Device, validated: float) -> None:
-        self._fingerprint, self._preparation, self._device, self._validated = (
-            fingerprint,
-            preparation,
-            device,
-            validated,
-        )
-        self._order = preparation.axis_order
-        self._inputs = len(fingerprint.channels)
+        self._fingerprint, self._preparation, self._device = fingerprint, preparation, device
+        self._validated, self._order, self._inputs = validated, preparation.axis_order, len(fingerprint.channels)
         self._previous: Configuration | None = None
         # A spread of sizes stands for a large dataset, so that trying a configuration stays quick.
         by_size = sorted(fingerprint.cases, key=lambda case: prod(case.shape_after_crop) * prod(case.spacing))
@@ -48,14 +41,14 @@ class Forecaster:
         self._file_seconds = sum(self._reading_seconds(case) for case in fingerprint.cases)
 
     def after(self, previous: Configuration | None) -> "Forecaster":
-        """For a stage that follows that one."""
+        """Returns the forecaster for a stage that follows that one."""
         other = copy(self)
         other._previous = previous
         return other
 
     def _reading_seconds(self, case: CaseFacts) -> float:
         passes = self._inputs * (1 + len(self._preparation.corrections)) + 1
-        fixed = _CASE_SECONDS + _N4_SECONDS * self._inputs * self._preparation.bias_correction
+        fixed = _CASE_SECONDS + (_N4_SECONDS * self._inputs if self._preparation.bias_correction else 0)
         return fixed + _VOXEL_SECONDS * prod(case.shape) * passes
 
     def _cost(self, configuration: Configuration) -> Cost:
@@ -65,32 +58,19 @@ class Forecaster:
         labels = self._fingerprint.labels
         return configuration.inputs(self._inputs, labels), configuration.learnt(labels).outputs
 
-    def _crop(self, configuration: Configuration, saliency: Saliency) -> float:
-        """The side of a saliency stage's typical crop, in voxels."""
-        facts = self._fingerprint.facts_of(saliency.label)
-        extent = max((np.mean(label.extent_mm) / min(configuration.spacing) for label in facts), default=np.inf)
-        return float(extent + 2 * saliency.margin + max(configuration.network.total_stride) / 2)
-
     def region_share(self, margin_mm: float) -> float:
-        """Of the median scan, what lies that near to a label, if each label is a ball of its thickness."""
+        """Returns the share of the median scan that near to a label, if each label is a ball of its thickness."""
         scan = np.median([prod(case.shape_after_crop) * prod(case.spacing) for case in self._sample])
         facts = self._fingerprint.label_facts
         near = sum(label.volume_mm3 * (1 + margin_mm / (0.75 * label.thickness_mm)) ** 3 for label in facts)
         return min(float(near / scan), 1) if facts else 1
 
     def effort(self, configuration: Configuration) -> float:
-        """The work of predicting a scan with this stage, relative to one sweep over it."""
-        handover = configuration.handover
-        if isinstance(handover, CandidateRegion) and self._previous:
-            tile_mm = np.mean(np.multiply(configuration.patch_size, configuration.spacing))
-            cell_mm = float(tile_mm) * (1 - configuration.window.overlap)
-            return self.region_share(handover.least_voxels * min(self._previous.spacing) + cell_mm / 2)
-        if isinstance(handover, Saliency):
-            shape = self.shape_of(self._sample[len(self._sample) // 2], configuration)
-            box = len(VIEWS) * prod(min(size, self._crop(configuration, handover)) for size in shape)
-            sweep = count_tiles(shape, configuration) * prod(configuration.patch_size)
-            return 1 + _ROUNDS * handover.rounds * box / sweep
-        return 1
+        """Returns the work of predicting a scan with this stage, relative to one sweep over it."""
+        if (margin_mm := roi_margin_mm(configuration, self._previous)) is not None:
+            return self.region_share(margin_mm)
+        shape = self.shape_of(self._sample[len(self._sample) // 2], configuration)
+        return 1 + rounds_effort(configuration, self._fingerprint, shape)
 
     def shape_of(self, case: CaseFacts, configuration: Configuration) -> tuple[int, ...]:
         order = slice_first(case.shape, self._order) if len(configuration.spacing) == 2 else self._order
@@ -105,22 +85,18 @@ class Forecaster:
     def step_seconds(self, configuration: Configuration) -> float:
         cost = self._cost(configuration)
         around = _PATCH_WORK * prod(configuration.patch_size) * sum(self._channels(configuration))
-        work: float = configuration.batch_size * (3 * cost.work + around)
-        networks = 1 + configuration.is_split  # at most: a batch may lie on one side
-        work *= networks
-        if saliency := configuration.saliency:
-            networks = 2
-            work *= 1 + prod(min(1, self._crop(configuration, saliency) / side) for side in configuration.patch_size)
-        work += networks * _MUON_WORK * cost.parameters * (configuration.recipe.optimiser == "muon")
+        networks, _, patches = load_of(configuration, self._fingerprint)
+        work = configuration.batch_size * (3 * cost.work + around) * patches
+        work += networks * _MUON_WORK * cost.parameters if configuration.recipe.optimiser == "muon" else 0
         return work / (self._device.gflops * 1e9) + networks * cost.layers * self._device.layer_seconds
 
     def _sweep_seconds(self, configuration: Configuration) -> float:
-        """Over every case."""
+        """Returns the time of one sweep over every case."""
         tiles = np.mean([count_tiles(self.shape_of(case, configuration), configuration) for case in self._sample])
         return float(tiles * len(self._fingerprint.cases) * self._cost(configuration).work / self._device.gflops / 1e9)
 
     def tile_seconds(self, configuration: Configuration) -> float:
-        """This stage's network's part of validation."""
+        """Returns the time that this stage's network takes in validation."""
         return self._validated * self.effort(configuration) * self._sweep_seconds(configuration)
 
     def training_bytes(self, configuration: Configuration) -> float:
@@ -129,7 +105,7 @@ class Forecaster:
         value_bytes = 12 if self._device.precision == "fp32" else 6.5
         # Targets, and the loss's copies of the logits.
         outputs = 24 * self._channels(configuration)[1] * prod(configuration.patch_size)
-        running, held = (2, 2 * len(VIEWS)) if configuration.saliency else (1 + configuration.is_split,) * 2
+        running, held, _ = load_of(configuration, self._fingerprint)
         maps = running * configuration.batch_size * (value_bytes * cost.values + outputs)
         return _RUNTIME_BYTES + maps + 16 * held * cost.parameters
 
@@ -150,6 +126,7 @@ class Forecaster:
         if self._device.kind == "cpu":
             largest = max(prod(case.shape) for case in self._fingerprint.cases)
             memory = max(memory, _RUNTIME_BYTES + 12 * largest * self._inputs * self._device.file_workers)
+        label_maps = (3 if configuration.recipe.soft_labels else 1) + (1 if self._previous else 0)
         return Forecast(
             median_shape=tuple(np.median(shapes, axis=0).round().astype(int).tolist()),
             steps=steps,
@@ -158,17 +135,14 @@ class Forecaster:
             validation_seconds=round(validation, 1),
             total_seconds=round(rest + steps * step),
             memory_bytes=int(memory),
-            cache_bytes=int(
-                voxels * (4 * self._inputs + 1 + 2 * configuration.recipe.soft_labels + bool(self._previous))
-            ),
+            cache_bytes=int(voxels * (4 * self._inputs + label_maps)),
         )
 
 
 def least_seconds(forecast: Forecast, uncached: float = 1.0) -> int:
-    """The shortest budget that leaves time for a few steps, with that share of the cases still to preprocess."""
+    """Returns the shortest budget with time for a few steps, with that share of the cases still to preprocess."""
     rest = START_SECONDS + uncached * forecast.preprocessing_seconds + forecast.validation_seconds
-    seconds = rest + _LEAST_STEPS * forecast.step_seconds
-    return _rounded_up(seconds)
+    return _rounded_up(rest + _LEAST_STEPS * forecast.step_seconds)
 
 
 def _rounded_up(seconds: float) -> int:
@@ -177,7 +151,7 @@ def _rounded_up(seconds: float) -> int:
 
 
 def divide(seconds: float, share: float, earlier: Forecast, later: Forecast) -> float:
-    """The earlier stage's part of a fold's time: its share, as far as that leaves both stages what they need."""
+    """Returns the earlier stage's part of a fold's time: its share, as far as that leaves both what they need."""
     least = least_seconds(earlier), least_seconds(later)
     if seconds < sum(least):
         raise too_short(seconds, sum(least))

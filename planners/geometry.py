@@ -45,7 +45,7 @@ def native_geometry(fingerprint: Fingerprint) -> Geometry:
 
 
 def _in_one_plane(cases: tuple[CaseFacts, ...]) -> tuple[CaseFacts, ...]:
-    """A dataset of single slices, as if all lay in the commonest plane."""
+    """Returns a dataset of single slices, as if all lay in the commonest plane."""
     if not all(1 in case.shape for case in cases):
         return cases
     first = mode(case.shape.index(1) for case in cases)

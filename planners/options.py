@@ -19,19 +19,11 @@ def check_options(options: Options, *, flat: bool) -> None:
 
 def with_options(choice: Choice, options: Options, fingerprint: Fingerprint) -> Choice:
     configuration, reasons = choice.configuration, dict(choice.reasons)
-    own = _UCEPTION_CYCLES if configuration.network.name == "uception" and not options.early_stopping else 1
-    tubular = fingerprint.tubular if options.skeleton and not configuration.saliency else ()
-    recipe = configuration.recipe.replace(
-        loss=options.loss or configuration.recipe.loss,
-        cycles=options.cycles or own,
-        early_stopping=EarlyStopping() if options.early_stopping else None,
-        **(
-            {"skeleton_labels": tubular, "skeleton_weight": _SKELETON_WEIGHTS[configuration.recipe.optimiser]}
-            if tubular
-            else {}
-        ),
-    )
-    if tubular:
+    cycles = _UCEPTION_CYCLES if configuration.network.name == "uception" and not options.early_stopping else 1
+    stopping, recipe = EarlyStopping() if options.early_stopping else None, configuration.recipe
+    recipe = recipe.replace(loss=options.loss or recipe.loss, cycles=options.cycles or cycles, early_stopping=stopping)
+    if options.skeleton and not configuration.served_label and (tubular := fingerprint.tubular):
+        recipe = recipe.replace(skeleton_labels=tubular, skeleton_weight=_SKELETON_WEIGHTS[recipe.optimiser])
         names = ", ".join(f"'{fingerprint.labels.name_of(value)}'" for value in tubular)
         reasons["loss"] = f"the recall of the skeleton keeps what is tubular connected: {names}"
     elif options.loss:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoseg.networks.cost import cost_of
-from autoseg.planners.choice import Choice
+from autoseg.planners.choice import CASCADE, LOWRES, Choice
 from autoseg.planners.geometry import Geometry
-from autoseg.planners.handovers import CASCADE, LOWRES, with_coarse_labels
+from autoseg.planners.handovers.labels import with_coarse_labels
 from autoseg.planners.recipes import Symmetry, full_recipe
 from autoseg.planners.topology import Topology, topology_for
 from autoseg.plans.configuration import Configuration, Window
@@ -45,7 +45,7 @@ PRESETS = {
 
 
 def allowance_for_card(memory_gb: float, network: NetworkName | None) -> Allowance:
-    """The residual presets, which score higher, from 12 GB up: `resenc-m` needs more than its nominal 8."""
+    """Takes the residual presets, which score higher, from 12 GB up: `resenc-m` needs more than its nominal 8."""
     if network == "unet" or (network is None and memory_gb < 11.5):
         return PRESETS["nnunet"].scaled(memory_gb)
     return replace(PRESETS["resenc-l"].scaled(memory_gb), dataset_share=0.05, network=network or "resenc")
@@ -54,12 +54,12 @@ def allowance_for_card(memory_gb: float, network: NetworkName | None) -> Allowan
 def plan_by_memory(
     fingerprint: Fingerprint, geometry: Geometry, allowance: Allowance, symmetry: Symmetry, *, always_cascade: bool
 ) -> dict[str, Choice]:
-    """nnU-Net drops the cascade unless its coarse stage halves the voxels. `always_cascade` makes it do so."""
+    """Returns nnU-Net's configurations. It has a cascade if that halves the voxels, which `always_cascade` forces."""
 
     def values_of(topology: Topology) -> int:
         network = topology.full_network(allowance.network)
         # nnU-Net counts an output for every entry under `labels` in dataset.json.
-        outputs = 1 + len(fingerprint.labels.targets) + (fingerprint.labels.ignore is not None)
+        outputs = len(fingerprint.labels.targets) + (1 if fingerprint.labels.ignore is None else 2)
         return cost_of(network, topology.patch, len(fingerprint.channels), outputs).values
 
     def limit(ndim: int) -> float:
@@ -130,7 +130,7 @@ def plan_by_memory(
 
 
 def _shrunk(topology: Topology, spacing: np.ndarray, shape: Sequence[float] | np.ndarray) -> Topology:
-    """One step smaller along the axis that covers the most of the median shape."""
+    """Returns the topology one step smaller along the axis that covers the most of the median shape."""
     patch = np.array(topology.patch)
     # An axis of one voxel has nothing to give. Among equals, the last axis gives way.
     axis = np.argsort(np.where(patch > 1, patch / shape, 0), kind="stable")[-1]

@@ -20,7 +20,7 @@ class Symmetry:
 
 
 def symmetry_of(fingerprint: Fingerprint) -> Symmetry:
-    """Whether any label has a side, by its name or by where it lies.
+    """Returns whether any label has a side, by its name or by where it lies.
 
     If so, no axis is mirrored and nothing is turned far: mirroring front and back and then turning by half a
     circle also swaps left and right, and a header may be wrong about which axis is which.

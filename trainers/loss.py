@@ -45,7 +45,7 @@ def dice_and_cross_entropy(
 ) -> Tensor:
     """Returns cross-entropy minus Dice, so -1 is perfect. `targets` leave out the ignored share of a voxel.
 
-    With `weights` for the outputs, the cross-entropy is a weighted mean. All sums are over the batches of all processes.
+    With `weights` for the outputs, the cross-entropy is a weighted mean. Sums are over the batches of all processes.
     """
     over_voxels = [0, *range(2, logits.ndim)]
     weights = logits.new_ones(logits.shape[1]) if weights is None else weights

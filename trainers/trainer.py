@@ -9,9 +9,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
+from autoseg.networks.catalogue import build_network
 from autoseg.plans.model import TrainingSpec, TrainState
 from autoseg.runtime.devices import Runtime
-from autoseg.storage.model import build_network, save_tensors
+from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
 from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
 from autoseg.trainers.final_weights import final_weights_for

@@ -12,7 +12,7 @@ _IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0
 
 
 def body_mask(image: np.ndarray, level: float | None) -> np.ndarray:
-    """What is brighter than the surroundings in any channel of (channel, z, y, x), with its holes filled.
+    """Returns what is brighter than the surroundings in any channel of (channel, z, y, x), with its holes filled.
 
     The threshold lies at `level` on the way from the scan's lowest intensities to its mean, which serves CT,
     clipped CT and MR alike. Holes are filled slice by slice, since lungs open to the scan's ends.
@@ -28,13 +28,13 @@ def body_mask(image: np.ndarray, level: float | None) -> np.ndarray:
 
 
 def spanned(mask: np.ndarray) -> np.ndarray:
-    """What lies between two voxels of the mask along some axis, as a lung does where the scan's edge cuts it open."""
+    """Adds what lies between two voxels of the mask along some axis, as a lung does that the scan's edge cuts."""
     spans = (np.cumsum(mask, axis) for axis in range(mask.ndim))
     return mask | np.any([(span > 0) & (span < span.max(axis, keepdims=True)) for axis, span in enumerate(spans)], 0)
 
 
 def distance_from(mask: np.ndarray, spacing: Sequence[float], most_mm: float) -> np.ndarray:
-    """Millimetres to the mask's nearest voxel. Beyond `most_mm` they may be infinite."""
+    """Returns the millimetres to the mask's nearest voxel. Beyond `most_mm` they may be infinite."""
     distance = np.full(mask.shape, np.inf, np.float32)
     if mask.any():
         box = pad_box(bounding_box(mask), [math.ceil(most_mm / size) for size in spacing], mask.shape)
@@ -45,7 +45,7 @@ def distance_from(mask: np.ndarray, spacing: Sequence[float], most_mm: float) ->
 def candidate_roi(
     found: np.ndarray, body: np.ndarray, spacing: Sequence[float], dilation_mm: float | None
 ) -> np.ndarray:
-    """What a coarse stage found, dilated. Where it found nothing, or cannot be trusted to, the whole body."""
+    """Returns what a coarse stage found, dilated, or the body where it found nothing or cannot be trusted to."""
     if dilation_mm is None or not found.any():
         return body
     return distance_from(found, spacing, dilation_mm) <= np.float32(dilation_mm)

@@ -27,7 +27,7 @@ class Device(Record):
         return (self.kind, self.name) == (other.kind, other.name)
 
     def or_as_planned(self, planned: "Device") -> "Device":
-        """The plan's entry if it is this device, since the user may have edited its precision."""
+        """Returns the plan's entry if it is this device, since the user may have edited its precision."""
         return planned if self.is_same_as(planned) else self
 
 
@@ -36,4 +36,4 @@ class Budget(Record):
 
     device: Device
     seconds: PositiveFloat | None = None  # --time
-    memory_gb: PositiveFloat | None = None
+    memory_gb: PositiveFloat | None = None  # --gpu-memory

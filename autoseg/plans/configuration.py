@@ -161,9 +161,6 @@ class InferenceConfig(Record):
         """Returns those of a dataset's labels that this configuration's masks hold."""
         return labels.only(self.served_label) if self.served_label else labels
 
-    def guides(self, labels: Labels) -> int:
-        return self.method.previous_channels(labels)
-
     def inputs(self, channels: int, labels: Labels) -> int:
         """Returns the network's input channels, for scans of that many."""
         return channels * len(self.method.neighbours) + self.method.previous_channels(labels) + int(self.is_split)
@@ -200,6 +197,6 @@ class Configuration(InferenceConfig):
 
 
 def resampled_shape(shape: tuple[int, ...], spacing: tuple[float, ...], target: tuple[float, ...]) -> tuple[int, ...]:
-    """A single slice stays one, since the thickness that its header gives is often a placeholder."""
+    """Returns the new shape. A single slice stays one, since the thickness in its header is often a placeholder."""
     sizes = zip(shape, spacing, target, strict=True)
     return tuple(1 if size == 1 else max(1, round(old / new * size)) for size, old, new in sizes)

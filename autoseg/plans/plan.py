@@ -30,7 +30,7 @@ class Length(Record):
         return self
 
     def share(self, share: float) -> "Length":
-        """A stage's part of it. The stages of a fold divide its time, but each takes all of its steps."""
+        """Returns a stage's part of it. The stages of a fold divide its time, but each takes all of its steps."""
         return Length(seconds=round(self.seconds * share, 3)) if self.seconds else self
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class Forecast(Record):
     """What one fold of a configuration is expected to take, without the stage before it."""
 
     median_shape: tuple[int, ...]  # of the resampled cases
-    steps: int
+    steps: int  # of training
     step_seconds: float  # for one training step
     preprocessing_seconds: float  # for the training cases
     validation_seconds: float  # for the validation cases
@@ -107,7 +107,7 @@ class Plan(Record):
         return self
 
     def stages(self, name: str) -> list[str]:
-        """The configurations that training this one takes, coarse first."""
+        """Returns the configurations that training this one takes, coarse first."""
         return list(filter(None, (self.configurations[name].previous_stage, name)))
 
     def _decisions(self) -> str:

@@ -5,10 +5,10 @@ from scipy import ndimage
 from torch.nn import functional
 
 from autoseg.core.volume import box_shape
-from autoseg.planners.handovers import REGION
+from autoseg.networks.catalogue import build_network
+from autoseg.planners.handovers.region import REGION
 from autoseg.plans.handover import CoarseLabels
 from autoseg.runtime.devices import Runtime
-from autoseg.storage.model import build_network
 from autoseg.trainers.batches import augment
 from autoseg.trainers.cache import Arrays, CachedCase, locations_in
 from autoseg.trainers.distributed import SINGLE_PROCESS

@@ -1,0 +1,11 @@
+"""`3d_cascade_fullres`: a fine stage that sees the coarse segmentation."""
+
+from autoseg.planners.choice import LOWRES
+from autoseg.plans.configuration import Configuration
+from autoseg.plans.handover import CoarseLabels
+
+
+def with_coarse_labels(fine: Configuration, coarse: Configuration) -> Configuration:
+    radius_mm = round(2.5 * min(coarse.spacing), 6)
+    handover = CoarseLabels(morphology=0.4, radius_mm=radius_mm, removal=0.2, shift=0.8, blank=0.25)
+    return fine.replace(previous_stage=LOWRES, handover=handover)

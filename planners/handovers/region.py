@@ -1,0 +1,12 @@
+"""`3d_candidate`: a fine stage that runs only near what the coarse one found."""
+
+from autoseg.planners.choice import LOWRES
+from autoseg.plans.configuration import Configuration
+from autoseg.plans.handover import CandidateRegion
+
+REGION = CandidateRegion(recall=0.99, spare_voxels=1, least_voxels=3, most_voxels=12, class_weights=True)
+
+
+def with_candidate_region(fine: Configuration) -> Configuration:
+    recipe = fine.recipe.replace(augmentation=fine.recipe.augmentation.replace(elastic=0.2))
+    return fine.replace(previous_stage=LOWRES, handover=REGION, recipe=recipe)
