@@ -11,7 +11,8 @@ from autoseg.core.volume import Volume, bounding_box
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.names import numbered, values_of
 from autoseg.datasets.scans import load_scan
-from autoseg.io.formats import read_mask, reading
+from autoseg.io.faults import reading
+from autoseg.io.formats import read_mask
 from autoseg.io.placement import Placement, place
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels, values_in

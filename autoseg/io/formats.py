@@ -1,24 +1,20 @@
 """The one place where files become volumes, and masks become files."""
 
-import struct
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nibabel.spatialimages import HeaderDataError
-from PIL.Image import DecompressionBombError
 
-from autoseg.core.errors import AutosegError, unreadable
+from autoseg.core.errors import AutosegError
 from autoseg.core.limits import COLOUR
 from autoseg.core.volume import Grid, Opened, Volume, check_size
 from autoseg.io import nifti, pictures
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import files_under, is_dicom, only_series
+from autoseg.io.faults import reading
 
 Source = Path | Series  # a path is a file, or the folder of one DICOM series
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
@@ -76,20 +72,6 @@ def files_of(source: Source) -> list[Path]:
         return [source, *_module("itk").data_files(source)]
     sidecar = _module("tiff").sidecar_of(source) if format_of(source) == "tiff" else None
     return [source, sidecar] if sidecar else [source]
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns what the libraries raise on a bad file into a message."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError) as error:
-        raise unreadable(path, error) from error
-    except DecompressionBombError as error:
-        raise AutosegError(f"{path} is too large a picture. Cut it into tiles.") from error
-    except (*_BROKEN, zlib.error, struct.error, HeaderDataError) as error:
-        cause = " ".join(str(error).strip().rpartition("\n")[2].split())
-        raise AutosegError(f"{path} is empty, cut short or damaged ({cause}). Copy it again.") from error
 
 
 def open_source(source: Source, *, mask: bool = False) -> Opened:

@@ -11,7 +11,8 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.volume import Volume
-from autoseg.io.formats import SEGMENTS_SUFFIX, format_of, open_source, reading, suffix_of
+from autoseg.io.faults import reading
+from autoseg.io.formats import SEGMENTS_SUFFIX, format_of, open_source, suffix_of
 from autoseg.io.placement import place
 
 

@@ -87,7 +87,7 @@ def frame_value(dataset: Any, index: int, group: str, keyword: str) -> Any:
 def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
     """Nothing, if any frame lacks its place in the patient."""
     count, planes = int(dataset.get("NumberOfFrames") or 1), []
-    check_size((int(dataset.Columns), int(dataset.Rows), count), str(path))
+    check_size((int(dataset.Columns or 0), int(dataset.Rows or 0), count), str(path))
     stacked = not dataset.get("PerFrameFunctionalGroupsSequence")
     for index in range(count):
         position, orientation, spacing, between, thickness, slope, intercept = (
@@ -105,6 +105,7 @@ def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
         if not (position and orientation and spacing) or (stacked and index and not (between or thickness)):
             return ()
         row, column = np.array(orientation, float).reshape(2, 3)
+        spacing = np.array(spacing, float).reshape(2)
         offset = np.cross(row, column) * index * float(between or thickness) if stacked and index else 0
         planes.append(
             Plane(
@@ -114,7 +115,7 @@ def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
                 position=tuple((np.array(position, float) + offset).tolist()),
                 across=tuple((row * float(spacing[1])).tolist()),
                 down=tuple((column * float(spacing[0])).tolist()),
-                size=(int(dataset.Columns), int(dataset.Rows)),
+                size=(int(dataset.Columns or 0), int(dataset.Rows or 0)),
                 thickness=abs(float(between or thickness or 0)) or None,
                 slope=float(slope or 1),
                 intercept=float(intercept or 0),

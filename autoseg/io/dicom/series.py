@@ -13,6 +13,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest
 from autoseg.core.volume import LPS, Opened, checked_grid
 from autoseg.io.dicom.headers import Instance, Plane, read_dataset
+from autoseg.io.faults import reading
 
 _SAME_MM = 0.01
 _JITTER = 0.1  # of the step between slices: positions are rounded, often to a tenth of a millimetre
@@ -71,15 +72,13 @@ class Series:
         data = np.empty((len(self.planes), *self.planes[0].size[::-1]), np.int16 if whole else np.float32)
         places = {(plane.path, plane.index): level for level, plane in enumerate(self.planes)}
         for path in self.files:
-            try:
+            with reading(path):
                 for index, stored in enumerate(frames_of(read_dataset(path, pixels=True))):
                     if (level := places.pop((path, index), None)) is not None:
                         values = stored * self.planes[level].slope + self.planes[level].intercept
                         if data.dtype == np.int16 and (stored.dtype.kind == "f" or np.abs(values).max() >= 2**15):
                             data = data.astype(np.float32)
                         data[level] = values
-            except (ValueError, AttributeError, RuntimeError, EOFError, StopIteration) as error:
-                raise ValueError(f"{path.name}: {' '.join(str(error).split())}") from error
         if places:
             raise ValueError(f"{next(iter(places))[0].name} lacks some of its frames")
         return data.T[None]

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoseg.core.errors import AutosegError, first_few, unreadable
+from autoseg.core.errors import AutosegError, first_few
 from autoseg.io.dicom.headers import LABEL_MODALITIES, Instance, read_instance
 from autoseg.io.dicom.series import Series, volumes_of
+from autoseg.io.faults import reading
 
 
 @dataclass
@@ -54,14 +55,11 @@ def read_tree(*roots: Path) -> Tree:
     tree, by_series = Tree(), defaultdict[str, list[Instance]](list)
     for path in filter(is_dicom, (p for root in roots for p in (files_under(root) if root.is_dir() else [root]))):
         try:
-            if instance := read_instance(path):
-                by_series[instance.series].append(instance)
+            with reading(path):
+                if instance := read_instance(path):
+                    by_series[instance.series].append(instance)
         except AutosegError as error:
             tree.problems.append(str(error))
-        except (FileNotFoundError, PermissionError) as error:
-            tree.problems.append(str(unreadable(path, error)))
-        except Exception as error:  # pydicom parses a value when it is asked for, and raises nearly anything
-            tree.problems.append(f"{path} is empty, cut short or damaged ({error}). Copy it again.")
     for instances in by_series.values():
         tree.labels += {each.uid: each for each in instances if each.modality in LABEL_MODALITIES}.values()
         unfit = {each.unfit: each for each in instances if each.unfit}

@@ -22,6 +22,7 @@ from autoseg.core.volume import LPS, Volume
 from autoseg.io.dicom.contours import trace
 from autoseg.io.dicom.headers import read_dataset
 from autoseg.io.dicom.series import Series
+from autoseg.io.faults import is_files_fault
 from autoseg.plans.labels import Labels
 
 _PATIENT_AND_STUDY = (
@@ -47,9 +48,9 @@ def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) ->
         else:
             dataset = _segmentation(slices, series, sources, labels)
         dataset.save_as(file, enforce_file_format=True)
-    except MemoryError:
-        raise
-    except Exception as error:  # pydicom parses a value when it is asked for, and raises nearly anything
+    except Exception as error:
+        if not is_files_fault(error):
+            raise
         raise AutosegError(
             f"The headers in {series.path} cannot be referred to ({error}). Correct them, or use --format nifti."
         ) from error
