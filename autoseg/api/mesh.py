@@ -5,8 +5,6 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from autoseg.core.colours import colour_of
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.parallel import sort_out
@@ -15,7 +13,7 @@ from autoseg.core.volume import Volume
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name
 from autoseg.io import nifti
-from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_source
+from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_grid
 from autoseg.meshes.surface import MeshFormat, surface_of
 from autoseg.meshes.thick import isotropic, rebuild, thick_axis
 from autoseg.plans.labels import Labels, boxes_of, default_name
@@ -49,7 +47,7 @@ def mesh(
             raise AutosegError(f"{cases[name][0]} and {twins[0].name} are both case {name}. Remove one.")
         if format_of(path := cases[name][0]) == "dicom":
             raise AutosegError(f"{path} is DICOM, which has no grid of its own here. Give the mask as NIfTI.")
-        on = Volume(np.empty(0), (opened := open_source(path, mask=True)).grid, path, opened.header)
+        on = open_grid(path)
         return _mesh_one(
             name, replace(on, data=read_reference([path], on, labels).mask[None]), target, kind, labels, save_volume
         )

@@ -12,7 +12,7 @@ from autoseg.datasets.channels import LABEL_WORDS, split_word
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name, name_of
 from autoseg.io.dicom.tree import read_tree
-from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_source, read_mask
+from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_grid, read_mask
 from autoseg.io.placement import share_outside
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels
@@ -72,10 +72,7 @@ def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np
     predicted, (true, *_) = pair
     if format_of(first := true if format_of(predicted) == "dicom" else predicted) == "dicom":
         raise AutosegError(f"{predicted} and {true} are both DICOM, with no grid to meet on. Predict as NIfTI.")
-    if read_segments(first) is None:
-        on = read_mask(first)
-    else:
-        on = Volume(np.empty(0), (opened := open_source(first)).grid, first, opened.header)
+    on = read_mask(first) if read_segments(first) is None else open_grid(first)
     prediction = on.data[0] if first == predicted and on.data.size else read_reference([predicted], on, labels).mask
     reference = read_reference(pair[1], on, labels)
     if reference.placement == "resampled":

@@ -1,17 +1,16 @@
 """The one place where files become volumes, and masks become files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import COLOUR
 from autoseg.core.volume import Grid, Opened, Volume, check_size
-from autoseg.io import nifti, pictures
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import files_under, is_dicom, only_series
 from autoseg.io.faults import reading
@@ -19,17 +18,28 @@ from autoseg.io.faults import reading
 Source = Path | Series  # a path is a file, or the folder of one DICOM series
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 SEGMENTS_SUFFIX = ".seg.nrrd"
-_MODULES = {
-    **dict.fromkeys(NIFTI_SUFFIXES, "nifti"),
-    **dict.fromkeys((SEGMENTS_SUFFIX, ".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
-    **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), "pictures"),
-}
+
+
+class Format(NamedTuple):
+    """A row of the table of formats. docs/adding-data.md says what its module must have."""
+
+    module: str  # in autoseg.io, and imported when first needed
+    title: str
+    suffixes: tuple[str, ...]
+    mask_suffixes: Mapping[str, str] = {}  # where a scan's mask does not get the scan's own suffix
+
+
+FORMATS = (
+    Format("nifti", "NIfTI", NIFTI_SUFFIXES),
+    Format("itk", "NRRD", (SEGMENTS_SUFFIX, ".nrrd", ".nhdr"), {SEGMENTS_SUFFIX: ".nrrd", ".nhdr": ".nrrd"}),
+    Format("itk", "MetaImage", (".mha", ".mhd"), {".mhd": ".mha"}),
+    Format("tiff", "TIFF", (".ome.tif", ".ome.tiff", ".tif", ".tiff"), {".ome.tif": ".tif", ".ome.tiff": ".tiff"}),
+    Format("pictures", "PNG, JPEG, BMP", (".png", ".jpg", ".jpeg", ".bmp"), {".jpg": ".png", ".jpeg": ".png"}),
+)
+_BY_SUFFIX = {suffix: row for row in FORMATS for suffix in row.suffixes}
 DICOM_SUFFIXES = {"dicom-seg": ".seg.dcm", "rtstruct": ".rtstruct.dcm"}
-SUFFIXES = (*_MODULES, *DICOM_SUFFIXES.values(), ".dcm")
-KNOWN_FORMATS = "autoseg reads NIfTI, NRRD, MetaImage, TIFF, PNG, JPEG, BMP and DICOM"
-_WHOLE_FILES = {".nhdr": ".nrrd", SEGMENTS_SUFFIX: ".nrrd", ".mhd": ".mha", ".ome.tif": ".tif", ".ome.tiff": ".tiff"}
-_BROKEN = (OSError, EOFError, ValueError, LookupError, SyntaxError, RuntimeError, TypeError, AttributeError)
+SUFFIXES = sorted((*_BY_SUFFIX, *DICOM_SUFFIXES.values(), ".dcm"), key=len, reverse=True)
+KNOWN_FORMATS = f"autoseg reads {', '.join(row.title for row in FORMATS)} and DICOM"
 
 
 def suffix_of(path: Path) -> str:
@@ -42,15 +52,13 @@ def stem_of(path: Path) -> str:
 
 
 def format_of(source: Source) -> str:
-    """nifti, itk, tiff, pictures or dicom."""
-    if isinstance(source, Series) or source.is_dir():
-        return "dicom"
-    return _MODULES.get(suffix_of(source).lower(), "dicom")
+    """Returns the format's module, or "dicom", which is known by its content and so has no row."""
+    row = None if isinstance(source, Series) or source.is_dir() else _BY_SUFFIX.get(suffix_of(source).lower())
+    return row.module if row else "dicom"
 
 
-def _module(name: str) -> Any:
-    """SimpleITK and tifffile are imported when first needed."""
-    return import_module(f"autoseg.io.{name}")
+def _module(suffix: str) -> Any:
+    return import_module(f"autoseg.io.{_BY_SUFFIX[suffix.lower()].module}")
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -63,26 +71,30 @@ def path_of(source: Source) -> Path:
 
 
 def files_of(source: Source) -> list[Path]:
-    """All that a source is read from."""
+    """Returns every file that a source is read from."""
     if isinstance(source, Series):
         return source.files
     if source.is_dir():
         return list(filter(is_dicom, files_under(source)))
-    if suffix_of(source).lower() in (".nhdr", ".mhd") and source.is_file():
-        return [source, *_module("itk").data_files(source)]
-    sidecar = _module("tiff").sidecar_of(source) if format_of(source) == "tiff" else None
-    return [source, sidecar] if sidecar else [source]
+    companions = format_of(source) != "dicom" and getattr(_module(suffix_of(source)), "companions", None)
+    return [source, *companions(source)] if companions else [source]
 
 
 def open_source(source: Source, *, mask: bool = False) -> Opened:
     with reading(path_of(source)):
         if isinstance(source, Series):
             return source.open()
-        if (name := format_of(source)) != "dicom":
-            return _module(name).open_file(source, mask=mask)
+        if format_of(source) != "dicom":
+            return _module(suffix_of(source)).open_file(source, mask=mask)
         if source.is_file() and not is_dicom(source):
             raise AutosegError(f"{source} is not in a known format: {KNOWN_FORMATS}.")
         return only_series(source).open()
+
+
+def open_grid(path: Path) -> Volume:
+    """Returns a volume without voxels, for placing labels on a file's grid."""
+    opened = open_source(path, mask=True)
+    return Volume(np.empty(0), opened.grid, path, opened.header)
 
 
 def _read(source: Source, opened: Opened) -> Volume:
@@ -102,7 +114,7 @@ def read_scan(sources: Sequence[Source], admit: Callable[[Grid, Path], None] | N
                 f"{path_of(source)} is on another grid than {path_of(sources[0]).name}. "
                 "Register and resample a scan's channels to one grid."
             )
-    check_size((*first.grid.file_shape, sum(each.channels for each in opened)), str(path_of(sources[0])))
+    check_size((*first.grid.file_shape, sum(file.channels for file in opened)), str(path_of(sources[0])))
     if admit:
         admit(first.grid, path_of(sources[0]))
     volumes = list(map(_read, sources, opened))
@@ -111,7 +123,7 @@ def read_scan(sources: Sequence[Source], admit: Callable[[Grid, Path], None] | N
 
 
 def made_finite(data: np.ndarray) -> np.ndarray:
-    """A scan's values, in their own type where that is whole. Single precision that is writable is changed in place."""
+    """Replaces NaN and infinity, in place if the array is writable float32. Integers are returned as they are."""
     if data.dtype.kind == "f":
         with np.errstate(over="ignore"):
             data = np.require(data, np.float32, "W")
@@ -148,21 +160,17 @@ def read_mask(path: Path) -> Volume:
 
 
 def mask_suffix(scan: Source, highest_label: int) -> str:
-    """The scan's own suffix where its format can hold the labels. Else PNG, TIFF beyond 16 bits, or for DICOM NIfTI."""
+    """Returns the scan's suffix if its format can hold the labels, and else that of the nearest one that can."""
     if (name := format_of(scan)) == "dicom":
         return NIFTI_SUFFIXES[0]
     suffix = suffix_of(path_of(scan))
     if name == "pictures" and 2**16 <= highest_label < COLOUR:
         return ".tif"
-    lossy = suffix.lower() in (".jpg", ".jpeg") or (suffix.lower() == ".bmp" and highest_label > 255)
-    return ".png" if lossy else _WHOLE_FILES.get(suffix.lower(), suffix)
+    if suffix.lower() == ".bmp" and highest_label > 255:
+        return ".png"
+    return _BY_SUFFIX[suffix.lower()].mask_suffixes.get(suffix.lower(), suffix)
 
 
 def encode_mask(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
-    """The file of a canonical (z, y, x) mask, on its scan's grid."""
-    match _MODULES[suffix.lower()]:
-        case "nifti":
-            return nifti.encode(mask, scan, suffix)
-        case "itk":
-            return _module("itk").encode(mask, scan, suffix)
-    return pictures.encode(mask, suffix) if scan.is_picture else _module("tiff").encode(mask, scan)
+    """Returns the file's content for a canonical (z, y, x) mask, on its scan's grid."""
+    return _module(suffix).encode(mask, scan, suffix)

@@ -34,9 +34,10 @@ def _text_of(path: Path) -> str:
     return re.split(r"\n\n|(?<=ElementDataFile = LOCAL)", text, maxsplit=1)[0]
 
 
-def data_files(path: Path) -> list[Path]:
-    """Where a detached header keeps its voxels."""
-    found = re.search(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", _text_of(path), re.MULTILINE)
+def companions(path: Path) -> list[Path]:
+    """Returns the file in which a detached header keeps its voxels."""
+    text = _text_of(path) if path.suffix.lower() in (".nhdr", ".mhd") and path.is_file() else ""
+    found = re.search(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", text, re.MULTILINE)
     return [file] if found and (file := path.parent / found[1]).is_file() else []
 
 
@@ -45,7 +46,7 @@ def grid_of(image: Any, what: object, scale: float = 1.0) -> tuple[Grid, int]:
     ndim, size = image.GetDimension(), image.GetSize()
     parts = image.GetNumberOfComponentsPerPixel() if isinstance(image, sitk.Image) else image.GetNumberOfComponents()
     if ndim > 4 or (ndim == 4 and parts > 1):
-        raise AutosegError(f"{what} has {ndim + (parts > 1)} axes. Save up to three, with channels on a fourth.")
+        raise AutosegError(f"{what} has more than four axes. Save up to three, with channels on a fourth.")
     spatial, affine = min(ndim, 3), np.eye(4)
     steps = np.reshape(image.GetDirection(), (ndim, ndim)) * image.GetSpacing()
     affine[:spatial, :spatial] = steps[:spatial, :spatial] * scale
@@ -55,7 +56,7 @@ def grid_of(image: Any, what: object, scale: float = 1.0) -> tuple[Grid, int]:
 
 
 def values_of(image: Any, grid: Grid) -> np.ndarray:
-    """(channel, *file axes)."""
+    """Returns the voxels as (channel, *file axes)."""
     array = sitk.GetArrayFromImage(image)
     array = np.moveaxis(array, -1, 0) if image.GetNumberOfComponentsPerPixel() > 1 else array
     return array.reshape(-1, *grid.file_shape[::-1]).transpose(0, 3, 2, 1)
@@ -104,5 +105,5 @@ def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
         except RuntimeError as error:
             raise AutosegError(f"The mask of {scan.path} cannot be written in {folder}. Free some space.") from error
         content = path.read_bytes()
-    units = ("\nspace units:" + f' "{header.unit}"' * header.ndim) * bool(header.unit)
+    units = "\nspace units:" + f' "{header.unit}"' * header.ndim if header.unit else ""
     return content.replace(b"\nspace origin:", f"{units}\nspace origin:".encode(), 1)

@@ -8,13 +8,13 @@ from PIL import Image, ImageOps
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import COLOUR
-from autoseg.core.volume import Grid, Opened
+from autoseg.core.volume import Grid, Opened, Volume
 
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16L", "I;16B")
 
 
 def open_file(path: Path, *, mask: bool) -> Opened:
-    """Only its pixels tell a picture's channels, so they are read at once. Pillow has refused too many by then."""
+    """Reads the pixels at once, since only they tell grey from colour. Pillow refuses a huge one from its header."""
     with Image.open(path) as file:
         if mask and file.format == "JPEG":
             raise AutosegError(f"{path} is a JPEG, whose compression alters label values. Save it as PNG.")
@@ -51,7 +51,7 @@ def _colour_labels(rgb: np.ndarray) -> np.ndarray:
     return np.where((red == green) & (green == blue), red, COLOUR + (red << 16) + (green << 8) + blue)
 
 
-def encode(mask: np.ndarray, suffix: str) -> bytes:
+def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
     pixels = mask[0]
     if pixels.max() >= COLOUR:
         channels = [np.where(pixels >= COLOUR, pixels >> shift, pixels) & 255 for shift in (16, 8, 0)]

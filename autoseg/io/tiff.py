@@ -25,10 +25,10 @@ class _Sidecar(BaseModel):
     spacing: tuple[float, float, float]  # z, y, x
 
 
-def sidecar_of(path: Path) -> Path | None:
-    """nnU-Net keeps the spacing of `case.tif` and of `case_0000.tif` in `case.json`."""
+def companions(path: Path) -> list[Path]:
+    """Returns `case.json`, in which nnU-Net keeps the spacing of `case.tif` and of `case_0000.tif`."""
     names = (path.stem, re.sub(r"_[0-9]{4}$", "", path.stem))
-    return next((file for name in names if (file := path.with_name(f"{name}.json")).is_file()), None)
+    return [file for name in names if (file := path.with_name(f"{name}.json")).is_file()][:1]
 
 
 def open_file(path: Path, *, mask: bool) -> Opened:
@@ -50,7 +50,7 @@ def open_file(path: Path, *, mask: bool) -> Opened:
         # Saved without naming its axes, a stack passes for channels or, with three or four slices, for colours.
         if not depth and axes in ("CYX", "SYX") and imagej.get("mode") != "composite" and not file.is_ome:
             depth = axes[0]
-        if not depth and (sidecar_of(path) or "spacing" in imagej) and len(axes) == 3:
+        if not depth and (companions(path) or "spacing" in imagej) and len(axes) == 3:
             axes, depth = "ZYX", "Z"
         spacing = _spacing(file, path) if depth else (1, 1, 1)
     order = [axes.rindex(axis) for axis in f"XY{depth}"]
@@ -71,9 +71,9 @@ def open_file(path: Path, *, mask: bool) -> Opened:
 
 
 def _spacing(file: Any, path: Path) -> tuple[float, ...]:
-    """x, y and z in millimetres."""
-    if sidecar := sidecar_of(path):
-        return read_json(sidecar, _Sidecar).spacing[::-1]
+    """Returns the spacing along x, y and z in millimetres."""
+    if sidecars := companions(path):
+        return read_json(sidecars[0], _Sidecar).spacing[::-1]
     if file.is_ome:
         image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
         pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
@@ -95,7 +95,9 @@ def _spacing(file: Any, path: Path) -> tuple[float, ...]:
     return x * unit, y * y_unit, abs(float(stated.get("spacing", 1))) * z_unit
 
 
-def encode(mask: np.ndarray, scan: Volume) -> bytes:
+def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
+    if scan.is_picture:
+        return pictures.encode(mask, scan, suffix)
     x, y, z = np.linalg.norm(scan.grid.file_affine[:3, :3], axis=0).tolist()
     file, pages = io.BytesIO(), scan.grid.to_file(mask).T
     tifffile.imwrite(
