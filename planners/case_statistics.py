@@ -8,7 +8,7 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.volume import bounding_box, box_shape
-from autoseg.datasets.layouts import Case
+from autoseg.datasets.cases import Case
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
 from autoseg.io.dicom.series import Series

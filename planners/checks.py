@@ -12,7 +12,7 @@ from autoseg.core.limits import MAX_LABELS
 from autoseg.core.parallel import sort_out
 from autoseg.core.progress import say
 from autoseg.core.volume import Grid, check_resampled
-from autoseg.datasets.layouts import Case, Dataset
+from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
 from autoseg.io.formats import format_of, open_source
 from autoseg.io.segments import read_segments

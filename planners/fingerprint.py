@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from autoseg.core.errors import AutosegError
-from autoseg.datasets.layouts import Dataset
+from autoseg.datasets.cases import Dataset
 from autoseg.datasets.splits import join_patients
 from autoseg.planners.case_statistics import CaseStatistics
 from autoseg.planners.label_facts import summarise_labels

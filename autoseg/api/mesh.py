@@ -11,9 +11,9 @@ from autoseg.core.parallel import sort_out
 from autoseg.core.progress import say
 from autoseg.core.volume import Volume
 from autoseg.datasets.references import read_reference
-from autoseg.datasets.scans import by_name
+from autoseg.evaluation.pairs import find_masks
 from autoseg.io import nifti
-from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_grid
+from autoseg.io.formats import format_of, open_grid
 from autoseg.meshes.surface import MeshFormat, surface_of
 from autoseg.meshes.thick import isotropic, rebuild, thick_axis
 from autoseg.plans.labels import Labels, boxes_of, default_name
@@ -36,10 +36,7 @@ def mesh(
     `save_volume` also writes each mask with cubic voxels, under volumes/. Labels are named as for `evaluate`.
     """
     source, target, kind = to_path(masks), to_path(output), one_of("format", format, MeshFormat)
-    if not source.exists():
-        raise AutosegError(f"{source} does not exist. Give a mask, or a folder of masks.")
-    if not (cases := by_name(list_images(source) if source.is_dir() else [source])):
-        raise AutosegError(f"{source} holds no masks: {KNOWN_FORMATS}.")
+    cases = find_masks(source)
     labels = known_labels(workspace, dataset_json, source)
 
     def one(name: str) -> list[Path]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from autoseg.core.errors import AutosegError, several
 from autoseg.datasets.channels import LABEL_WORDS, channel_key, split_word
+from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.scans import Scan, by_case, by_named_channels, name_of, open_case_folder, split_channel
 from autoseg.io.dicom.tree import describe, is_dicom, read_tree
 from autoseg.io.formats import KNOWN_FORMATS, SEGMENTS_SUFFIX, format_of, list_images, open_source
@@ -19,10 +20,14 @@ class Inputs:
 
 
 def find_scans(source: Path, channels: Sequence[str], modality: str | None = None, *, pictures: bool = False) -> Inputs:
-    """For a model of these channels. Of DICOM it takes the volumes of `modality`, or all."""
+    """Returns the scans for a model of these channels. Of DICOM it takes the volumes of `modality`, or all."""
     if not source.is_dir() and not (format_of(source) == "dicom" and is_dicom(source)):
         scans = _group(_files(source.parent), channels) if len(channels) > 1 else []
         return Inputs([scan for scan in scans if source in scan.sources] or _group([source], channels))
+    if source.is_dir() and (dataset := match_layout(source, dicom=False)).cases:
+        scans = [*(case.scan for case in dataset.cases), *dataset.unlabelled]
+        if set(_files(source)) <= {file for holder in (*dataset.cases, *dataset.unlabelled) for file in holder.files}:
+            return Inputs(sorted(scans, key=lambda scan: scan.name), dataset.notes)
     found, paths = Inputs([]), []
     if source.is_dir():
         folders = sorted(path for path in source.iterdir() if path.is_dir() and path.name[0] != ".")
@@ -65,7 +70,7 @@ def _add_dicom(found: Inputs, source: Path, modality: str | None) -> None:
 
 
 def _in_folders(folders: Sequence[Path], channels: Sequence[str], *, nested: bool) -> list[Scan]:
-    """A folder a case. For a model of one channel, only `nested` ones count, that hold one scan."""
+    """Returns a scan for each folder. For a model of one channel, only `nested` folders with one scan count."""
     scans, keys = [], set(map(channel_key, channels))
     for scan in filter(None, (open_case_folder(folder)[0] for folder in folders)):
         if len(channels) > 1:
@@ -74,7 +79,7 @@ def _in_folders(folders: Sequence[Path], channels: Sequence[str], *, nested: boo
             if fits:
                 scans.append(scan)
             elif nested:
-                scans += [each for each in _group(scan.files, channels) if each.sources[1:] or each.channels]
+                scans += [part for part in _group(scan.files, channels) if part.sources[1:] or part.channels]
         elif nested and len(scan.sources) == 1:
             scans.append(scan)
     return scans

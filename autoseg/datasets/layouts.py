@@ -1,55 +1,21 @@
 """Finding the cases of a dataset, which is read in place and never written to."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoseg.core.errors import AutosegError, first_few, several
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import LABEL_WORDS, channel_key, split_word
 from autoseg.datasets.decathlon import find_task
-from autoseg.datasets.description import Description, read_description
+from autoseg.datasets.description import read_description
 from autoseg.datasets.scans import Scan, by_case, by_name, by_named_channels, name_of, open_case_folder
 from autoseg.io.dicom.headers import referenced_images
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
 from autoseg.io.formats import KNOWN_FORMATS, files_of, format_of, list_images, path_of
-from autoseg.plans.labels import Labels
 
+__all__ = ["Case", "find_cases", "find_description", "match_layout", "open_dataset"]
 _FOLDERS = (("imagestr", "labelstr"), ("images", "labels"), ("images", "masks"))
-
-
-@dataclass(frozen=True)
-class Case:
-    scan: Scan
-    labels: tuple[Path, ...]  # several only where they hold their segments by name
-
-    @property
-    def name(self) -> str:
-        return self.scan.name
-
-    @property
-    def label(self) -> Path:
-        return self.labels[0]
-
-    @property
-    def files(self) -> list[Path]:
-        return [*self.scan.files, *(file for label in self.labels for file in files_of(label))]
-
-
-@dataclass
-class Dataset:
-    """`channels` and `labels` are what dataset.json or the files' names declare. `cases` are those that pair up."""
-
-    root: Path
-    cases: list[Case] = field(default_factory=list)
-    channels: tuple[str, ...] | None = None
-    labels: Labels | None = None
-    notes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-
-    def refusal(self, problems: list[str]) -> AutosegError:
-        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
-        return several(f"{self.root} has {count}:", problems, most=len(problems))
 
 
 def find_description(root: Path) -> Path | None:
@@ -64,24 +30,31 @@ def open_dataset(root: Path) -> Dataset:
 
 
 def find_cases(root: Path) -> Dataset:
-    """With its problems listed, not raised."""
+    """Returns the dataset with its problems listed, not raised."""
     if not root.exists() and root.name.lower().startswith("task") and (task := find_task(root.name)):
         raise AutosegError(f"{root} does not exist. `autoseg download {task}` fetches it from the Decathlon.")
     if not root.is_dir():
         cause = "is not a folder" if root.exists() else "does not exist"
         raise AutosegError(f"{root} {cause}. Give the folder that holds imagesTr/ or images/.")
-    dataset, description = Dataset(root), Description.model_validate({})
+    dataset = match_layout(root)
+    if not dataset.cases and not dataset.problems:
+        known = "; or ".join(LAYOUTS.values())
+        dataset.problems.append(f"{root} is not a dataset. It needs {known}.")
+    return dataset
+
+
+def match_layout(root: Path, *, dicom: bool = True) -> Dataset:
+    """Returns what the first layout that fits the folder finds there. Without `dicom` no headers are read."""
+    dataset = Dataset(root)
     if path := find_description(root):
         try:
-            description, dataset.labels = read_description(path)
+            dataset.description, dataset.labels = read_description(path)
         except AutosegError as error:
             dataset.problems.append(str(error))
-    dataset.channels = description.channels or None
-    folders = {folder.name.lower(): folder for folder in _folders_in(root)}
-    pair = next(((folders[a], folders[b]) for a, b in _FOLDERS if a in folders and b in folders), None)
-    _add_listed(dataset, description)
-    if not dataset.cases:
-        _add_paired(dataset, *pair) if pair else _add_unpaired(dataset)
+    dataset.channels, before = dataset.description.channels or None, len(dataset.problems)
+    for add_cases in LAYOUTS:
+        if not dataset.cases and len(dataset.problems) == before and (dicom or add_cases is not _add_export):
+            add_cases(dataset)
     twice = [name for name, count in Counter(case.name for case in dataset.cases).items() if count > 1]
     dataset.problems += [f"{path or root} has two cases named {name}. Rename or remove one." for name in twice]
     dataset.cases = sorted({case.name: case for case in dataset.cases}.values(), key=lambda case: case.name)
@@ -98,17 +71,17 @@ def _folders_in(folder: Path) -> list[Path]:
     )
 
 
-def _add_listed(dataset: Dataset, description: Description) -> None:
+def _add_listed(dataset: Dataset) -> None:
     def resolve(text: str) -> Path:
         return dataset.root / text.replace("\\", "/")
 
-    for name, files in description.dataset.items():
+    for name, files in dataset.description.dataset.items():
         if Path(name).name != name:
             dataset.problems.append(f"The case name {name} in dataset.json is not a file name. Rename it.")
         dataset.cases.append(Case(Scan(name, tuple(map(resolve, files.images))), (resolve(files.label),)))
     listed = [
         Case(Scan(name_of(resolve(pair.image)), (resolve(pair.image),)), (resolve(pair.label),))
-        for pair in description.training
+        for pair in dataset.description.training
     ]
     # nnU-Net v1 lists `case.nii.gz` where the files are `case_0000.nii.gz`: the folders tell those better.
     if not dataset.cases and any(case.scan.path.exists() for case in listed):
@@ -116,11 +89,15 @@ def _add_listed(dataset: Dataset, description: Description) -> None:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Its images, and its folders that hold a case."""
+    """Returns its images, and its folders that hold a case."""
     return list_images(folder) + [path for path in _folders_in(folder) if files_of(path) or list_images(path)]
 
 
-def _add_paired(dataset: Dataset, image_folder: Path, label_folder: Path) -> None:
+def _add_paired(dataset: Dataset) -> None:
+    folders = {folder.name.lower(): folder for folder in _folders_in(dataset.root)}
+    if not (pairs := [(folders[a], folders[b]) for a, b in _FOLDERS if a in folders and b in folders]):
+        return
+    image_folder, label_folder = pairs[0]
     images, labels = _entries(image_folder), _entries(label_folder)
     labels = [path for path in labels if not path.is_dir() or files_of(path)]
     whole, in_channels = by_name(images), by_case(images)
@@ -147,8 +124,7 @@ def _add_paired(dataset: Dataset, image_folder: Path, label_folder: Path) -> Non
             return
     dataset.cases += cases
     dataset.problems += problems
-    for folder, files in ((image_folder, images), (label_folder, labels)):
-        dataset.problems += [f"{folder} holds no images: {KNOWN_FORMATS}."] * (not files)
+    dataset.problems += [f"{folder} holds no images: {KNOWN_FORMATS}." for folder in pairs[0] if not _entries(folder)]
     used = {place for case in cases for path in map(path_of, case.scan.sources) for place in (path, path.parent)}
     if labels and (spare := [path.name for path in images if path not in used]):
         dataset.notes.append(
@@ -156,10 +132,10 @@ def _add_paired(dataset: Dataset, image_folder: Path, label_folder: Path) -> Non
         )
 
 
-def _add_unpaired(dataset: Dataset) -> None:
-    """A folder a case, perhaps under folders such as BraTS's HGG and LGG; or else a hospital's export."""
-    spare, outer = [], _folders_in(dataset.root)
-    for folder in (*outer, *(inner for each in outer for inner in _folders_in(each))):
+def _add_case_folders(dataset: Dataset) -> None:
+    """Adds a case for each folder, perhaps under folders such as BraTS's HGG and LGG."""
+    outer = _folders_in(dataset.root)
+    for folder in (*outer, *(inner for parent in outer for inner in _folders_in(parent))):
         scan, labels = open_case_folder(folder)
         if len(labels) > 1:
             dataset.problems.append(f"{labels[0]} and {labels[1].name} are both labels of {folder.name}. Remove one.")
@@ -168,21 +144,14 @@ def _add_unpaired(dataset: Dataset) -> None:
         elif labels:
             dataset.problems.append(f"{labels[0]} has no image beside it. Add it.")
         elif scan:
-            spare.append(folder.name)
-    if dataset.cases and spare:
+            dataset.unlabelled.append(scan)
+    if dataset.cases and (spare := [scan.name for scan in dataset.unlabelled]):
         dataset.notes.append(f"Left out, as they have no file named seg: {len(spare)} folders ({first_few(spare)}).")
-    if not dataset.cases:
-        _add_export(dataset, dataset.root)
-    if not dataset.cases:
-        dataset.problems.append(
-            f"{dataset.root} is not a dataset. It needs the folders imagesTr/ and labelsTr/, or images/ and labels/, "
-            "or a folder a case with its _seg file, or DICOM series with their SEG or RTSTRUCT."
-        )
 
 
 def _add_export(dataset: Dataset, *roots: Path) -> None:
     """Each file of labels goes with the series that it refers to, or else the only one of its frame of reference."""
-    tree, labels = read_tree(*roots), defaultdict[Series, list[Path]](list)
+    tree, labels = read_tree(*roots or [dataset.root]), defaultdict[Series, list[Path]](list)
     by_uid, by_frame = defaultdict[str, list[Series]](list), defaultdict[str, list[Series]](list)
     for volume in tree.volumes:
         by_uid[volume.first.series].append(volume)
@@ -205,3 +174,12 @@ def _add_export(dataset: Dataset, *roots: Path) -> None:
     dataset.problems += tree.problems
     if labels and (spare := [volume.name for volume in tree.volumes if volume not in labels]):
         dataset.notes.append(f"Left out, as no labels refer to them: {len(spare)} series ({first_few(spare)}).")
+
+
+# Each layout adds the cases that it finds to a dataset, and says here what it needs. The first that fits counts.
+LAYOUTS = {
+    _add_listed: "a dataset.json that lists its files",
+    _add_paired: "the folders imagesTr/ and labelsTr/, or images/ and labels/",
+    _add_case_folders: "a folder a case with its _seg file",
+    _add_export: "DICOM series with their SEG or RTSTRUCT",
+}

@@ -8,7 +8,7 @@ import numpy as np
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.volume import Volume, bounding_box
-from autoseg.datasets.layouts import Case
+from autoseg.datasets.cases import Case
 from autoseg.datasets.names import numbered, values_of
 from autoseg.datasets.scans import load_scan
 from autoseg.io.faults import reading

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from autoseg.core.errors import AutosegError, first_few
-from autoseg.core.progress import say
+from autoseg.core.progress import warn
 from autoseg.core.volume import Volume
 from autoseg.datasets.channels import LABEL_WORDS, split_word
+from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import by_name, name_of
 from autoseg.io.dicom.tree import read_tree
@@ -20,9 +21,12 @@ from autoseg.plans.labels import Labels
 Pair = tuple[Path, Sequence[Path]]  # a prediction, and its reference, which in DICOM may be several files
 
 
-def _masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Path]]:
+def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Path]]:
+    """Returns the files of labels by case: of a file, a folder of masks, or a dataset in any layout."""
     if not path.exists():
         raise AutosegError(f"{path} does not exist. Give a mask, or a folder of masks.")
+    if partners and path.is_dir() and (cases := match_layout(path, dicom=False).cases):
+        return {case.name: list(case.labels) for case in cases}
     named = by_name(list_images(path) if path.is_dir() else [path])
     if path.is_dir() and all(format_of(files[0]) == "dicom" for files in named.values()):
         named = {}
@@ -37,8 +41,8 @@ def _masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Path]]:
 
 
 def find_pairs(source: Path, truth: Path) -> tuple[dict[str, Pair], list[str]]:
-    predictions = _masks(source)
-    references = _masks(truth, predictions)
+    predictions = find_masks(source)
+    references = find_masks(truth, predictions)
     if source.is_file() and truth.is_file():
         return {name_of(truth): (source, [truth])}, []
     for name in references.keys() - predictions:
@@ -58,17 +62,14 @@ def find_pairs(source: Path, truth: Path) -> tuple[dict[str, Pair], list[str]]:
             f"No mask in {source} ({next(iter(predictions))}, ...) has the name of a reference in {truth} "
             f"({next(iter(references))}, ...). Give them the same names."
         )
-    for names, lack in (
-        (predictions.keys() - references, "a reference"),
-        (references.keys() - predictions, "a prediction"),
-    ):
+    for lack, names in (("reference", {*predictions} - {*references}), ("prediction", {*references} - {*predictions})):
         if names:
-            say(f"Not scored, for lack of {lack}: {first_few(sorted(names))}.")
+            warn(f"Not scored, for lack of a {lack}: {first_few(sorted(names))}.")
     return pairs, problems
 
 
 def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np.ndarray]:
-    """A volume on the prediction's grid, which is the scan's, and the reference and the prediction on that."""
+    """Returns a volume on the prediction's grid, which is the scan's, with the reference and the prediction on it."""
     predicted, (true, *_) = pair
     if format_of(first := true if format_of(predicted) == "dicom" else predicted) == "dicom":
         raise AutosegError(f"{predicted} and {true} are both DICOM, with no grid to meet on. Predict as NIfTI.")
@@ -78,5 +79,5 @@ def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np
     if reference.placement == "resampled":
         if share_outside(read_mask(true), on.grid) > 0:
             raise AutosegError(f"{predicted} does not cover the labels of {true}. Are they of the same scan?")
-        say(f"{true} is on another grid than its prediction, and is placed by world position.")
+        warn(f"{true} is on another grid than its prediction, and is placed by world position.")
     return on, *reference.beside(prediction)
