@@ -9,15 +9,17 @@ from typing import Any
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import encode_json, write_bytes
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
 from autoseg.core.units import format_bytes, parse_duration, parse_gigabytes
 from autoseg.datasets.splits import Split, validated_share
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request
 from autoseg.plans.budget import Budget
+from autoseg.plans.configuration import Level, Loss
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.network import NetworkName
-from autoseg.plans.plan import Plan, Preset
+from autoseg.plans.plan import Options, Plan, Preset
+from autoseg.plans.preparation import Mask
 from autoseg.reports.tables import print_plan
 from autoseg.runtime.machine import describe, device_kind
 from autoseg.storage.workspace import RUNS, Workspace
@@ -56,7 +58,10 @@ def survey(
     folds: int = 5,
     groups: PathLike | None,
     modality: str | Sequence[str] | None,
+    **options: Any,
 ) -> Survey:
+    """Reads a dataset, or nnU-Net's fingerprint of one. `options` are the fields of `Options`, as users type them."""
+    parsed = _parse_options(**options)
     if folds < 2:
         raise AutosegError(f"--folds must be 2 or more, not {folds}. To train on every case, use `train --fold all`.")
     seconds = None if time is None else parse_duration(time)
@@ -84,6 +89,7 @@ def survey(
         budget=Budget(device=describe(kind), seconds=seconds, memory_gb=memory_gb),
         validated=validated_share(splits) if is_dataset else 1 / folds,
         folds_reason=why,
+        options=parsed,
     )
     return Survey(space, fingerprint, splits, request)
 
@@ -116,7 +122,7 @@ def _earlier_groups(space: Workspace, names: Sequence[str]) -> dict[str, str]:
         patients = [patient for patient in space.fingerprint().patients if len(patient) > 1]
     except AutosegError:
         if space.fingerprint_file.exists():
-            say(f"{space.fingerprint_file} cannot be read. If it had patient groups, give --groups again.")
+            warn(f"{space.fingerprint_file} cannot be read. If it had patient groups, give --groups again.")
         return {}
     if groups := {name: patient[0] for patient in patients for name in patient if name in names}:
         say(f"Keeping together the patients that {space.root} already knows. --groups replaces them.")
@@ -141,7 +147,24 @@ def _report(space: Workspace, result: Plan) -> None:
     stages = result.stages(result.default)
     needed, free = sum(result.forecasts[name].cache_bytes for name in stages), shutil.disk_usage(space.root).free
     if needed > free:
-        say(
-            f"The cache needs {format_bytes(needed)}, but the disk has {format_bytes(free)} free. Free some, or use -w."
-        )
+        warn(f"The cache needs {format_bytes(needed)}, but only {format_bytes(free)} is free. Free some, or use -w.")
     say(f"Wrote {space.plan_file}. The cache will take {format_bytes(needed)} of {format_bytes(free)} free.")
+
+
+def _parse_options(**options: Any) -> Options:
+    if (cycles := options.get("cycles")) is not None and cycles < 1:
+        raise AutosegError(f"--cycles must be 1 or more, not {cycles}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    given |= {name: one_of(name, given[name], kind) for name, kind in (("loss", Loss), ("mask", Mask)) if name in given}
+    if "compartments" in given:
+        given["compartments"] = _parse_level(str(given["compartments"]))
+    return Options(**given)
+
+
+def _parse_level(text: str) -> Level:
+    if text.strip().lower() == "auto":
+        return "auto"
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(text.rstrip("% ")) / (100 if "%" in text else 1)) < 1:
+            return share
+    raise AutosegError(f"'{text}' is no level. Give a share of the scan's height, such as 0.4 or 40%, or `auto`.")

@@ -49,17 +49,8 @@ class Predictor:
         precision: str = "auto",
         skip_intensity_check: bool = False,
     ) -> None:
-        self._checks = not skip_intensity_check
-        self._pipeline = load_pipeline(
-            workspace=workspace,
-            model=model,
-            config=config,
-            folds=folds,
-            device=device,
-            tta=tta,
-            fast=fast,
-            precision=precision,
-        )
+        options = {name: value for name, value in locals().items() if name not in ("self", "skip_intensity_check")}
+        self._pipeline, self._checks = load_pipeline(**options), not skip_intensity_check
 
     @property
     def labels(self) -> dict[str, tuple[int, ...]]:
