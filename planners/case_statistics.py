@@ -76,7 +76,7 @@ def measure_case_statistics(
 
 
 def _content(data: np.ndarray) -> str | None:
-    """The same for copies of a scan, whatever their type and axis order. Blank scans are no one's copies."""
+    """Returns a digest that copies of a scan share, whatever their type and axis order. A blank scan has none."""
     if data.min() == data.max():
         return None
     content = hashlib.sha256(str(data.shape).encode())

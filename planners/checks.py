@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.parallel import sort_out
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
 from autoseg.core.volume import Grid, check_resampled
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
@@ -36,13 +37,13 @@ class Findings:
 def examine(dataset: Dataset) -> Findings:
     problems = list(dataset.problems)
 
-    def each(title: str, work: Callable[[Case], T], cases: Sequence[Case]) -> dict[Case, T]:
+    def attempt(title: str, work: Callable[[Case], T], cases: Sequence[Case]) -> dict[Case, T]:
         results, failed = sort_out(title, work, cases)
-        problems.extend(_of(case, problem) for case, problem in failed.items())
+        problems.extend(_naming_case(case, problem) for case, problem in failed.items())
         return results
 
-    grids = each("Reading the headers", _grid, dataset.cases)
-    namings = each("Reading the labels' headers", _namings, dataset.cases)
+    grids = attempt("Reading the headers", _grid, dataset.cases)
+    namings = attempt("Reading the labels' headers", _namings, dataset.cases)
     known = [grid.spacing for grid in grids.values() if grid]
     usual = tuple(np.percentile(known, 50, axis=0, method="lower").tolist()) if known else ()
 
@@ -50,8 +51,8 @@ def examine(dataset: Dataset) -> Findings:
         if grid := grids[case]:
             check_resampled(grid, resampled_shape(grid.shape, grid.spacing, usual), 1, case.scan.path)
 
-    cases = list(each("Checking the spacings", admit, [case for case in grids if case in namings]))
-    named = {case.name: own for case, own in namings.items() if own is not None}
+    cases = list(attempt("Checking the spacings", admit, [case for case in grids if case in namings]))
+    named = {case.name: found for case, found in namings.items() if found is not None}
     labels = dataset.labels
     if named and not labels and (targets := targets_of(named.values())):
         if len(targets) > MAX_LABELS:
@@ -66,25 +67,22 @@ def examine(dataset: Dataset) -> Findings:
         say("\n  ".join(["The segments' names are mapped to labels:", *describe_mapping(named, labels)]))
 
     samples = min(_SAMPLES // max(len(cases), 1), 50_000) + 1
-    statistics = list(
-        each(
-            "Reading the dataset", lambda c: measure_case_statistics(c, dataset.channels, labels, samples), cases
-        ).values()
-    )
+    measure = partial(measure_case_statistics, channels=dataset.channels, labels=labels, samples=samples)
+    statistics = list(attempt("Reading the dataset", measure, cases).values())
     for note in (*dataset.notes, *_placements(statistics)):
-        say(note)
+        warn(note)
     if statistics:
         problems += (*_unlike(statistics), *_clashing_palettes(statistics))
         labels = _labels(dataset, labels, statistics, problems)
     return Findings(statistics, labels, list(dict.fromkeys(problems)))
 
 
-def _of(case: Case, problem: str) -> str:
+def _naming_case(case: Case, problem: str) -> str:
     return problem if case.name in problem else f"{case.name}: {problem}"
 
 
 def _grid(case: Case) -> Grid | None:
-    """None for a picture, which has no spacing."""
+    """Returns the scan's grid, or None for a picture, which has no spacing."""
     return None if format_of(source := case.scan.sources[0]) == "pictures" else open_source(source).grid
 
 
@@ -92,7 +90,7 @@ def _namings(case: Case) -> list[Naming] | None:
     if format_of(case.label) == "nifti":
         open_source(case.label, mask=True)  # so that its fault is listed even if its image has one too
     files = [read_segments(path) for path in case.labels]
-    return None if files[0] is None else [(each.name, each.number) for own in files for each in own or ()]
+    return None if files[0] is None else [(segment.name, segment.number) for file in files for segment in file or ()]
 
 
 def _placements(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
@@ -107,9 +105,9 @@ def _placements(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
 
 def _unlike(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
     kinds = ["picture" if stats.picture else "volume" for stats in statistics]
-    for own in (kinds, [stats.modality for stats in statistics]):
-        for usual, _ in Counter(filter(None, own)).most_common(1):
-            odd = ((stats, kind) for stats, kind in zip(statistics, own, strict=True) if kind not in (None, usual))
+    for column in (kinds, [stats.modality for stats in statistics]):
+        for usual, _ in Counter(filter(None, column)).most_common(1):
+            odd = ((stats, kind) for stats, kind in zip(statistics, column, strict=True) if kind not in (None, usual))
             yield from (f"{x.case.name} is a {kind}, but most cases are a {usual}. Use one kind." for x, kind in odd)
     counts = Counter(len(stats.samples) for stats in statistics)
     if not (statistics[0].picture and set(counts) == {1, 3}):
@@ -151,5 +149,5 @@ def _labels(
         try:
             labels.check_declared(stats.label_stats, stats.case.label)
         except AutosegError as error:
-            problems.append(_of(stats.case, str(error)))
+            problems.append(_naming_case(stats.case, str(error)))
     return labels

@@ -1,4 +1,4 @@
-"""The fingerprint of a dataset, from one look at each of its cases."""
+"""The fingerprint of a dataset, from the statistics of its cases."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
@@ -9,7 +9,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.datasets.cases import Dataset
 from autoseg.datasets.splits import join_patients
 from autoseg.planners.case_statistics import CaseStatistics
-from autoseg.planners.label_facts import summarise_labels
+from autoseg.planners.label_facts import LabelInCase, summarise_labels
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint
 from autoseg.plans.labels import Labels
 from autoseg.plans.preparation import FAT_HU
@@ -32,27 +32,13 @@ def take_fingerprint(
     patients: Sequence[tuple[str, ...]],
     modality: Sequence[str] | None,
 ) -> Fingerprint:
-    label_stats = [
-        {
-            labels.values[0] if v == labels.alias else v: label
-            for v, label in stats.label_stats.items()
-            if v != labels.ignore
-        }
-        for stats in statistics
-    ]
+    label_stats = [_learnt_labels(stats, labels) for stats in statistics]
     patient_of = {name: number for number, patient in enumerate(patients) for name in patient}
     cases = (
         CaseFacts.model_validate(
-            {
-                "name": stats.case.name,
-                "patient": patient_of[stats.case.name],
-                "spacing": stats.spacing,
-                "shape": stats.shape,
-                "shape_after_crop": stats.shape_after_crop,
-                "labels": sorted(found),
-                "labelled_mm3": sum(label.volume_mm3 for label in found.values()),
-                "intensity": stats.intensity,
-            }
+            {key: getattr(stats, key) for key in ("spacing", "shape", "shape_after_crop", "intensity")}
+            | {"name": stats.case.name, "patient": patient_of[stats.case.name], "labels": sorted(found)}
+            | {"labelled_mm3": sum(label.volume_mm3 for label in found.values())}
         )
         for stats, found in zip(statistics, label_stats, strict=True)
     )
@@ -65,6 +51,11 @@ def take_fingerprint(
         median_share_after_crop=float(np.median([prod(x.shape_after_crop) / prod(x.shape) for x in statistics])),
         foreground_outside_crop=any(stats.outside_crop - {labels.ignore} for stats in statistics),
     )
+
+
+def _learnt_labels(stats: CaseStatistics, labels: Labels) -> dict[int, LabelInCase]:
+    found = {value: label for value, label in stats.label_stats.items() if value != labels.ignore}
+    return {labels.values[0] if value == labels.alias else value: label for value, label in found.items()}
 
 
 def _channels(

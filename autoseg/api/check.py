@@ -1,5 +1,6 @@
 """`autoseg check`."""
 
+from autoseg.core.units import counted
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.reports.tables import show
 from autoseg.workflows.arguments import PathLike, to_path
@@ -9,6 +10,6 @@ from autoseg.workflows.checking import check_dataset
 def check(dataset: PathLike, *, groups: PathLike | None = None) -> Fingerprint:
     """Reads every case, and raises one error that lists all problems, each with its cause and remedy."""
     fingerprint = check_dataset(to_path(dataset), groups).fingerprint
-    cases, patients, labels = len(fingerprint.cases), len(fingerprint.patients), len(fingerprint.labels.targets)
-    show(f"No problems in {dataset}: {cases} cases of {patients} patients, with {labels} label{'s' * (labels > 1)}.")
+    cases, patients, labels = len(fingerprint.cases), len(fingerprint.patients), fingerprint.labels.targets
+    show(f"No problems in {dataset}: {cases} cases of {patients} patients, with {counted(len(labels), 'label')}.")
     return fingerprint

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import tarfile
 import tempfile
+from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path, PureWindowsPath
 from urllib.error import HTTPError, URLError
@@ -20,7 +21,7 @@ from autoseg.datasets.decathlon import TASKS, URL, find_task
 from autoseg.workflows.arguments import PathLike, to_path
 
 _PIECE, _PATIENCE_SECONDS = 2**20, 60
-_RANGE_NOT_SATISFIABLE, _PARTIAL_CONTENT = 416, 206
+_ALREADY_WHOLE = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
 
 
 def download(task: str, folder: PathLike = ".", *, mirror: str = URL) -> Path:
@@ -58,7 +59,7 @@ def _fetch(url: str, part: Path) -> None:
         with urlopen(
             Request(url, headers={"Range": f"bytes={have}-"} if have else {}), timeout=_PATIENCE_SECONDS
         ) as reply:
-            have *= reply.status == _PARTIAL_CONTENT
+            have = have if reply.status == HTTPStatus.PARTIAL_CONTENT else 0
             total = have + (reply.length or 0)
             if (needed := 2 * total - have) > (free := shutil.disk_usage(part.parent).free):
                 raise AutosegError(
@@ -72,13 +73,13 @@ def _fetch(url: str, part: Path) -> None:
             if have < total:
                 raise ConnectionError(f"it ended after {format_bytes(have)} of {format_bytes(total)}")
     except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
-        if not (isinstance(error, HTTPError) and error.code == _RANGE_NOT_SATISFIABLE):  # it is whole already
+        if not (isinstance(error, HTTPError) and error.code == _ALREADY_WHOLE):
             cause = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
             raise AutosegError(f"{url} could not be fetched: {cause}. The same command resumes.") from error
 
 
 def _unpack(path: Path, target: Path) -> None:
-    """Beside the target, which appears only when it is whole."""
+    """Unpacks beside the target, which appears only when it is whole."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=partial_prefix()) as scratch:
         try:
             with tarfile.open(path) as archive, Progress("Unpacking") as progress:

@@ -9,9 +9,7 @@ from autoseg.core.progress import say
 from autoseg.datasets.inputs import find_scans
 from autoseg.datasets.layouts import find_cases
 from autoseg.datasets.scans import Scan
-from autoseg.evaluation.overlap import (
-    Evaluation,
-)
+from autoseg.evaluation.overlap import Evaluation
 from autoseg.evaluation.pairs import find_pairs
 from autoseg.evaluation.scoring import score_pairs
 from autoseg.io.formats import format_of

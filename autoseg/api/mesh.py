@@ -8,7 +8,7 @@ from pathlib import Path
 from autoseg.core.colours import colour_of
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.parallel import sort_out
-from autoseg.core.progress import say
+from autoseg.core.progress import say, warn
 from autoseg.core.volume import Volume
 from autoseg.datasets.references import read_reference
 from autoseg.evaluation.pairs import find_masks
@@ -45,9 +45,8 @@ def mesh(
         if format_of(path := cases[name][0]) == "dicom":
             raise AutosegError(f"{path} is DICOM, which has no grid of its own here. Give the mask as NIfTI.")
         on = open_grid(path)
-        return _mesh_one(
-            name, replace(on, data=read_reference([path], on, labels).mask[None]), target, kind, labels, save_volume
-        )
+        volume = replace(on, data=read_reference([path], on, labels).mask[None])
+        return _mesh_one(name, volume, target, kind, labels, save_volume)
 
     files, failed = sort_out("Meshing", one, list(cases))
     say(f"Wrote {sum(map(len, files.values()))} files to {target}.")
@@ -65,12 +64,10 @@ def _mesh_one(
     fine = grid if (axis := thick_axis(grid)) is None else isotropic(grid, axis, volume.path)
     boxes = {value: box for value, box in boxes_of(mask).items() if not labels or value != labels.ignore}
     if not boxes:
-        say(f"{volume.path} is empty, and has no surface.")
+        warn(f"{volume.path} is empty, and has no surface.")
     for value, box in boxes.items():
-        words = (
-            re.findall(r"\w+", labels.name_of(value)) if labels and labels.name_of(value) != default_name(value) else []
-        )
-        title = "_".join([str(value), *words])[:60]
+        label = labels.name_of(value) if labels and labels.name_of(value) != default_name(value) else ""
+        title = "_".join([str(value), *re.findall(r"\w+", label)])[:60]
         colour = colour_of(labels.values.index(value) if labels and value in labels.values else value - 1)
         content = surface_of(mask, [value], box, grid).encode(kind, colour)
         paths.append(save_result(target / f"{name}_{title}.{kind}", content, name))

@@ -8,11 +8,7 @@ from autoseg.core.progress import say
 from autoseg.planners.planner import make_plan
 from autoseg.plans.plan import Plan
 from autoseg.workflows.arguments import PathLike, to_path
-from autoseg.workflows.planning import (
-    publish,
-    survey,
-    workspace_for,
-)
+from autoseg.workflows.planning import publish, survey, workspace_for
 
 
 def plan(
@@ -54,7 +50,8 @@ def plan(
 
         pretrained = open_pretrained(to_path(init), workspace_for(to_path(given), workspace))
     found = survey(to_path(given), is_dataset=bool(dataset), **options)
-    result = make_plan(found.fingerprint, replace(found.request, init=pretrained and describe_pretrained(pretrained)))
+    request = replace(found.request, init=describe_pretrained(pretrained)) if pretrained else found.request
+    result = make_plan(found.fingerprint, request)
     if pretrained:
         store_pretrained(found.space, pretrained)
     publish(found, result)

@@ -6,9 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 import autoseg
-from autoseg.cli import (
-    Groups,
-)
+from autoseg.cli import Groups
 
 
 def check(

@@ -6,10 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import autoseg
-from autoseg.cli import (
-    DatasetJson,
-    Names,
-)
+from autoseg.cli import DatasetJson, Names
 
 
 def evaluate(

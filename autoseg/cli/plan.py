@@ -6,19 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import autoseg
-from autoseg.cli import (
-    Device,
-    GpuMemory,
-    Groups,
-    Init,
-    Mask,
-    Modality,
-    Network,
-    NewWorkspace,
-    Preset,
-    Slabs,
-    Time,
-)
+from autoseg.cli import Device, GpuMemory, Groups, Init, Mask, Modality, Network, NewWorkspace, Preset, Slabs, Time
 
 
 def plan(

@@ -6,6 +6,5 @@ MAX_LABELS = 1000
 MAX_TEXT_BYTES = 2**28  # of a JSON or CSV file
 MAX_MODEL_BYTES = 2**34  # of an archive or a checkpoint, unpacked
 
-
 # A mask painted in colours has the label values COLOUR + 0xRRGGBB, which no grey value can collide with.
 COLOUR = 2**24

@@ -116,7 +116,7 @@ class Opened:
 
 def checked_grid(shape: Sequence[int], affine: np.ndarray, channels: int, what: object) -> Grid:
     """The grid that a header states, unless it is impossible or past a limit."""
-    check_size((*shape, *[channels] * (channels != 1)), str(what))
+    check_size(tuple(shape) if channels == 1 else (*shape, channels), str(what))
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     stacked = np.array(shape) > 1
     if not (np.isfinite(affine).all() and (spacing > 0).all() and (spacing[stacked] <= MAX_SPACING_MM).all()):

@@ -18,13 +18,13 @@ LABEL_WORDS = ("seg", "segmentation", "label", "labels", "gt", "truth", "mask")
 
 
 def channel_key(name: str) -> str:
-    """The same for every spelling of a channel."""
+    """Returns a key that all spellings of a channel share."""
     key = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
     return _ALIASES.get(key, key)
 
 
 def modality_of(channel: str) -> str | None:
-    """DICOM's, where the name tells it."""
+    """Returns DICOM's code for the modality, if the name tells it."""
     return _MODALITIES.get(channel_key(channel))
 
 
@@ -35,9 +35,9 @@ def split_word(name: str) -> tuple[str, str]:
 
 
 def roles_of(names: Sequence[str], folder: str) -> list[str]:
-    """What the names of one case's files say beyond the case."""
+    """Returns the names of one case's files without the part that names the case."""
     if all(name.casefold().startswith(folder.casefold()) for name in names):
         return [name[len(folder) :].strip("_-. ") for name in names]
     words = [re.split(r"[_-]", name) for name in names]
     shared = next((n for n, column in enumerate(zip(*words, strict=False)) if len(set(column)) > 1), None)
-    return ["_".join(own[min(map(len, words)) - 1 if shared is None else shared :]) for own in words]
+    return ["_".join(parts[min(map(len, words)) - 1 if shared is None else shared :]) for parts in words]

@@ -16,7 +16,7 @@ TASKS = {
 
 
 def find_task(text: str) -> str | None:
-    """By its whole name, its organ or its number."""
+    """Finds a task by its whole name, its organ or its number."""
     for name in TASKS:
         number, _, organ = name.lower().partition("_")
         if text.strip().lower().rstrip("/") in (name.lower(), organ, number, number[4:], number[4:].lstrip("0")):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import read_limited
-from autoseg.core.progress import say
+from autoseg.core.progress import warn
 from autoseg.datasets.scans import name_of, split_channel
 
 _GROUP_WORDS = ("patient", "group", "subject")
@@ -52,7 +52,7 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
             raise AutosegError(
                 f"{path} names {spare[0]}, which is not a case, and gives no group for {shown}. Correct the names."
             )
-        say(f"{path} gives no group for {shown}: each counts as a patient of its own.")
+        warn(f"{path} gives no group for {shown}: each counts as a patient of its own.")
     return groups
 
 

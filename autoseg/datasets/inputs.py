@@ -26,7 +26,7 @@ def find_scans(source: Path, channels: Sequence[str], modality: str | None = Non
         return Inputs([scan for scan in scans if source in scan.sources] or _group([source], channels))
     if source.is_dir() and (dataset := match_layout(source, dicom=False)).cases:
         scans = [*(case.scan for case in dataset.cases), *dataset.unlabelled]
-        if set(_files(source)) <= {file for holder in (*dataset.cases, *dataset.unlabelled) for file in holder.files}:
+        if set(_files(source)) <= {file for scan in scans for file in scan.files} | {c.label for c in dataset.cases}:
             return Inputs(sorted(scans, key=lambda scan: scan.name), dataset.notes)
     found, paths = Inputs([]), []
     if source.is_dir():

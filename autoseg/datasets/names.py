@@ -26,19 +26,19 @@ def _keys(names: Sequence[str]) -> list[list[tuple[str, ...]]]:
 
     `liver_1` and `Liver (2)` are such copies, unless the case has a `liver` too.
     """
-    own = set(map(_key, names))
+    present = set(map(_key, names))
     bare = (_key(re.sub(r"[ _-]+\(?[1-9]\)?$", "", name)) for name in names)
-    return [[_key(name)] + [key] * (key not in own) for name, key in zip(names, bare, strict=True)]
+    return [[_key(name)] if key in present else [_key(name), key] for name, key in zip(names, bare, strict=True)]
 
 
 def numbered(name: str) -> int | None:
-    """The value in a name that says no more."""
+    """Returns N for a name such as `Segment_N` or `label N`."""
     match = re.fullmatch(r"(?:segment|label)[ _]?([1-9][0-9]{0,6})", name.casefold())
     return int(match[1]) if match else None
 
 
 def values_of(names: Sequence[str], labels: Labels) -> list[int | None]:
-    """What the segments of one case paint, with None for those that are no label of these."""
+    """Returns the value that each segment of one case paints, or None where it is not among the labels."""
     painted = labels.regions_class_order or [value for (value,) in labels.targets.values()]
     values = {_key(target): value for target, value in zip(labels.targets, painted, strict=True)}
     values |= {_key("ignore"): labels.ignore} if labels.ignore else {}
@@ -48,7 +48,7 @@ def values_of(names: Sequence[str], labels: Labels) -> list[int | None]:
 
 
 def targets_of(cases: Collection[Sequence[Naming]]) -> dict[str, tuple[int, ...]]:
-    """A label for each name, spelt as it most often is. It keeps its number if that is its own in every file."""
+    """Returns a label for each name, in its commonest spelling. Numbers are kept if all files agree on them."""
     keyed = [pair for case in cases for pair in zip(case, _keys([name for name, _ in case]), strict=True)]
     known, apart = {keys[0] for _, keys in keyed}, {keys[0] for _, keys in keyed if not keys[1:]}
     spellings, numbers = defaultdict[tuple[str, ...], Counter[str]](Counter), defaultdict(set)
@@ -56,8 +56,8 @@ def targets_of(cases: Collection[Sequence[Naming]]) -> dict[str, tuple[int, ...]
         key = keys[-1] if keys[-1] in known and keys[0] not in apart else keys[0]
         spellings[key][name] += keys[0] == key
         numbers[key].add(numbered(name) or number)
-    own = [number for found in numbers.values() for number in found]
-    kept = len(set(own)) == len(own) == len(numbers) and 0 < min(own, default=0) <= max(own) < 2**16
+    used = [number for found in numbers.values() for number in found]
+    kept = len(set(used)) == len(used) == len(numbers) and 0 < min(used, default=0) <= max(used) < 2**16
     return {
         max(sorted(spellings[key]), key=spellings[key].__getitem__): (min(numbers[key]) if kept else value,)
         for value, key in enumerate(sorted(spellings), 1)
@@ -68,8 +68,8 @@ def describe_mapping(cases: Mapping[str, Sequence[Naming]], labels: Labels) -> l
     """A line for each label, and one for the names that are none."""
     names, holders = defaultdict[int | None, set[str]](set), defaultdict[int | None, set[str]](set)
     for case, namings in cases.items():
-        own = [name for name, _ in namings]
-        for name, value in zip(own, values_of(own, labels), strict=True):
+        spelt = [name for name, _ in namings]
+        for name, value in zip(spelt, values_of(spelt, labels), strict=True):
             names[value].add(name)
             holders[value].add(case)
     lines = []
@@ -77,5 +77,6 @@ def describe_mapping(cases: Mapping[str, Sequence[Naming]], labels: Labels) -> l
         value = labels.only(target).values[0]
         lacking = len(cases) - len(holders[value])
         absent = f"; not contoured in {lacking} of {len(cases)} cases, where it is neither taught nor scored"
-        lines.append(f"{target} = {value}: {', '.join(sorted(names[value])) or 'no name'}{absent * (lacking > 0)}")
-    return lines + [f"left out, as they are not in dataset.json: {', '.join(sorted(names[None]))}"] * bool(names[None])
+        lines.append(f"{target} = {value}: {', '.join(sorted(names[value])) or 'no name'}{absent if lacking else ''}")
+    left_out = f"left out, as they are not in dataset.json: {', '.join(sorted(names[None]))}"
+    return [*lines, left_out] if names[None] else lines

@@ -39,9 +39,9 @@ def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> 
         label = read_mask(paths[0])
         mask, placement = place(label, on)
         return Reference(mask, (), placement, label.palette)
-    found = [(paths[0], each) for each in segments] + [(p, each) for p in paths[1:] for each in read_segments(p) or ()]
+    found = [(paths[0], part) for part in segments] + [(p, part) for p in paths[1:] for part in read_segments(p) or ()]
     names = [segment.name for _, segment in found]
-    values = values_of(names, labels) if labels else [numbered(each.name) or each.number for _, each in found]
+    values = values_of(names, labels) if labels else [numbered(part.name) or part.number for _, part in found]
     chosen = [(value, path, segment) for value, (path, segment) in zip(values, found, strict=True) if value]
     holders: dict[int, Path] = {}
     for value, path, segment in chosen:
@@ -58,7 +58,7 @@ def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> 
         if count := np.count_nonzero(inside):
             drawn.append((count, value, box := bounding_box(inside), inside[box].copy()))
     mask = np.zeros(on.grid.shape, np.min_scalar_type(max((value for value, _, _ in chosen), default=0)))
-    for _, value, box, inside in sorted(drawn, key=lambda each: (-each[0], each[1])):
+    for _, value, box, inside in sorted(drawn, key=lambda patch: (-patch[0], patch[1])):
         mask[box][inside] = value
     unknown = set(labels.mask_values[1:].tolist() if labels else ()) - {value for value, _, _ in chosen}
     return Reference(mask, tuple(sorted(unknown)))

@@ -92,26 +92,26 @@ def open_case_folder(folder: Path) -> tuple[Scan | None, list[Path]]:
 
 
 def _in_order(scan: Scan, channels: Sequence[str]) -> list[Source]:
-    own, wanted = list(map(channel_key, scan.channels)), list(map(channel_key, channels))
-    if len(own) == len(wanted) == 1 and not {*own, *wanted} <= set(SEQUENCES):
+    given, wanted = list(map(channel_key, scan.channels)), list(map(channel_key, channels))
+    if len(given) == len(wanted) == 1 and not {*given, *wanted} <= set(SEQUENCES):
         return list(scan.sources)
-    if len(set(own)) < len(own):
+    if len(set(given)) < len(given):
         raise AutosegError(f"{scan.name} has two files for one channel: {_names(scan)}. Remove one.")
     if len(set(wanted)) < len(wanted):
         raise AutosegError(
             f"{scan.name} names its channels ({', '.join(scan.channels)}), which cannot be matched to "
             f"{', '.join(channels)}. Number them {scan.name}_0000, {scan.name}_0001, ..."
         )
-    if missing := [name for name, key in zip(channels, wanted, strict=True) if key not in own]:
+    if missing := [name for name, key in zip(channels, wanted, strict=True) if key not in given]:
         raise AutosegError(
             f"{scan.name} lacks the channel {', '.join(missing)}: found only {_names(scan)}. "
             f"Add it as {scan.name}_{missing[0]}."
         )
-    if extra := [name for name, key in zip(scan.channels, own, strict=True) if key not in wanted]:
+    if extra := [name for name, key in zip(scan.channels, given, strict=True) if key not in wanted]:
         raise AutosegError(
             f"{scan.name} has the extra channel {', '.join(extra)}: only {', '.join(channels)} is expected. Remove it."
         )
-    return [scan.sources[own.index(key)] for key in wanted]
+    return [scan.sources[given.index(key)] for key in wanted]
 
 
 def load_scan(scan: Scan, channels: Sequence[str] | None, admit: Callable[[Grid, Path], None] | None = None) -> Volume:

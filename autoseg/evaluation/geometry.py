@@ -24,14 +24,14 @@ def measure_case(
     *,
     picture: bool = False,
 ) -> tuple[dict[str, Scores], dict[str, Scores]]:
-    """By label value as text, and by region, for those that either mask holds."""
+    """Returns the scores by label value as text, and by region, for those that either mask holds."""
     boxes = boxes_of(reference), boxes_of(prediction)
 
     def measure(targets: Mapping[str, Sequence[int]]) -> dict[str, Scores]:
         scores = {}
         for key, values in targets.items():
-            if own := [side[value] for side in boxes for value in values if value in side]:
-                box = pad_box(join_boxes(own), [WINDOW // 2] * 3, grid.shape)
+            if present := [side[value] for side in boxes for value in values if value in side]:
+                box = pad_box(join_boxes(present), [WINDOW // 2] * 3, grid.shape)
                 masks = [_among(mask[box], values) for mask in (reference, prediction)]
                 scores[key] = _measure(masks[0], masks[1], grid, tolerance_mm, picture)
         return scores

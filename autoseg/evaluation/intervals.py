@@ -9,7 +9,7 @@ _RESAMPLES = 2000
 
 
 def interval(scores: Mapping[str, float], patients: Mapping[str, Hashable]) -> tuple[float, float] | None:
-    """95%, by the percentile bootstrap over patients. A case that `patients` lacks is one of its own."""
+    """Returns the 95% percentile bootstrap interval over patients. A case not in `patients` is a patient itself."""
     groups = defaultdict(list)
     for case, score in scores.items():
         groups[patients.get(case, case)].append(score)

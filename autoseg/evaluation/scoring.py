@@ -21,7 +21,7 @@ from autoseg.plans.labels import Labels, is_binary, values_in
 
 
 def score_pairs(pairs: dict[str, Pair], labels: Labels | None, tolerance: float) -> tuple[Evaluation | None, list[str]]:
-    """Of those that can be scored, and why the others cannot."""
+    """Returns the scores of the pairs that can be scored, and why the others cannot."""
 
     def score_all(*, unify: bool) -> tuple[dict[str, _Scored], dict[str, str]]:
         return sort_out("Scoring", lambda name: _score(labels, tolerance, unify, pairs[name]), list(pairs))
@@ -71,7 +71,7 @@ def _join(scored: dict[str, _Scored], labels: Labels | None, tolerance: float) -
     counts = {n: merge_values(c.counts, 256 - value, value) if c.binary else c.counts for n, c in scored.items()}
     evaluation = evaluate_counts(counts, labels)
     for name, case in scored.items():
-        measured = {str(value): own for own in case.labels.values()} if case.binary else case.labels
+        measured = {str(value): scores for scores in case.labels.values()} if case.binary else case.labels
         for table, more in ((evaluation.labels[name], measured), (evaluation.regions[name], case.regions)):
             for key, scores in table.items():
                 scores |= more.get(key) or dict.fromkeys(GEOMETRIC)

@@ -41,14 +41,14 @@ def _codes(mask: np.ndarray, flat: Sequence[bool]) -> np.ndarray:
 def surface_scores(
     reference: np.ndarray, prediction: np.ndarray, steps: np.ndarray, flat: Sequence[bool], tolerance_mm: float
 ) -> dict[str, float]:
-    """Of two masks that are not empty. The columns of `steps` are the axes in millimetres."""
+    """Returns HD95, ASSD and NSD of two masks that are not empty. The columns of `steps` are the axes in mm."""
     areas, triangle_codes = _triangles()
     scaled = np.linalg.norm(areas @ np.linalg.inv(steps), axis=1) * abs(np.linalg.det(steps))
     area_of = np.bincount(triangle_codes, scaled, 256)
     codes = [_codes(mask, flat) for mask in (reference, prediction)]
-    on = [(own != 0) & (own != 255) for own in codes]
-    places = [np.flatnonzero(own) for own in on]
-    points = [np.transpose(np.unravel_index(own, codes[0].shape)) @ steps.T for own in places]
+    on = [(array != 0) & (array != 255) for array in codes]
+    places = [np.flatnonzero(array) for array in on]
+    points = [np.transpose(np.unravel_index(array, codes[0].shape)) @ steps.T for array in places]
     percentiles, total, within, summed = [], 0.0, 0.0, 0.0
     for side in (0, 1):
         weights, apart = area_of[codes[side].ravel()[places[side]]], ~on[1 - side].ravel()[places[side]]

@@ -49,7 +49,7 @@ def geometry_of(header: Any, what: object) -> tuple[Grid, int]:
 
 
 def header_of(scan: Volume) -> Any:
-    """The scan's own, or for another format one that states its grid."""
+    """Returns the scan's NIfTI header, or for another format a new one that states its grid."""
     if isinstance(scan.header, nibabel.Nifti1Header):
         return scan.header
     header, affine = nibabel.Nifti1Header(), scan.grid.file_affine
@@ -62,7 +62,7 @@ def header_of(scan: Volume) -> Any:
 
 
 def _read_values(file: Any, header: Any, count: int, real: type) -> np.ndarray:
-    """Piece by piece, since nibabel would hold the whole twice, and scale it in double precision."""
+    """Reads in chunks, since nibabel would hold the whole twice, and scale it in double precision."""
     proxy = nibabel.arrayproxy.ArrayProxy(file, header, mmap=False).reshape((count,))
     whole = proxy.dtype.kind != "f" and (proxy.slope, proxy.inter) == (1, 0)
     values = np.empty(count, proxy.dtype.newbyteorder("=") if whole else real if proxy.dtype != "f4" else np.float32)
@@ -78,7 +78,9 @@ def stated_spacing(scan: Volume, *, in_millimetres: bool) -> tuple[float, ...]:
         return scan.grid.spacing
     unit = _MILLIMETRES.get(int(scan.header["xyzt_units"]) & 7, 1.0) if in_millimetres else 1
     stated = (abs(float(scan.header["pixdim"][axis + 1])) * unit for axis in scan.grid.axes)
-    return tuple(size if 0 < size < math.inf else own for size, own in zip(stated, scan.grid.spacing, strict=True))
+    return tuple(
+        size if 0 < size < math.inf else actual for size, actual in zip(stated, scan.grid.spacing, strict=True)
+    )
 
 
 def _read_header(file: Any) -> Any:

@@ -19,7 +19,9 @@ def place(mask: Volume, image: Volume) -> tuple[np.ndarray, Placement]:
     # A header is lost whole, or all but its spacing.
     spacings = ((1, 1, 1), np.linalg.norm(image.grid.file_affine[:3, :3], axis=0))
     lost = isinstance(mask.header, Stack) or isinstance(image.header, Stack)  # these have no origin
-    if mask.grid.file_shape == image.grid.file_shape and (lost or any(_is_bare(mask.grid, own) for own in spacings)):
+    if mask.grid.file_shape == image.grid.file_shape and (
+        lost or any(_is_bare(mask.grid, spacing) for spacing in spacings)
+    ):
         return image.grid.to_canonical(mask.grid.to_file(mask.data[0])[None])[0], "lost header"
     if mask.is_picture or image.is_picture or (_is_bare(mask.grid) and not _is_bare(image.grid)):
         raise AutosegError(

@@ -26,7 +26,7 @@ class Segment:
 
 
 def read_segments(path: Path) -> list[Segment] | None:
-    """None for a plain map of values."""
+    """Returns the file's segments, or None if it is a plain map of values."""
     with reading(path):
         if format_of(path) == "dicom":
             from autoseg.io.dicom.labels import read_labels

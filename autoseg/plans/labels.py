@@ -92,7 +92,7 @@ class Labels(Record):
     def without_ignored(self, reference: np.ndarray, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.ignore is None:
             return reference, prediction
-        return reference * (counted := reference != self.ignore), prediction * counted
+        return np.where(ignored := reference == self.ignore, 0, reference), np.where(ignored, 0, prediction)
 
     def membership(self) -> np.ndarray:
         """(index, region): 1 where a voxel of that index lies in that region. Ignored voxels lie in none."""

@@ -88,7 +88,7 @@ def _level(masks: Sequence[np.ndarray], axis: int) -> int:
 
 
 def _window(image: np.ndarray) -> tuple[float, float]:
-    """That of soft tissue for CT, whose air and bone would take all the range."""
+    """Returns the grey window: that of soft tissue for CT, whose air and bone would take all the range."""
     sparse = image[(slice(None), *(slice(None, None, 1 + size // 64) for size in image.shape[1:]))]
     low, high = np.percentile(sparse, (0.5, 99.5)).tolist()
     return (-200, 300) if -3100 < low < -800 and 100 < high < 4000 else (low, max(high, low + 1e-8))
@@ -101,7 +101,7 @@ def draw_heat(image: np.ndarray, maps: Sequence[np.ndarray], *, is_picture: bool
         return ((values - values.min()) / max(np.ptp(values), 1e-12))[..., None]
 
     grey = scaled(image).repeat(3, -1)
-    panels = [grey, *(0.45 * grey + 0.55 * (scaled(own) * (1, 0.2, -1) + (0, 0.1, 1)) for own in maps)]
+    panels = [grey, *(0.45 * grey + 0.55 * (scaled(heat) * (1, 0.2, -1) + (0, 0.1, 1)) for heat in maps)]
     pixels = np.concatenate([panel if is_picture else panel[::-1, ::-1] for panel in panels], axis=1)
     picture = Image.fromarray((255 * pixels).astype(np.uint8))
     size = 3 * _PANEL, max(1, round(3 * _PANEL * picture.height / picture.width))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
-from autoseg.core.progress import say
+from autoseg.core.progress import warn
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import find_cases
 from autoseg.datasets.splits import Split, make_splits, read_splits
@@ -39,9 +39,9 @@ def check_dataset(
         grouped = {}
         problems.append(str(error))
     findings = examine(dataset)
-    patients, own = patients_of(dataset, findings.statistics, grouped), root / "splits_final.json"
+    patients, splits_file = patients_of(dataset, findings.statistics, grouped), root / "splits_final.json"
     try:
-        splits = read_splits(own, patients) if own.exists() else None
+        splits = read_splits(splits_file, patients) if splits_file.exists() else None
     except AutosegError as error:
         problems.append(str(error))
     if problems := findings.problems + problems:
@@ -52,18 +52,18 @@ def check_dataset(
         splits, why = make_splits(patients, {case.name: case.labels for case in fingerprint.cases}, folds)
         why = f"{len(splits)} folds: {why}" if splits else why
     else:
-        why = f"{len(splits)} folds, from the dataset's {own.name}"
-    _remark(fingerprint, splits)
+        why = f"{len(splits)} folds, from the dataset's {splits_file.name}"
+    _warn_of_rare_labels(fingerprint, splits)
     return CheckedDataset(fingerprint, splits, why)
 
 
-def _remark(fingerprint: Fingerprint, splits: Sequence[Split]) -> None:
+def _warn_of_rare_labels(fingerprint: Fingerprint, splits: Sequence[Split]) -> None:
     if empty := [case.name for case in fingerprint.cases if not case.labels]:
-        say(f"Without foreground, and learnt as such: {first_few(empty)}.")
+        warn(f"Without foreground, and learnt as such: {first_few(empty)}.")
     for value in fingerprint.labels.values:
         holders = {case.patient for case in fingerprint.cases if value in case.labels}
         name = fingerprint.labels.name_of(value)
         if not holders:
-            say(f"No case has '{name}' ({value}): it can be neither learnt nor validated.")
+            warn(f"No case has '{name}' ({value}): it can be neither learnt nor validated.")
         elif len(holders) == 1 and splits:
-            say(f"One patient alone has '{name}' ({value}), so it cannot be validated.")
+            warn(f"One patient alone has '{name}' ({value}), so it cannot be validated.")

@@ -11,7 +11,7 @@ from autoseg.workflows.arguments import PathLike, to_path
 
 
 def known_labels(workspace: PathLike | None, dataset_json: PathLike | None, masks: Path) -> Labels | None:
-    """From either of those, or else from a dataset.json beside the masks' folder."""
+    """Returns the labels of that workspace or file, or else of a dataset.json beside the masks' folder."""
     if dataset_json is not None:
         return read_description(to_path(dataset_json))[1]
     if workspace is not None:

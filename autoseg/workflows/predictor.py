@@ -57,7 +57,7 @@ class Predictor:
         return dict(self._pipeline.model.learnt.targets)
 
     def __call__(self, image: Any, *, affine: ArrayLike | None = None, spacing: Sequence[float] | None = None) -> Any:
-        """The mask alone."""
+        """Returns the mask alone."""
         return self.segment(image, affine=affine, spacing=spacing).mask
 
     def segment(
@@ -74,7 +74,8 @@ class Predictor:
         (z, y, x) in LPS. A picture, (row, column), needs neither.
         """
         is_array, model = isinstance(image, np.ndarray), self._pipeline.model
-        if (affine is not None) + (spacing is not None) != (is_array and not model.preparation.pictures):
+        geometries = [given for given in (affine, spacing) if given is not None]
+        if len(geometries) != (1 if is_array and not model.preparation.pictures else 0):
             raise AutosegError("Give the array of a volume with affine= or spacing=, and anything else with neither.")
         data, grid, header = _open(image, affine, spacing)
         if len(data) == 1 and model.preparation.pictures and len(model.preparation.channels) == 3:
@@ -91,12 +92,12 @@ class Predictor:
         with memory_guard("Crop the image, or use a larger machine."):
             found = self._pipeline.finish(self._pipeline.start(scan), grid.spacing, probabilities=probabilities)
 
-        def laid(values: np.ndarray) -> np.ndarray:
-            own = grid.to_file(values)
-            own = own if isinstance(image, SpatialImage) or affine is not None else own.T
-            return np.ascontiguousarray(own[0] if scan.is_picture else own)
+        def in_file_axes(values: np.ndarray) -> np.ndarray:
+            array = grid.to_file(values)
+            array = array if isinstance(image, SpatialImage) or affine is not None else array.T
+            return np.ascontiguousarray(array[0] if scan.is_picture else array)
 
-        mask: Any = laid(found.mask)
+        mask: Any = in_file_axes(found.mask)
         if isinstance(image, SpatialImage):
             kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
             mask = kind(mask.reshape(image.shape[:3]), image.affine, header, dtype=mask.dtype)
@@ -105,16 +106,16 @@ class Predictor:
 
             mask = itk.image_of(found.mask, scan)
         maps = found.probabilities
-        maps = None if maps is None else np.stack([laid(each) / np.float32(CERTAIN) for each in maps])
+        maps = None if maps is None else np.stack([in_file_axes(output) / np.float32(CERTAIN) for output in maps])
         return Result(mask, measure_mask("", found.mask, scan, model.learnt, 0).amounts, found.confidence, maps)
 
 
 def _open(image: Any, affine: ArrayLike | None, spacing: Sequence[float] | None) -> tuple[np.ndarray, Grid, Any]:
     """The values as (channel, *file axes), their grid, and a header unless it is a picture."""
     if isinstance(image, SpatialImage):
-        own = image if isinstance(image, nibabel.Nifti1Image) else nibabel.Nifti1Image.from_image(image)
-        grid, _ = nifti.geometry_of(own.header, _WHAT)
-        return np.moveaxis(np.asarray(own.dataobj).reshape(*grid.file_shape, -1), -1, 0), grid, own.header
+        image = image if isinstance(image, nibabel.Nifti1Image) else nibabel.Nifti1Image.from_image(image)
+        grid, _ = nifti.geometry_of(image.header, _WHAT)
+        return np.moveaxis(np.asarray(image.dataobj).reshape(*grid.file_shape, -1), -1, 0), grid, image.header
     if not isinstance(image, np.ndarray):
         from autoseg.io import itk
 

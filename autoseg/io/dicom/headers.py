@@ -76,16 +76,16 @@ def read_dataset(path: Path, *, pixels: bool = False) -> Any:
 
 
 def frame_value(dataset: Any, index: int, group: str, keyword: str) -> Any:
-    """From the frame's own functional group, or the shared one, or else from the file itself."""
-    own, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or () for kind in ("PerFrame", "Shared"))
-    for holder in ([own[index]] if index < len(own) else []) + list(shared) if group else ():
+    """Returns a value from the frame's functional group, or the shared one, or else from the file itself."""
+    per_frame, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or () for kind in ("PerFrame", "Shared"))
+    for holder in ([per_frame[index]] if index < len(per_frame) else []) + list(shared) if group else ():
         if (items := holder.get(group)) and (value := items[0].get(keyword)) not in (None, ""):
             return value
     return None if (value := dataset.get(keyword)) == "" else value
 
 
 def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
-    """Nothing, if any frame lacks its place in the patient."""
+    """Returns a plane for each frame, or none if any frame lacks its place in the patient."""
     count, planes = int(dataset.get("NumberOfFrames") or 1), []
     check_size((int(dataset.Columns or 0), int(dataset.Rows or 0), count), str(path))
     stacked = not dataset.get("PerFrameFunctionalGroupsSequence")
@@ -126,7 +126,7 @@ def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
 
 
 def read_instance(path: Path) -> Instance | None:
-    """None for a DICOMDIR, which only lists the others."""
+    """Reads a file's header. Returns None for a DICOMDIR, which only lists the others."""
     dataset = read_dataset(path)
     if "DirectoryRecordSequence" in dataset:
         return None
@@ -163,8 +163,10 @@ def frames_of_reference(dataset: Any) -> list[str]:
 
 
 def referenced_images(path: Path) -> list[str]:
-    """As often as a file of labels names each."""
-    return [str(each.value) for each in read_dataset(path).iterall() if each.keyword == "ReferencedSOPInstanceUID"]
+    """Returns the UIDs of the images that a file of labels names, as often as it names them."""
+    return [
+        str(element.value) for element in read_dataset(path).iterall() if element.keyword == "ReferencedSOPInstanceUID"
+    ]
 
 
 def _referenced_series(dataset: Any) -> tuple[str, ...]:

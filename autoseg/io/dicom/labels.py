@@ -22,7 +22,7 @@ _OFF_SLICE = 0.3  # of a voxel
 
 
 def read_labels(path: Path) -> list[Named]:
-    """Of a file, or of the files in a folder. A structure without contours was not drawn, and is not among them."""
+    """Returns the segments of a file, or of a folder's files, without structures that have no contours."""
     if path.is_dir():
         if not (files := read_tree(path).labels):
             raise AutosegError(f"{path} holds no DICOM SEG or RTSTRUCT. Export the labels as one of those.")
@@ -32,8 +32,8 @@ def read_labels(path: Path) -> list[Named]:
         raise AutosegError(f"{path} is a {dataset.Modality} file. DICOM labels must be a SEG or an RTSTRUCT.")
 
     def checked(draw: Callable[[Grid], np.ndarray], on: Volume) -> np.ndarray:
-        own, frame = frames_of_reference(dataset), isinstance(on.header, Series) and on.header.first.frame_of_reference
-        if own and frame and frame not in own:
+        frame = isinstance(on.header, Series) and on.header.first.frame_of_reference
+        if frame and frame not in (frames_of_reference(dataset) or [frame]):
             raise AutosegError(f"{path} was drawn in another frame of reference than {on.path}. Pair it with its scan.")
         return draw(on.grid)
 
@@ -60,7 +60,7 @@ def _structures(dataset: Any, path: Path) -> list[tuple[str, int, Callable[[Grid
 
 
 def _points(contour: Any) -> np.ndarray:
-    """pydicom would make an object of each number, which takes most of the time."""
+    """Parses the points itself, since pydicom makes an object of each number, which takes most of the time."""
     raw = contour.get_item("ContourData").value
     return np.array(raw.strip(b" \0").split(b"\\") if isinstance(raw, bytes) else raw, float).reshape(-1, 3)
 
@@ -99,17 +99,17 @@ def _segments(dataset: Any, path: Path) -> list[tuple[str, int, Callable[[Grid],
             raise AutosegError(f"{path} gives its frames no position in the patient. Export it again.")
         found = defaultdict(list)
         for plane, frame in zip(planes(), frames_of(read_dataset(path, pixels=True)), strict=True):
-            own = frame_value(dataset, plane.index, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
-            for number in np.unique(frame[frame > 0]).tolist() if kind == "LABELMAP" else [int(own)]:
+            held = frame_value(dataset, plane.index, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
+            for number in np.unique(frame[frame > 0]).tolist() if kind == "LABELMAP" else [int(held or 0)]:
                 inside = np.equal(frame.T, number) if kind == "LABELMAP" else np.greater(frame.T, least)
                 if inside.any():
                     found[number].append((plane, box := bounding_box(inside), inside[box].copy()))
         return found
 
     def draw(number: int, grid: Grid) -> np.ndarray:
-        mask, own = np.zeros(grid.shape, bool), patches()[number]
+        mask, parts = np.zeros(grid.shape, bool), patches()[number]
         step = _step(planes(), grid)
-        if sum(_stamp(mask, grid, step, *patch) for patch in own) < len(own) / 2:
+        if sum(_stamp(mask, grid, step, *patch) for patch in parts) < len(parts) / 2:
             raise _outside(path)
         return mask
 

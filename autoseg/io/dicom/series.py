@@ -88,7 +88,7 @@ def volumes_of(instances: Sequence[Instance]) -> list[Series]:
     """Of one series: a volume for each plane and size, and for each echo or phase. The largest comes first."""
     stacks: list[list[Plane]] = []
     # A file may have been copied twice. Some anonymisers give all files one UID, so the position must agree too.
-    for plane in {(each.uid, p.index, p.position, p.phase): p for each in instances for p in each.planes}.values():
+    for plane in {(file.uid, p.index, p.position, p.phase): p for file in instances for p in file.planes}.values():
         if stack := next((stack for stack in stacks if _alike(stack[0], plane)), None):
             stack.append(plane)
         else:

@@ -40,7 +40,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def files_under(root: Path) -> Iterator[Path]:
-    """Through links, each folder once, and without what is hidden."""
+    """Yields the files that are not hidden, following links, but into each folder once."""
     seen = set()
     for folder, folders, files in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
@@ -61,10 +61,10 @@ def read_tree(*roots: Path) -> Tree:
         except AutosegError as error:
             tree.problems.append(str(error))
     for instances in by_series.values():
-        tree.labels += {each.uid: each for each in instances if each.modality in LABEL_MODALITIES}.values()
-        unfit = {each.unfit: each for each in instances if each.unfit}
-        part = "part of " * any(each.planes for each in instances)
-        tree.skipped += [f"{part}{describe(each)}: {why}" for why, each in unfit.items()]
+        tree.labels += {file.uid: file for file in instances if file.modality in LABEL_MODALITIES}.values()
+        unfit = {file.unfit: file for file in instances if file.unfit}
+        part = "part of " if any(file.planes for file in instances) else ""
+        tree.skipped += [f"{part}{describe(file)}: {why}" for why, file in unfit.items()]
         tree.volumes += volumes_of(instances)
     single = [volume for volume in tree.volumes if len({plane.position for plane in volume.planes}) == 1]
     if len(single) < len(tree.volumes):  # such as the slice that watches a bolus arrive

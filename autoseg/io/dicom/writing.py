@@ -37,7 +37,7 @@ _SERIES_NUMBER = 9000
 
 
 def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) -> bytes:
-    """Of a canonical mask. A region is written whole, with the regions inside it."""
+    """Returns the file for a canonical mask. A region is written whole, with the regions inside it."""
     series: Series = scan.header
     slices, file = scan.grid.to_file(mask).T, io.BytesIO()
     warnings.filterwarnings("ignore", module="highdicom")
@@ -58,7 +58,7 @@ def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) ->
 
 
 def _source(path: Path) -> Any:
-    """With the attributes that may be empty but must be there, which anonymisers remove."""
+    """Reads a header, adding the attributes that may be empty but must be there, which anonymisers remove."""
     dataset = read_dataset(path)
     for tag in [tag for tag in dataset.keys() if tag.is_private]:  # noqa: SIM118  (its elements would be parsed)
         del dataset[tag]
@@ -74,7 +74,7 @@ def _source(path: Path) -> Any:
 
 
 def _name(text: str) -> str:
-    """As a long string: 64 bytes, and no backslash."""
+    """Fits a name into DICOM's long string: 64 bytes, and no backslash."""
     return re.sub(r"[\\\x00-\x1f]", " ", text).encode()[:64].decode(errors="ignore")
 
 
@@ -158,7 +158,7 @@ def _structure_set(
         number = index + 1 if labels.has_regions else values[0]
         inside = (np.isin(pixels, values) for pixels in slices)
         contours = [
-            contour(level, each) for level, pixels in enumerate(inside) if pixels.any() for each in trace(pixels)
+            contour(level, polygon) for level, pixels in enumerate(inside) if pixels.any() for polygon in trace(pixels)
         ]
         rois.append(
             _item(
