@@ -1,6 +1,7 @@
 """What the header of one DICOM file says of it and of its frames. pydicom is imported when first needed."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,10 @@ import numpy as np
 from autoseg.core.volume import check_size
 
 LABEL_MODALITIES = ("SEG", "RTSTRUCT")
-# What tells apart the volumes of a series that visits each position several times, and the group that may hold it.
+# What tells apart the volumes of a series that visits each position several times.
 _PHASES = (
-    ("EchoTime", ""),
-    ("EffectiveEchoTime", "MREchoSequence"),
-    ("TemporalPositionIdentifier", ""),
-    ("TemporalPositionIndex", "FrameContentSequence"),
-    ("DiffusionBValue", "MRDiffusionSequence"),
-    ("ImageType", ""),
-    ("AcquisitionNumber", ""),
-    ("TriggerTime", ""),
+    *("EchoTime", "EffectiveEchoTime", "TemporalPositionIdentifier", "TemporalPositionIndex"),
+    *("DiffusionBValue", "ImageType", "AcquisitionNumber", "TriggerTime"),
 )
 
 
@@ -75,13 +70,13 @@ def read_dataset(path: Path, *, pixels: bool = False) -> Any:
     return dataset
 
 
-def frame_value(dataset: Any, index: int, group: str, keyword: str) -> Any:
-    """Returns a value from the frame's functional group, or the shared one, or else from the file itself."""
-    per_frame, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or () for kind in ("PerFrame", "Shared"))
-    for holder in ([per_frame[index]] if index < len(per_frame) else []) + list(shared) if group else ():
-        if (items := holder.get(group)) and (value := items[0].get(keyword)) not in (None, ""):
-            return value
-    return None if (value := dataset.get(keyword)) == "" else value
+def frame_of(dataset: Any, index: int) -> Callable[[str], Any]:
+    """Returns a lookup of a frame's attributes: in its functional groups, the shared ones, and then the file."""
+    per_frame, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or [] for kind in ("PerFrame", "Shared"))
+    holders = (*shared, *per_frame[index : index + 1])
+    items = [group.value[0] for holder in holders for group in holder if group.VR == "SQ" and group.value]
+    values = {element.keyword: element.value for item in items for element in item if not element.is_empty}
+    return lambda keyword: values.get(keyword, dataset.get(keyword))
 
 
 def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
@@ -90,23 +85,14 @@ def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
     check_size((int(dataset.Columns or 0), int(dataset.Rows or 0), count), str(path))
     stacked = not dataset.get("PerFrameFunctionalGroupsSequence")
     for index in range(count):
-        position, orientation, spacing, between, thickness, slope, intercept = (
-            frame_value(dataset, index, f"{group}Sequence", keyword)
-            for group, keyword in (
-                ("PlanePosition", "ImagePositionPatient"),
-                ("PlaneOrientation", "ImageOrientationPatient"),
-                ("PixelMeasures", "PixelSpacing"),
-                ("PixelMeasures", "SpacingBetweenSlices"),
-                ("PixelMeasures", "SliceThickness"),
-                ("PixelValueTransformation", "RescaleSlope"),
-                ("PixelValueTransformation", "RescaleIntercept"),
-            )
-        )
-        if not (position and orientation and spacing) or (stacked and index and not (between or thickness)):
+        value = frame_of(dataset, index)
+        position, orientation, spacing = map(value, ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))
+        thickness = float(value("SpacingBetweenSlices") or value("SliceThickness") or 0)
+        if not (position and orientation and spacing) or (stacked and index and not thickness):
             return ()
         row, column = np.array(orientation, float).reshape(2, 3)
         spacing = np.array(spacing, float).reshape(2)
-        offset = np.cross(row, column) * index * float(between or thickness) if stacked and index else 0
+        offset = np.cross(row, column) * index * thickness if stacked and index else 0
         planes.append(
             Plane(
                 path=path,
@@ -116,10 +102,10 @@ def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
                 across=tuple((row * float(spacing[1])).tolist()),
                 down=tuple((column * float(spacing[0])).tolist()),
                 size=(int(dataset.Columns or 0), int(dataset.Rows or 0)),
-                thickness=abs(float(between or thickness or 0)) or None,
-                slope=float(slope or 1),
-                intercept=float(intercept or 0),
-                phase=tuple(str(frame_value(dataset, index, group, keyword)) for keyword, group in _PHASES),
+                thickness=abs(thickness) or None,
+                slope=float(value("RescaleSlope") or 1),
+                intercept=float(value("RescaleIntercept") or 0),
+                phase=tuple(str(value(keyword)) for keyword in _PHASES),
             )
         )
     return tuple(planes)

@@ -12,7 +12,7 @@ from scipy import ndimage
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import LPS, Grid, Volume, bounding_box, box_shape
 from autoseg.io.dicom.contours import fill
-from autoseg.io.dicom.headers import LABEL_MODALITIES, Plane, frame_value, frames_of_reference, planes_of, read_dataset
+from autoseg.io.dicom.headers import LABEL_MODALITIES, Plane, frame_of, frames_of_reference, planes_of, read_dataset
 from autoseg.io.dicom.pixels import frames_of
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
@@ -99,7 +99,7 @@ def _segments(dataset: Any, path: Path) -> list[tuple[str, int, Callable[[Grid],
             raise AutosegError(f"{path} gives its frames no position in the patient. Export it again.")
         found = defaultdict(list)
         for plane, frame in zip(planes(), frames_of(read_dataset(path, pixels=True)), strict=True):
-            held = frame_value(dataset, plane.index, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
+            held = frame_of(dataset, plane.index)("ReferencedSegmentNumber")
             for number in np.unique(frame[frame > 0]).tolist() if kind == "LABELMAP" else [int(held or 0)]:
                 inside = np.equal(frame.T, number) if kind == "LABELMAP" else np.greater(frame.T, least)
                 if inside.any():
