@@ -4,15 +4,16 @@ import io
 import re
 import warnings
 from datetime import datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import highdicom
 import numpy as np
+from highdicom.color import CIELabColor
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.dataset import FileMetaDataset
 from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
@@ -32,7 +33,6 @@ _PATIENT_AND_STUDY = (
 _TISSUE = Code("85756007", "SCT", "Tissue")
 _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 _STUDY_COMPONENT = "1.2.840.10008.3.1.2.3.1"
-_UTF8 = "ISO_IR 192"
 _SERIES_NUMBER = 9000
 
 
@@ -91,35 +91,27 @@ def _segmentation(slices: np.ndarray, series: Series, sources: dict[Path, Any], 
         numbers[[value for (value,) in labels.targets.values()]] = range(1, len(labels.targets) + 1)
         pixels = numbers[slices]
     algorithm = highdicom.AlgorithmIdentificationSequence("autoseg", _ARTIFICIAL_INTELLIGENCE, version("autoseg"))
+    describe = partial(highdicom.seg.SegmentDescription, algorithm_type="AUTOMATIC", algorithm_identification=algorithm)
     segments = [
-        highdicom.seg.SegmentDescription(
-            number + 1,
-            _name(name),
-            _TISSUE,
-            _TISSUE,
-            "AUTOMATIC",
-            algorithm,
-            display_color=highdicom.color.CIELabColor.from_rgb(*colour_of(number)),
-        )
-        for number, name in enumerate(labels.targets)
+        describe(index + 1, _name(name), _TISSUE, _TISSUE, display_color=CIELabColor.from_rgb(*colour_of(index)))
+        for index, name in enumerate(labels.targets)
     ]
     return highdicom.seg.Segmentation(
-        list(sources.values()),
-        pixels,
-        "BINARY",
-        segments,
-        series_instance_uid=uid.generate_uid(None),
-        series_number=_SERIES_NUMBER,
-        sop_instance_uid=uid.generate_uid(None),
-        instance_number=1,
-        manufacturer="autoseg",
-        manufacturer_model_name="autoseg",
-        software_versions=version("autoseg"),
-        device_serial_number="0",
-        series_description="autoseg",
-        content_label="AUTOSEG",
-        specific_character_set=_UTF8,
+        list(sources.values()), pixels, "BINARY", segments, content_label="AUTOSEG", **_identity(_SERIES_NUMBER)
     )
+
+
+def _identity(series_number: int) -> dict[str, Any]:
+    """Returns highdicom's arguments for a new series of one instance, made by autoseg."""
+    return {
+        **dict.fromkeys(("manufacturer", "manufacturer_model_name", "series_description"), "autoseg"),
+        **{f"{level}_instance_uid": uid.generate_uid(None) for level in ("series", "sop")},
+        "series_number": series_number,
+        "instance_number": 1,
+        "software_versions": version("autoseg"),
+        "device_serial_number": "0",
+        "specific_character_set": "ISO_IR 192",
+    }
 
 
 def _item(**elements: Any) -> Any:
@@ -160,14 +152,8 @@ def _structure_set(
         contours = [
             contour(level, polygon) for level, pixels in enumerate(inside) if pixels.any() for polygon in trace(pixels)
         ]
-        rois.append(
-            _item(
-                ROINumber=number,
-                ReferencedFrameOfReferenceUID=first.FrameOfReferenceUID,
-                ROIName=_name(name),
-                ROIGenerationAlgorithm="AUTOMATIC",
-            )
-        )
+        rois.append(_item(ROINumber=number, ROIName=_name(name), ROIGenerationAlgorithm="AUTOMATIC"))
+        rois[-1].ReferencedFrameOfReferenceUID = first.FrameOfReferenceUID
         outlines.append(_item(ReferencedROINumber=number, ROIDisplayColor=list(colour_of(index))))
         if contours:
             outlines[-1].ContourSequence = contours
@@ -180,19 +166,16 @@ def _structure_set(
         ReferencedSOPInstanceUID=first.StudyInstanceUID,
         RTReferencedSeriesSequence=[referenced],
     )
-    dataset = _item(
-        SpecificCharacterSet=_UTF8,
-        **{key: str(first.get(key)) for key in (*_PATIENT_AND_STUDY, "StudyInstanceUID", "FrameOfReferenceUID")},
-        SOPClassUID=uid.RTStructureSetStorage,
-        SOPInstanceUID=uid.generate_uid(None),
-        Modality="RTSTRUCT",
-        SeriesInstanceUID=uid.generate_uid(None),
-        SeriesNumber=_SERIES_NUMBER + 1,
-        SeriesDescription="autoseg",
-        InstanceNumber=1,
+    dataset = highdicom.SOPClass(
+        study_instance_uid=first.StudyInstanceUID,
+        sop_class_uid=uid.RTStructureSetStorage,
+        modality="RTSTRUCT",
+        transfer_syntax_uid=uid.ImplicitVRLittleEndian,  # with explicit VR a contour has 64 kB at most
+        **_identity(_SERIES_NUMBER + 1),
+    )
+    content = _item(
+        **{key: str(first.get(key)) for key in (*_PATIENT_AND_STUDY, "FrameOfReferenceUID")},
         OperatorsName="",
-        Manufacturer="autoseg",
-        SoftwareVersions=version("autoseg"),
         StructureSetLabel="autoseg",
         StructureSetDate=f"{now:%Y%m%d}",
         StructureSetTime=f"{now:%H%M%S}",
@@ -204,6 +187,5 @@ def _structure_set(
         RTROIObservationsSequence=observations,
         ApprovalStatus="UNAPPROVED",
     )
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian  # with explicit VR a contour has 64 kB at most
+    dataset.update(content)
     return dataset
