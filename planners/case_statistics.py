@@ -7,7 +7,7 @@ import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import MAX_LABELS
-from autoseg.core.volume import bounding_box, box_shape
+from autoseg.core.volume import bounding_box, box_shape, join_boxes
 from autoseg.datasets.cases import Case
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
@@ -48,7 +48,7 @@ def measure_case_statistics(
     crop = bounding_box((scan.data != 0).any(axis=0))
     box = bounding_box(mask != 0)
     outside: set[int] = set()
-    if values and any(b.start < c.start or b.stop > c.stop for b, c in zip(box, crop, strict=True)):
+    if values and join_boxes([box, crop]) != crop:
         beyond = mask.copy()
         beyond[crop] = 0
         outside = set(values_in(beyond))

@@ -56,9 +56,8 @@ def download(task: str, folder: PathLike = ".", *, mirror: str = URL) -> Path:
 def _fetch(url: str, part: Path) -> None:
     have = part.stat().st_size if part.exists() else 0
     try:
-        with urlopen(
-            Request(url, headers={"Range": f"bytes={have}-"} if have else {}), timeout=_PATIENCE_SECONDS
-        ) as reply:
+        request = Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+        with urlopen(request, timeout=_PATIENCE_SECONDS) as reply:
             have = have if reply.status == HTTPStatus.PARTIAL_CONTENT else 0
             total = have + (reply.length or 0)
             if (needed := 2 * total - have) > (free := shutil.disk_usage(part.parent).free):
@@ -88,9 +87,7 @@ def _unpack(path: Path, target: Path) -> None:
                     if name.anchor or ".." in name.parts or not (member.isfile() or member.isdir()):
                         raise AutosegError(f"{path} holds {member.name!r}, a link or a path that leaves its folder.")
                     if member.isfile() and not name.name.startswith("._"):
-                        (file := Path(scratch, *name.parts)).parent.mkdir(parents=True, exist_ok=True)
-                        with archive.extractfile(member) as source, file.open("wb") as copy:  # type: ignore[union-attr]
-                            shutil.copyfileobj(source, copy, _PIECE)
+                        archive.extract(member, scratch, set_attrs=False)
                     progress.update(done / len(members), f"{done}/{len(members)}")
         except tarfile.TarError as error:
             raise AutosegError(f"{path} cannot be unpacked ({error}). Remove it, and try again.") from error

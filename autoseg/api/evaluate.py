@@ -13,7 +13,7 @@ from autoseg.evaluation.overlap import Evaluation
 from autoseg.evaluation.pairs import find_pairs
 from autoseg.evaluation.scoring import score_pairs
 from autoseg.io.formats import format_of
-from autoseg.reports.page import view_of_pair
+from autoseg.reports.page import evaluation_page, view_of_pair
 from autoseg.reports.sheets import scores_csv
 from autoseg.reports.tables import print_scores
 from autoseg.storage.outputs import save_result
@@ -62,13 +62,9 @@ def evaluate(
         if "csv" in files:
             save_result(files["csv"], scores_csv(evaluation))
         if "html" in files:
-            from autoseg.reports.page import evaluation_page
-
             images = _scans(truth, scans)
-            page = evaluation_page(
-                evaluation,
-                lambda name: view_of_pair(pairs[name], images.get(name) or images.get(f"{name}_0000"), labels),
-            )
+            images = {name.removesuffix("_0000"): scan for name, scan in images.items()} | images
+            page = evaluation_page(evaluation, lambda name: view_of_pair(pairs[name], images.get(name), labels))
             write_bytes(files["html"], page)
     if (problems := problems + unscored) or not evaluation:
         raise several(f"{len(problems)} masks could not be scored:", problems)

@@ -149,12 +149,9 @@ def bad_resampling(grid: Grid, shape: Sequence[int], what: object, cause: str) -
 
 
 def bounding_box(mask: np.ndarray) -> Box:
-    """The smallest box around what is true. That of an empty mask is the whole array."""
-    box = []
-    for axis in range(mask.ndim):
-        used = np.flatnonzero(mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)))
-        box.append(slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, mask.shape[axis]))
-    return tuple(box)
+    """Returns the smallest box around what is true. That of an empty mask is the whole array."""
+    used = (mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)) for axis in range(mask.ndim))
+    return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in used)
 
 
 def join_boxes(boxes: Sequence[Box]) -> Box:

@@ -66,23 +66,19 @@ def match_layout(root: Path, *, dicom: bool = True) -> Dataset:
 
 
 def _folders_in(folder: Path) -> list[Path]:
-    return sorted(
-        path for path in folder.iterdir() if path.is_dir() and path.name[0] != "." and path.name != "__MACOSX"
-    )
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
 
 
 def _add_listed(dataset: Dataset) -> None:
-    def resolve(text: str) -> Path:
-        return dataset.root / text.replace("\\", "/")
+    def case_of(name: str | None, *files: str) -> Case:
+        *images, label = (dataset.root / file.replace("\\", "/") for file in files)
+        return Case(Scan(name or name_of(images[0]), tuple(images)), (label,))
 
     for name, files in dataset.description.dataset.items():
         if Path(name).name != name:
             dataset.problems.append(f"The case name {name} in dataset.json is not a file name. Rename it.")
-        dataset.cases.append(Case(Scan(name, tuple(map(resolve, files.images))), (resolve(files.label),)))
-    listed = [
-        Case(Scan(name_of(resolve(pair.image)), (resolve(pair.image),)), (resolve(pair.label),))
-        for pair in dataset.description.training
-    ]
+        dataset.cases.append(case_of(name, *files.images, files.label))
+    listed = [case_of(None, pair.image, pair.label) for pair in dataset.description.training]
     # nnU-Net v1 lists `case.nii.gz` where the files are `case_0000.nii.gz`: the folders tell those better.
     if not dataset.cases and any(case.scan.path.exists() for case in listed):
         dataset.cases = listed

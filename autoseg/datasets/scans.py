@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -41,21 +42,14 @@ def split_channel(name: str) -> tuple[str, int | None]:
     return (match[1], int(match[2])) if match else (name, None)
 
 
-def by_name(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    named = defaultdict(list)
-    for path in paths:
-        named[name_of(path)].append(path)
-    return dict(named)
+def by_name(paths: Iterable[Path], key: Callable[[Path], str] = name_of) -> dict[str, list[Path]]:
+    return {name: list(files) for name, files in groupby(sorted(paths, key=key), key)}
 
 
 def by_case(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    """The files that have a channel suffix, under the name before it."""
-    cases = defaultdict(list)
-    for path in sorted(paths, key=name_of):
-        case, channel = split_channel(name_of(path))
-        if channel is not None:
-            cases[case].append(path)
-    return dict(cases)
+    """Returns the files that have a channel suffix, in its order, under the name before it."""
+    numbered = sorted((path for path in paths if split_channel(name_of(path))[1] is not None), key=name_of)
+    return by_name(numbered, lambda path: split_channel(name_of(path))[0])
 
 
 def by_named_channels(paths: Iterable[Path], channels: Collection[str]) -> dict[str, Scan]:
@@ -95,8 +89,6 @@ def _in_order(scan: Scan, channels: Sequence[str]) -> list[Source]:
     given, wanted = list(map(channel_key, scan.channels)), list(map(channel_key, channels))
     if len(given) == len(wanted) == 1 and not {*given, *wanted} <= set(SEQUENCES):
         return list(scan.sources)
-    if len(set(given)) < len(given):
-        raise AutosegError(f"{scan.name} has two files for one channel: {_names(scan)}. Remove one.")
     if len(set(wanted)) < len(wanted):
         raise AutosegError(
             f"{scan.name} names its channels ({', '.join(scan.channels)}), which cannot be matched to "
@@ -118,7 +110,7 @@ def load_scan(scan: Scan, channels: Sequence[str] | None, admit: Callable[[Grid,
     """The scan with exactly these channels, or with whatever it has where they are not known yet."""
     numbered = [split_channel(name_of(path_of(source))) for source in scan.sources]
     numbers = [number for case, number in numbered if case == scan.name and number is not None]
-    if len(set(numbers)) < len(numbers):
+    if len(set(numbers)) < len(numbers) or len(set(map(channel_key, scan.channels))) < len(scan.channels):
         raise AutosegError(f"{scan.name} has two files for one channel: {_names(scan)}. Remove one.")
     if numbers and (gaps := sorted(set(range(max(numbers))) - set(numbers))):
         raise _missing(scan, gaps[0], channels or ())

@@ -31,10 +31,8 @@ def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Pat
     if path.is_dir() and all(format_of(files[0]) == "dicom" for files in named.values()):
         named = {}
         for file in read_tree(path).labels:  # by its series, as that one's mask is named, unless its own name pairs
-            name = name_of(file.path)
-            named.setdefault(name if name in partners or not file.refers_to else file.refers_to[0], []).append(
-                file.path
-            )
+            by_series = name_of(file.path) not in partners and file.refers_to
+            named.setdefault(file.refers_to[0] if by_series else name_of(file.path), []).append(file.path)
     if not named:
         raise AutosegError(f"{path} holds no masks: {KNOWN_FORMATS}.")
     return named

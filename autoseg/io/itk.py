@@ -24,10 +24,6 @@ class Header:
     fields: dict[str, str] = field(default_factory=dict)
 
 
-def _is_nrrd(name: str) -> bool:
-    return name.lower().endswith((".nrrd", ".nhdr"))
-
-
 def _text_of(path: Path) -> str:
     with path.open("rb") as file:
         text = file.read(_HEADER_BYTES).decode(errors="replace").replace("\r\n", "\n")
@@ -72,7 +68,7 @@ def open_file(path: Path, *, mask: bool) -> Opened:
             raise AutosegError(f"{path} has a spacing of {stated.strip()}. Correct its header.")
     unit = found[1] if (found := re.search(r'^(?:space )?units: *(?:"" )?"(.*?)"', text, re.MULTILINE)) else ""
     reader = sitk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if _is_nrrd(path.name) else "MetaImageIO")
+    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     grid, channels = grid_of(reader, path, millimetres_in(unit, path))
@@ -96,10 +92,10 @@ def image_of(mask: np.ndarray, scan: Volume) -> Any:
 
 def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
     header = scan.header if isinstance(scan.header, Header) else Header(3)
-    if not _is_nrrd(suffix):  # MetaImage has no units
+    if suffix.lower() == ".mha":  # MetaImage has no units
         scan = Volume(scan.data, scan.grid, scan.path, header := Header(header.ndim))
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "mask.nrrd" if _is_nrrd(suffix) else "mask.mha")
+        path = Path(folder, f"mask{suffix.lower()}")
         try:
             sitk.WriteImage(image_of(mask, scan), str(path), useCompression=True, compressionLevel=2)
         except RuntimeError as error:

@@ -12,7 +12,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.volume import Volume
 from autoseg.io.faults import reading
-from autoseg.io.formats import SEGMENTS_SUFFIX, format_of, open_source, suffix_of
+from autoseg.io.formats import format_of, open_source
 from autoseg.io.placement import place
 
 
@@ -32,11 +32,7 @@ def read_segments(path: Path) -> list[Segment] | None:
             from autoseg.io.dicom.labels import read_labels
 
             segments = list(itertools.starmap(Segment, read_labels(path)))
-        elif suffix_of(path).lower() in (SEGMENTS_SUFFIX, ".nrrd"):
-            segments = _slicers(path)
-            if not segments:
-                return None
-        else:
+        elif not (path.suffix.lower() == ".nrrd" and (segments := _slicers(path))):
             return None
     if len(segments) > MAX_LABELS:
         raise AutosegError(f"{path} holds {len(segments):,} segments. autoseg takes {MAX_LABELS:,}: remove some.")

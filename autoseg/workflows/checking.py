@@ -1,8 +1,8 @@
 """Reading a whole dataset for its problems, fingerprint and folds."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.progress import warn
@@ -15,8 +15,7 @@ from autoseg.plans.fingerprint import Fingerprint
 from autoseg.workflows.arguments import PathLike, to_path
 
 
-@dataclass(frozen=True)
-class CheckedDataset:
+class CheckedDataset(NamedTuple):
     """A dataset without problems."""
 
     fingerprint: Fingerprint

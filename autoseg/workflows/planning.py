@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +77,7 @@ def survey(
         if workspace is None and source.exists():
             _check_same_dataset(space, source)
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
-        checked = check_dataset(source, groups, modalities, folds, lambda names: _earlier_groups(space, names))
-        fingerprint, splits, why = checked.fingerprint, checked.splits, checked.folds_reason
+        fingerprint, splits, why = check_dataset(source, groups, modalities, folds, partial(_earlier_groups, space))
     else:
         fingerprint, splits, why = read_nnunet_fingerprint(source), [], "a fingerprint names no cases"
 
