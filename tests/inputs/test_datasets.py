@@ -95,7 +95,7 @@ def channels_of(number):
     return {"flair": image + 200, "t1": 500 - image, "t1ce": np.abs(image), "t2": image // 2 + 300}, labels
 
 
-def test_rows_11_and_12_channels_in_one_file_by_number_or_by_name():
+def test_channels_in_one_file_by_number_or_by_name():
     for number in range(4):
         (channels, labels), name = channels_of(number), f"BraTS_{number:03d}"
         save(Path(f"one/images/{name}.nii"), np.stack(list(channels.values()), axis=-1))
@@ -151,7 +151,7 @@ def test_check_lists_every_problem_at_once_and_plan_the_same(dataset):
     assert not Path("runs").exists()
 
 
-def test_row_20_empty_cases_train_and_rare_labels_are_spread(dataset):
+def test_empty_cases_train_and_rare_labels_are_spread(dataset):
     plain_dataset(dataset, cases=10)
     save(dataset / "labels/case0.nii.gz", 0 * LABELS)
     for number, value in ((1, 3), (2, 4), (3, 4), (7, 4)):
@@ -163,7 +163,7 @@ def test_row_20_empty_cases_train_and_rare_labels_are_spread(dataset):
     ok("train", "--fold", 0, "--steps", 3)
 
 
-def test_row_21_foreground_on_zeros_is_learnt_and_predicted(dataset):
+def test_foreground_on_zeros_is_learnt_and_predicted(dataset):
     for number in range(6):
         image, labels = balls(number)
         inside = np.indices(image.shape)[0] <= np.argwhere(labels == 2)[:, 0].mean()
@@ -185,14 +185,14 @@ def pictures(root, image=Image.fromarray, mask=Image.fromarray, suffix="png"):
 
 
 @pytest.mark.parametrize("mode", ["1", "P", "RGB", "RGBA", "0 and 1"])
-def test_row_23_png_masks_teach_the_same(mode):
+def test_png_masks_teach_the_same(mode):
     def mask(pixels):
         return Image.fromarray(pixels // 255) if mode == "0 and 1" else Image.fromarray(pixels).convert(mode)
 
     assert pictures("odd", mask=mask)[1:] == pictures("clean")[1:]
 
 
-def test_row_24_pictures_give_the_same_mask_in_every_mode():
+def test_pictures_give_the_same_mask_in_every_mode():
     pictures("data")
     ok("train", "--fold", "all", "--steps", 40, "-w", "w0")
     grey = Image.open("data/images/0.png")
@@ -224,7 +224,7 @@ DESCRIPTION = {"channel_names": {"0": "CT"}, "labels": {"background": 0, "ball":
     ],
     ids=["BOM and CRLF", "UTF-16", "by value", "other case", "wrong count"],
 )
-def test_row_32_dataset_json_as_people_save_it(dataset, content):
+def test_dataset_json_as_people_save_it(dataset, content):
     write(dataset / "dataset.json", DESCRIPTION)
     ok("plan", dataset, "-w", "clean")
     (dataset / "dataset.json").unlink()
@@ -242,7 +242,7 @@ def test_row_32_dataset_json_as_people_save_it(dataset, content):
         'sep=;\r"case0";"a"\r"case1";"a"\r"case2";"b"\r"case3";"b"\r',
     ],
 )
-def test_row_34_the_groups_as_people_save_them(dataset, text):
+def test_the_groups_as_people_save_them(dataset, text):
     Path("groups.csv").write_bytes(text.encode())
     ok("plan", dataset, "--groups", "groups.csv")
     assert [case["patient"] for case in read("runs/data/fingerprint.json")["cases"]] == [0, 0, 1, 1, 2, 3]

@@ -52,7 +52,7 @@ def compress(path, compressor):
     return dataset.file_meta.TransferSyntaxUID.name
 
 
-def test_row_26_a_series_gives_the_same_mask_however_it_is_stored(expected):
+def test_a_series_gives_the_same_mask_however_it_is_stored(expected):
     turned = nibabel.Nifti1Image(IMAGE, AFFINE).as_reoriented([[2, -1], [0, 1], [1, -1]])
     descending = nibabel.Nifti1Image(IMAGE, AFFINE).slicer[:, :, ::-1]
     variants = [
@@ -77,7 +77,7 @@ def test_row_26_a_series_gives_the_same_mask_however_it_is_stored(expected):
     assert load("one.nii.gz").sum() == expected.sum()
 
 
-def test_row_27_a_tree_gives_a_mask_for_each_volume_of_the_models_modality(expected):
+def test_a_tree_gives_a_mask_for_each_volume_of_the_models_modality(expected):
     wanted = [
         write_series(f"scans/{place}", IMAGE) for place in ("Müller Erika/study/2", "Müller Erika/study/3", "b/2")
     ]
@@ -99,7 +99,7 @@ def test_row_27_a_tree_gives_a_mask_for_each_volume_of_the_models_modality(expec
     assert "the model is for CT" in refused("predict", "-i", "scans/b/mr", "-o", "masks")
 
 
-def test_rows_28_and_30_a_faulty_series_is_refused_and_a_tilted_one_is_placed(expected):
+def test_a_faulty_series_is_refused_and_a_tilted_one_is_placed(expected):
     gap, uneven, cut, empty = (write_series(f"scans/{name}", IMAGE) for name in ("gap", "uneven", "cut", "empty"))
     gap[5].unlink()
     for level, path in enumerate(uneven[8:], 1):
@@ -162,7 +162,7 @@ def test_contours_keep_every_pixel_hole_and_island(seed):
     assert np.array_equal(fill(trace(inside), inside.shape), inside)
 
 
-def test_rows_34_and_35_a_hospitals_export_is_a_dataset():
+def test_a_hospitals_export_is_a_dataset():
     """Most cases lack the core. Taught as what surrounds it there, it would never be found."""
     uids = []
     for number in range(8):

@@ -86,7 +86,7 @@ def test_the_same_mask_under_the_files_own_header(expected, make):
 
 
 @pytest.mark.parametrize("spacing", [0, np.nan, 1000])
-def test_row_9_an_impossible_spacing_is_named_in_every_format(expected, spacing):
+def test_an_impossible_spacing_is_named_in_every_format(expected, spacing):
     image = nibabel.Nifti1Image(IMAGE, None)
     image.header["pixdim"][3] = spacing
     nibabel.save(image, "scans/a.nii")
@@ -100,7 +100,7 @@ def test_row_9_an_impossible_spacing_is_named_in_every_format(expected, spacing)
     assert [f"{spacing}" in line and "spacing" in line for line in lines[-3:]] == [True] * 3
 
 
-def test_rows_13_and_15_small_constant_and_undefined_scans(expected):
+def test_small_constant_and_undefined_scans(expected):
     for name, array in {"small": IMAGE[6:18, 5:17, 2:14], "flat": 0 * IMAGE + 7, "nan": IMAGE * np.nan}.items():
         save(Path(f"scans/{name}.nii"), array)
     ok(*PREDICT)
@@ -109,13 +109,13 @@ def test_rows_13_and_15_small_constant_and_undefined_scans(expected):
     assert not load("masks/nan.nii").any()
 
 
-def test_row_16_a_windowed_ct_is_refused_unless_the_user_insists(expected):
+def test_a_windowed_ct_is_refused_unless_the_user_insists(expected):
     save(Path("scans/windowed.nii"), np.clip((IMAGE + 150) * 0.5, 0, 255).astype(np.uint8))
     assert "Hounsfield" in refused(*PREDICT)
     ok(*PREDICT, "--skip-intensity-check")
 
 
-def test_row_29_strays_are_ignored(expected):
+def test_strays_are_ignored(expected):
     for name in ("._clean.nii", ".DS_Store", "Thumbs.db", "README", "README.md", "notes.txt"):
         Path("scans", name).write_bytes(b"\0\5\x16\7 stray")
     assert "kept 1" in ok(*PREDICT)
@@ -124,7 +124,7 @@ def test_row_29_strays_are_ignored(expected):
 
 @pytest.mark.parametrize("suffix", [".nrrd", ".mha", ".tif"])
 @pytest.mark.parametrize("packed", [False, True])
-def test_row_30_a_file_that_is_cut_short_is_named_in_every_format(expected, suffix, packed):
+def test_a_file_that_is_cut_short_is_named_in_every_format(expected, suffix, packed):
     sitk.WriteImage(sitk.ReadImage("scans/clean.nii"), f"whole{suffix}", packed)
     content = Path(f"whole{suffix}").read_bytes()
     for name, share in (("empty", 0), ("head", 0.01), ("most", 0.8)):
@@ -150,7 +150,7 @@ def test_nrrd_and_metaimage(expected, name, mask):
         assert not sitk.GetArrayFromImage(sitk.ReadImage(f"masks/{mask}")).any()
 
 
-def test_row_8_nrrd_in_microns_and_capitals(expected):
+def test_nrrd_in_microns_and_capitals(expected):
     header = {"space": "RAS", "space directions": 1e3 * AFFINE[:3, :3], "space origin": 1e3 * AFFINE[:3, 3]}
     nrrd.write("a.nrrd", IMAGE, header | {"space units": ["microns"] * 3})
     shutil.move("a.nrrd", "scans/é.NRRD")
@@ -162,7 +162,7 @@ def test_row_8_nrrd_in_microns_and_capitals(expected):
 
 
 @pytest.mark.parametrize("kind", ["imagej", "imagej without axes", "ome", "sidecar", "pages", "lzw"])
-def test_row_24_a_tiff_stack_with_its_spacing(expected, kind):
+def test_a_tiff_stack_with_its_spacing(expected, kind):
     pages, path = IMAGE[::-1, ::-1].T.astype(np.float32), "scans/a.tif"
     if kind.startswith("imagej"):
         metadata = {"spacing": 3000, "unit": "micron"} | ({"axes": "ZYX"} if kind == "imagej" else {})
