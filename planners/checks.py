@@ -60,9 +60,7 @@ def examine(dataset: Dataset) -> Findings:
             return Findings([], None, problems)
         labels = Labels(targets=targets)
         if plain := [case.name for case in namings if case.name not in named]:
-            problems.append(
-                f"{next(iter(named))} has its labels by name and {plain[0]} by value. Give both in a dataset.json."
-            )
+            problems.append(f"{min(named)} has its labels by name and {plain[0]} by value. Give both in dataset.json.")
     if named and labels:
         say("\n  ".join(["The segments' names are mapped to labels:", *describe_mapping(named, labels)]))
 

@@ -150,7 +150,7 @@ def bad_resampling(grid: Grid, shape: Sequence[int], what: object, cause: str) -
 
 def bounding_box(mask: np.ndarray) -> Box:
     """Returns the smallest box around what is true. That of an empty mask is the whole array."""
-    used = (mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)) for axis in range(mask.ndim))
+    used = (np.ravel(mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis))) for axis in range(mask.ndim))
     return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in used)
 
 

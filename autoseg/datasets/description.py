@@ -63,9 +63,7 @@ def _labels(description: Description, path: Path) -> Labels:
         try:
             values = tuple(dict.fromkeys(given)) if isinstance(given, list) else (int(given),)
         except ValueError:
-            raise AutosegError(
-                f'{path}: the label "{key}": "{entry}" has no value. Write labels as "liver": 1.'
-            ) from None
+            raise AutosegError(f'{path}: the label "{key}": "{entry}" has no value. Write it as "liver": 1.') from None
         if name.lower() == "background" and values != (0,):
             raise AutosegError(f"{path}: the background has the value {given}, but must be 0. Renumber it.")
         if name.lower() == "ignore" and len(values) == 1:

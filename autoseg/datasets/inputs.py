@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autoseg.core.errors import AutosegError, several
 from autoseg.datasets.channels import LABEL_WORDS, channel_key, split_word
-from autoseg.datasets.layouts import match_layout
+from autoseg.datasets.layouts import folders_in, match_layout
 from autoseg.datasets.scans import Scan, by_case, by_named_channels, name_of, open_case_folder, split_channel
 from autoseg.io.dicom.tree import describe, is_dicom, read_tree
 from autoseg.io.formats import KNOWN_FORMATS, SEGMENTS_SUFFIX, format_of, list_images, open_source
@@ -26,11 +26,12 @@ def find_scans(source: Path, channels: Sequence[str], modality: str | None = Non
         return Inputs([scan for scan in scans if source in scan.sources] or _group([source], channels))
     if source.is_dir() and (dataset := match_layout(source, dicom=False)).cases:
         scans = [*(case.scan for case in dataset.cases), *dataset.unlabelled]
-        if set(_files(source)) <= {file for scan in scans for file in scan.files} | {c.label for c in dataset.cases}:
+        known = {file for scan in scans for file in scan.files} | {case.label for case in dataset.cases}
+        if known >= set(_files(source)) and all(len(scan.sources) <= len(channels) for scan in scans):
             return Inputs(sorted(scans, key=lambda scan: scan.name), dataset.notes)
     found, paths = Inputs([]), []
     if source.is_dir():
-        folders = sorted(path for path in source.iterdir() if path.is_dir() and path.name[0] != ".")
+        folders = folders_in(source)
         numbered = [folder for files in by_case(folders).values() for folder in files] if len(channels) > 1 else []
         paths = _files(source)
         found.scans = _in_folders([source.resolve()], channels, nested=False) or _group(paths + numbered, channels)

@@ -65,7 +65,7 @@ def match_layout(root: Path, *, dicom: bool = True) -> Dataset:
     return dataset
 
 
-def _folders_in(folder: Path) -> list[Path]:
+def folders_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
 
 
@@ -86,11 +86,11 @@ def _add_listed(dataset: Dataset) -> None:
 
 def _entries(folder: Path) -> list[Path]:
     """Returns its images, and its folders that hold a case."""
-    return list_images(folder) + [path for path in _folders_in(folder) if files_of(path) or list_images(path)]
+    return list_images(folder) + [path for path in folders_in(folder) if files_of(path) or list_images(path)]
 
 
 def _add_paired(dataset: Dataset) -> None:
-    folders = {folder.name.lower(): folder for folder in _folders_in(dataset.root)}
+    folders = {folder.name.lower(): folder for folder in folders_in(dataset.root)}
     if not (pairs := [(folders[a], folders[b]) for a, b in _FOLDERS if a in folders and b in folders]):
         return
     image_folder, label_folder = pairs[0]
@@ -130,8 +130,8 @@ def _add_paired(dataset: Dataset) -> None:
 
 def _add_case_folders(dataset: Dataset) -> None:
     """Adds a case for each folder, perhaps under folders such as BraTS's HGG and LGG."""
-    outer = _folders_in(dataset.root)
-    for folder in (*outer, *(inner for parent in outer for inner in _folders_in(parent))):
+    outer = folders_in(dataset.root)
+    for folder in (*outer, *(inner for parent in outer for inner in folders_in(parent))):
         scan, labels = open_case_folder(folder)
         if len(labels) > 1:
             dataset.problems.append(f"{labels[0]} and {labels[1].name} are both labels of {folder.name}. Remove one.")

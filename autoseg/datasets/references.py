@@ -48,9 +48,7 @@ def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> 
         if holders.setdefault(value, path) != path:
             raise AutosegError(f"{path} and {holders[value]} both hold '{segment.name}'. Keep one.")
     if names and not chosen:
-        raise AutosegError(
-            f"{paths[0]} holds only {first_few(names)}, and none is a label. Use its names in dataset.json."
-        )
+        raise AutosegError(f"{paths[0]} holds only {first_few(names)}, and none is a label. Add them to dataset.json.")
     drawn = []
     for value, path, segment in chosen:
         with reading(path):
@@ -75,7 +73,7 @@ def load_reference(case: Case, on: Volume, model: ModelSpec) -> Reference:
     mask, unknown = reference.mask, reference.unknown
     if labels.alias is not None:
         mask = np.where(mask == labels.alias, labels.values[0], mask)
-    if saliency := model.configuration.saliency:
+    if served := model.configuration.served_label:
         labels.check_declared(values_in(mask), case.label)
-        mask, unknown = labels.isolate(mask, saliency.label), tuple(set(unknown) & set(model.learnt.values))
+        mask, unknown = labels.isolate(mask, served), tuple(set(unknown) & set(model.learnt.values))
     return replace(reference, mask=mask, unknown=unknown)

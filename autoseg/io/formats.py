@@ -173,4 +173,4 @@ def mask_suffix(scan: Source, highest_label: int) -> str:
 
 def encode_mask(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
     """Returns the file's content for a canonical (z, y, x) mask, on its scan's grid."""
-    return _module(suffix).encode(mask, scan, suffix)
+    return _module(suffix).encode(mask, scan=scan, suffix=suffix)

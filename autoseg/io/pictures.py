@@ -51,7 +51,7 @@ def _colour_labels(rgb: np.ndarray) -> np.ndarray:
     return np.where((red == green) & (green == blue), red, COLOUR + (red << 16) + (green << 8) + blue)
 
 
-def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
+def encode(mask: np.ndarray, suffix: str, scan: Volume | None = None) -> bytes:
     pixels = mask[0]
     if pixels.max() >= COLOUR:
         channels = [np.where(pixels >= COLOUR, pixels >> shift, pixels) & 255 for shift in (16, 8, 0)]

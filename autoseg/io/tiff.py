@@ -97,7 +97,7 @@ def _spacing(file: Any, path: Path) -> tuple[float, ...]:
 
 def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
     if scan.is_picture:
-        return pictures.encode(mask, scan, suffix)
+        return pictures.encode(mask, suffix)
     x, y, z = np.linalg.norm(scan.grid.file_affine[:3, :3], axis=0).tolist()
     file, pages = io.BytesIO(), scan.grid.to_file(mask).T
     tifffile.imwrite(

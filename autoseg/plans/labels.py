@@ -21,10 +21,10 @@ class Labels(Record):
     Inside, a label map holds indices: 0 for background, then `values` in order, then the ignore label.
     """
 
-    targets: dict[str, tuple[Value, ...]]
+    targets: dict[str, tuple[Value, ...]]  # each label's or region's values
     # With regions: the value that each one paints, in order, later ones over earlier ones.
     regions_class_order: tuple[Value, ...] | None = None
-    ignore: Value | None = None
+    ignore: Value | None = None  # the value of voxels that no loss or score counts
     # Binary pictures come as 0/1 and as 0/255. This is whichever of 1 and 255 the label is not.
     alias: Value | None = None
 

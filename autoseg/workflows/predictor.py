@@ -25,16 +25,14 @@ _WHAT = Path("The image")
 
 @dataclass(frozen=True)
 class Result:
-    """`mask` is of the image's kind and geometry. `probabilities` have an axis of outputs, and then its array's."""
-
-    mask: Any
-    volumes: dict[str, float]
-    confidence: float
-    probabilities: np.ndarray | None
+    mask: Any  # of the image's kind and geometry
+    volumes: dict[str, float]  # by label: ml, or pixels in a picture
+    confidence: float  # as in volumes.csv
+    probabilities: np.ndarray | None  # (output, *the mask's axes), if asked for
 
 
 class Predictor:
-    """It takes the options of `autoseg.predict`, and gives the same masks."""
+    """Loads a model once, and gives the masks that `predict` would. Its options mean what they do there."""
 
     def __init__(
         self,
