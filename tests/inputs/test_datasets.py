@@ -30,16 +30,16 @@ def learnt_from(dataset, *options):
 @pytest.mark.parametrize(
     ("label", "note"),
     [
-        pytest.param(nibabel.Nifti1Image(LABELS, AFFINE + 1e-4 * np.diag([1, 1, 1], 1)), "", id="5 nearly the same"),
-        pytest.param(nibabel.Nifti1Image(LABELS, np.eye(4)), "without a header", id="6 lost header"),
-        pytest.param(nibabel.Nifti1Image(LABELS, AFFINE).as_reoriented(ORIENTATIONS[21]), "", id="7 flipped"),
-        pytest.param(nibabel.Nifti1Image(LABELS, AFFINE).slicer[2:, 1:-1], "another grid", id="7 cropped"),
+        pytest.param(nibabel.Nifti1Image(LABELS, AFFINE + 1e-4 * np.diag([1, 1, 1], 1)), "", id="nearly the same"),
+        pytest.param(nibabel.Nifti1Image(LABELS, np.eye(4)), "without a header", id="lost header"),
+        pytest.param(nibabel.Nifti1Image(LABELS, AFFINE).as_reoriented(ORIENTATIONS[21]), "", id="flipped"),
+        pytest.param(nibabel.Nifti1Image(LABELS, AFFINE).slicer[2:, 1:-1], "another grid", id="cropped"),
         pytest.param(
             nibabel.Nifti1Image(LABELS.repeat(3, 2), AFFINE @ np.diag([1, 1, 1 / 3, 1]) - np.diag([0, 0, 1], 1)),
             "another grid",
-            id="7 resampled",
+            id="resampled",
         ),
-        pytest.param(nibabel.Nifti1Image(LABELS * np.float32(0.9999999), AFFINE), "", id="17 floats"),
+        pytest.param(nibabel.Nifti1Image(LABELS * np.float32(0.9999999), AFFINE), "", id="floats"),
     ],
 )
 def test_an_odd_label_file_teaches_the_same(dataset, label, note):
@@ -53,7 +53,7 @@ def test_an_odd_label_file_teaches_the_same(dataset, label, note):
     ]
 
 
-@pytest.mark.parametrize("kind", ["nrrd", "mhd", "dicom", "tif", "25 layers", "25 old layers", "25 one layer"])
+@pytest.mark.parametrize("kind", ["nrrd", "mhd", "dicom", "tif", "layers", "old layers", "one layer"])
 def test_every_format_teaches_the_same(dataset, kind):
     write(dataset / "dataset.json", {"labels": {"Ball": 1, "Core": 2}})
     clean, _ = learnt_from(dataset)
@@ -71,12 +71,12 @@ def test_every_format_teaches_the_same(dataset, kind):
         elif "layer" in kind:
             header = {"space": "RAS", "space directions": AFFINE[:3, :3], "space origin": AFFINE[:3, 3]}
             header |= {"Segment0_Name": "core", "Segment1_Name": "ball"}
-            if kind == "25 one layer":
+            if kind == "one layer":
                 array = np.array([0, 2, 1], np.uint8)[labels]
             else:
                 array = np.stack([labels == 2, labels > 0]).astype(np.uint8)
                 header |= {"space directions": [[np.nan] * 3, *AFFINE[:3, :3]], "kinds": ["list"] + ["domain"] * 3}
-            if kind != "25 old layers":
+            if kind != "old layers":
                 for segment, (layer, value) in enumerate([(0, 1), (1, 1) if array.ndim == 4 else (0, 2)]):
                     header |= {f"Segment{segment}_Layer": layer, f"Segment{segment}_LabelValue": value}
             nrrd.write(str(label.with_name(f"{name}.seg.nrrd")), array, header)

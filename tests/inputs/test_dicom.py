@@ -110,7 +110,12 @@ def test_a_faulty_series_is_refused_and_a_tilted_one_is_placed(expected):
     empty[3].write_bytes(b"")
     tilted = write_series("scans/tilted", IMAGE, TILTED)
     text = refused(*PREDICT)
-    for cause in ("has a missing slice", "has an uneven spacing", f"damaged ({cut[3].name}", f"{empty[3]} is empty"):
+    for cause in (
+        "has a missing slice",
+        "has an uneven spacing",
+        f"{cut[3]} is empty, cut short",
+        f"{empty[3]} is empty",
+    ):
         assert cause in text
     assert len(list(Path("masks").glob(MASKS))) == 1
     assert np.allclose(mask_of(tilted).affine, TILTED)

@@ -65,16 +65,16 @@ def big_endian():
 @pytest.mark.parametrize(
     "make",
     [
-        pytest.param(lambda: with_forms(AFFINE, np.eye(4)), id="2 identity sform"),
-        pytest.param(lambda: with_forms(AFFINE, AFFINE + 9 * np.eye(4, k=3)), id="3 two forms"),
-        pytest.param(lambda: nibabel.Nifti1Image(IMAGE, AFFINE + 1e-3 * np.diag([1, 1, 0], 1)), id="4 not orthonormal"),
-        pytest.param(lambda: nibabel.Nifti1Image(IMAGE, AFFINE + 0.5 * np.diag([0, 1, 0], 1)), id="4 tilt"),
-        pytest.param(lambda: in_units("meter", 1e-3), id="8 metres"),
-        pytest.param(lambda: in_units("micron", 1e3), id="8 microns"),
-        pytest.param(lambda: nibabel.Nifti1Image(IMAGE[..., None], AFFINE), id="10 a fourth axis"),
-        pytest.param(scaled, id="14 scaled uint16"),
-        pytest.param(big_endian, id="14 big-endian"),
-        pytest.param(lambda: nibabel.Nifti1Image(IMAGE.astype(np.float64), AFFINE), id="14 float64"),
+        pytest.param(lambda: with_forms(AFFINE, np.eye(4)), id="identity sform"),
+        pytest.param(lambda: with_forms(AFFINE, AFFINE + 9 * np.eye(4, k=3)), id="two forms"),
+        pytest.param(lambda: nibabel.Nifti1Image(IMAGE, AFFINE + 1e-3 * np.diag([1, 1, 0], 1)), id="not orthonormal"),
+        pytest.param(lambda: nibabel.Nifti1Image(IMAGE, AFFINE + 0.5 * np.diag([0, 1, 0], 1)), id="tilt"),
+        pytest.param(lambda: in_units("meter", 1e-3), id="metres"),
+        pytest.param(lambda: in_units("micron", 1e3), id="microns"),
+        pytest.param(lambda: nibabel.Nifti1Image(IMAGE[..., None], AFFINE), id="a fourth axis"),
+        pytest.param(scaled, id="scaled uint16"),
+        pytest.param(big_endian, id="big-endian"),
+        pytest.param(lambda: nibabel.Nifti1Image(IMAGE.astype(np.float64), AFFINE), id="float64"),
     ],
 )
 def test_the_same_mask_under_the_files_own_header(expected, make):
