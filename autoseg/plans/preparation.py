@@ -16,16 +16,16 @@ FAT_HU = -50  # fat and air lie below this, and a magnitude image never does
 
 
 class CtWindow(Record):
-    low: float
-    high: float
-    mean: float
-    std: PositiveFloat
+    low: float  # intensities are clipped to this
+    high: float  # and to this
+    mean: float  # subtracted
+    std: PositiveFloat  # divided by
 
 
 class Channel(Record):
-    name: str
-    normalisation: Normalisation
-    ct: CtWindow | None = None
+    name: str  # the modality
+    normalisation: Normalisation  # of the intensities
+    ct: CtWindow | None = None  # the dataset's foreground statistics, for `ct`
     # Every training scan reached below `FAT_HU`, so a scan that does not is of another kind.
     expects_negatives: bool = False
 
@@ -38,14 +38,14 @@ class Channel(Record):
 
 class Preparation(Record):
     channels: tuple[Channel, ...] = Field(min_length=1)
-    pictures: bool
-    crop_to_nonzero: bool
+    pictures: bool  # 2D images without geometry, such as PNG
+    crop_to_nonzero: bool  # scans are cropped to their non-zero box
     axis_order: tuple[int, ...]  # of the canonical z, y and x, or of the reader's axes
     reader: Reader | None = None  # nnU-Net's models must see arrays as that class of its own gave them
     # These come first, and leave CT channels alone.
-    slab_correction: bool = False
-    bias_correction: bool = False
-    mask: Mask | None = None
+    slab_correction: bool = False  # evens out the slices where MR slabs meet
+    bias_correction: bool = False  # N4
+    mask: Mask | None = None  # blanks what lies outside it
 
     @model_validator(mode="after")
     def _check(self) -> Self:
