@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -99,9 +100,10 @@ class CasePredictor:
     coarse: Stage | None = None
     roi: RoiRule | None = None
 
-    def with_speed(self, *, mirror: bool = True, fast: bool = False) -> "CasePredictor":
-        coarse = self.coarse and replace(self.coarse, mirror=mirror, fast=fast)
-        return replace(self, stage=replace(self.stage, mirror=mirror, fast=fast), coarse=coarse)
+    def with_speed(self, **settings: Any) -> "CasePredictor":
+        """Returns this predictor with those fields of its stages replaced, such as `mirror` and `fast`."""
+        coarse = self.coarse and replace(self.coarse, **settings)
+        return replace(self, stage=replace(self.stage, **settings), coarse=coarse)
 
     def __call__(self, scan: Volume, on_progress: OnProgress = None) -> Prediction:
         stage, handover = self.stage, self.stage.model.configuration.handover
