@@ -13,6 +13,7 @@ from torch import Tensor
 
 from autoseg.plans.interpolation import Kernel, Method
 
+Weights = Tensor  # (new, old), of one axis
 _CHUNK_VALUES = 2**22
 _BLOCK = 48  # rows of a matrix that are multiplied at once, by only the columns that they reach
 
@@ -73,7 +74,7 @@ def _multiply(volume: Tensor, matrix: Tensor, axis: int) -> Tensor:
     step = _BLOCK if old > 2 * _BLOCK else new
     for rows in (slice(start, start + step) for start in range(0, new, step)):
         columns = columns_of(matrix, rows) if step < new else slice(None)
-        block = matrix[rows, columns]
+        block = matrix[rows, columns].to(volume.device)
         if axis == -1:
             torch.mm(source[:, columns, 0], block.T, out=result[:, rows, 0])
         else:
