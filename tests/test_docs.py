@@ -36,7 +36,7 @@ def test_every_option_is_in_the_manual():
     for command in commands:
         commands += getattr(command, "commands", {}).values()
         for parameter in command.params:
-            spellings = [name for name in parameter.opts if name.startswith("-")]
+            spellings = [name for name in (*parameter.opts, *parameter.secondary_opts) if name.startswith("-")]
             assert not spellings or any(name in manual for name in spellings), spellings
 
 
