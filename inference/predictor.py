@@ -16,7 +16,7 @@ from autoseg.images.correction import correct
 from autoseg.images.frame import Frame, add_maps, mask_out
 from autoseg.images.logit_stream import LogitStream
 from autoseg.inference.handovers import PREDICT_BY_KIND
-from autoseg.inference.handovers.base import Inputs, Outputs, prepare
+from autoseg.inference.handovers.base import Inputs, Outputs, background, prepare
 from autoseg.inference.stage import NotFiniteError, OnProgress, Stage
 from autoseg.plans.model import RoiRule
 from autoseg.plans.preparation import FAT_HU
@@ -109,11 +109,9 @@ class CasePredictor:
         stage, handover = self.stage, self.stage.model.configuration.handover
         with _naming(scan.path):
             image, frame = prepare(scan := correct(scan, stage.model.preparation), stage)
-            if _is_blank(scan):
-                outputs = Outputs(LogitStream.of(stage.background().expand(-1, *frame.shape)))
-            else:
-                inputs = Inputs(scan, image, frame, stage, self.coarse, self.roi, on_progress)
-                outputs = PREDICT_BY_KIND[handover.kind if handover else None](inputs)
+            inputs = Inputs(scan, image, frame, stage, self.coarse, self.roi, on_progress)
+            predict = PREDICT_BY_KIND[handover.kind if handover else None]
+            outputs = Outputs(background(inputs)) if _is_blank(scan) else predict(inputs)
         return Prediction(**vars(outputs), path=scan.path, stage=stage, frame=frame)
 
     def check_intensities(self, scan: Volume) -> None:

@@ -45,7 +45,7 @@ def distance_from(mask: np.ndarray, spacing: Sequence[float], most_mm: float) ->
 def candidate_roi(
     found: np.ndarray, body: np.ndarray, spacing: Sequence[float], dilation_mm: float | None
 ) -> np.ndarray:
-    """Returns what a coarse stage found, dilated, or the body where it found nothing or cannot be trusted to."""
-    if dilation_mm is None or not found.any():
+    """Returns what a coarse stage found, dilated, which may be nothing. Without a dilation it is the whole body."""
+    if dilation_mm is None:
         return body
     return distance_from(found, spacing, dilation_mm) <= np.float32(dilation_mm)

@@ -26,13 +26,13 @@ class Search:
     """Where a candidate stage looked, on its own grid."""
 
     roi: np.ndarray
-    found: bool  # whether the coarse stage found anything
     tiles: int
     sweep_tiles: int
 
     def __str__(self) -> str:
-        where = "the candidate region" if self.found else "the coarse stage found nothing, so the whole body"
-        return f"{where} took {self.tiles:,} of a full sweep's {self.sweep_tiles:,} tiles."
+        if not self.tiles:
+            return "the coarse stage found nothing, so the mask is empty."
+        return f"the candidate region took {self.tiles:,} of a full sweep's {self.sweep_tiles:,} tiles."
 
 
 def prepare(scan: Volume, stage: Stage) -> tuple[Tensor, Frame]:
@@ -68,6 +68,10 @@ class Outputs:
     search: Search | None = None
     first_logits: LogitStream | None = None  # before any of the `rounds` of iteration
     rounds: int = 0
+
+
+def background(inputs: Inputs) -> LogitStream:
+    return LogitStream.of(inputs.stage.background().expand(-1, *inputs.frame.shape))
 
 
 def sweep(inputs: Inputs) -> Outputs:

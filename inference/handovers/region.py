@@ -6,7 +6,7 @@ from torch import Tensor
 from autoseg.images import label_maps
 from autoseg.images.resampling import nearest
 from autoseg.images.roi import body_mask, candidate_roi
-from autoseg.inference.handovers.base import Inputs, Outputs, Search, prepare
+from autoseg.inference.handovers.base import Inputs, Outputs, Search, background, prepare
 from autoseg.inference.stage import Stage
 from autoseg.plans.tiles import lay_tiles
 
@@ -24,7 +24,8 @@ def predict(inputs: Inputs) -> Outputs:
     assert coarse and rule
     found, body = find_in_body(coarse, prepare(inputs.scan, coarse)[0], rule.body_level)
     roi = nearest(candidate_roi(found, body, coarse.model.configuration.spacing, rule.dilation_mm), shape)
-    roi |= not roi.any()
     window = shape, stage.model.configuration.tile, stage.window.overlap
-    search = Search(roi, bool(found.any()), len(lay_tiles(*window, roi)), len(lay_tiles(*window)))
+    search = Search(roi, len(lay_tiles(*window, roi)) if roi.any() else 0, len(lay_tiles(*window)))
+    if not search.tiles:  # the fine stage has only seen the labels' surroundings, and would find them anywhere
+        return Outputs(background(inputs), search)
     return Outputs(stage.sweep(inputs.image, roi=roi, on_progress=inputs.on_progress), search)

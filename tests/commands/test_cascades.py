@@ -60,7 +60,7 @@ def test_the_candidate_stage_skips_tiles_and_reports_its_recall(workspace):
     assert dice(mask > 0, np.pad(truth, [(0, 70), (0, 70), (0, 0)]) > 0) > 0.7
 
 
-def test_a_coarse_stage_that_finds_nothing_has_the_whole_body_searched(dataset):
+def test_a_coarse_stage_that_misses_the_training_labels_has_the_whole_body_learnt_and_searched(dataset):
     ok("plan", dataset, "-w", "runs/balls", "--time", "20s")
     ok("train", "--fold", 0, "--config", "3d_lowres", "--steps", 1)
     tensors = safetensors.torch.load_file(fold("3d_lowres") / "weights.safetensors")
@@ -68,10 +68,9 @@ def test_a_coarse_stage_that_finds_nothing_has_the_whole_body_searched(dataset):
         if "seg_layers" in name and name.endswith("bias"):
             tensor[0] = 1000
     safetensors.torch.save_file(tensors, fold("3d_lowres") / "weights.safetensors")
-    ok("train", "--fold", 0, "--config", CANDIDATE, "--steps", 60)
+    assert "whole body" in ok("train", "--fold", 0, "--config", CANDIDATE, "--steps", 60)
     image, truth = balls(99)
-    mask, text = predicted(image, "--config", CANDIDATE)
-    assert "found nothing, so the whole body" in text
+    mask, _ = predicted(image, "--config", CANDIDATE)
     assert dice(mask > 0, truth > 0) > 0.85
 
 

@@ -18,9 +18,10 @@ def test_the_body_holds_its_lungs_and_little_air(air, tissue, noise):
     assert body.sum() < 1.2 * BODY.sum()
 
 
-def test_a_region_is_dilated_in_millimetres_and_is_the_body_where_nothing_was_found():
+def test_a_region_is_dilated_in_millimetres_and_is_empty_where_nothing_was_found():
     found = np.zeros(BODY.shape, bool)
-    assert candidate_roi(found, BODY, (4, 1, 1), 8) is BODY
+    assert candidate_roi(found, BODY, (4, 1, 1), None) is BODY
+    assert not candidate_roi(found, BODY, (4, 1, 1), 8).any()
     found[5, 32, 32] = True
     expected = (4 * np.arange(-5, 5)[:, None, None]) ** 2 + Y**2 + X**2 <= 8**2
     assert np.array_equal(candidate_roi(found, BODY, (4, 1, 1), 8), expected)

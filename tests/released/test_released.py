@@ -102,3 +102,11 @@ def test_the_classifiers_description_opens_as_the_same_family():
     model = read_json(Path("classifier.json"), Classifier)
     assert (model.backbone, model.classes, model.size) == ("resnet50", ("normal", "abnormal"), 128)
     assert model.family == "300670547f01cedd2694"
+
+
+def test_a_scan_in_which_the_coarse_stage_finds_nothing_gets_an_empty_mask(monkeypatch):
+    """0bef061 searched the whole body then, with a fine stage that had never seen it."""
+    nothing = lambda coarse, image, level: (np.zeros(image.shape[1:], bool), np.ones(image.shape[1:], bool))  # noqa: E731
+    monkeypatch.setattr("autoseg.inference.handovers.region.find_in_body", nothing)
+    assert "mask is empty" in ok("predict", "-w", "workspace", "--config", "3d_candidate", "-i", "scans", "-o", "new")
+    assert not load("new/new.nii.gz").any()

@@ -50,7 +50,7 @@ class CandidateRegionTraining(HandoverTraining):
     def effort(self, cases: Sequence[CachedCase]) -> float:
         rois = [roi[0] > 0 for case in cases[:: 1 + len(cases) // 10] if (roi := case.open().previous) is not None]
         window = self.configuration.tile, self.configuration.window.overlap
-        needed = sum(len(lay_tiles(roi.shape, *window, roi)) for roi in rois)
+        needed = sum(len(lay_tiles(roi.shape, *window, roi)) for roi in rois if roi.any())
         return needed / sum(len(lay_tiles(roi.shape, *window)) for roi in rois)
 
     def observe(self, prediction: Prediction, reference: Reference) -> tuple[int, ...] | None:
@@ -81,10 +81,9 @@ def _write_rois(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rule:
     for pair, image, fine in each_pair("Running the coarse stage", pairs):
         found, body = find_in_body(coarse, image, body_level)
         write_bytes(_finding(pair), np.packbits([found, body]).tobytes())
-        if found.any():  # else the whole body is searched, which holds every label
-            steps = np.searchsorted(radii, distance_from(found, spacing, radii[-1])).astype(np.uint8)
-            labelled = _labelled(fine, count)
-            np.add.at(voxels, (fine.labels[0][labelled], nearest(steps, labelled.shape)[labelled]), 1)
+        steps = np.searchsorted(radii, distance_from(found, spacing, radii[-1])).astype(np.uint8)
+        labelled = _labelled(fine, count)
+        np.add.at(voxels, (fine.labels[0][labelled], nearest(steps, labelled.shape)[labelled]), 1)
     dilation = choose_dilation(voxels, rule)
     dilation_mm = None if dilation is None else round(dilation * min(spacing) * 1.001, 6)
 
