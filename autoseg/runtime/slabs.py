@@ -19,6 +19,7 @@ from torch.nn import functional
 from autoseg.networks.blocks import LEAK, ConvNorm, ResidualStack
 from autoseg.networks.norm import EPS
 from autoseg.networks.unet import UNet
+from autoseg.runtime.convolutions import Convolution, channels_last, convolve, rows_of
 
 _SLAB_BYTES = 2**23
 _LINE = 64  # bytes of a cache line
@@ -39,29 +40,6 @@ class Recycler:
         return torch.from_numpy(lease).view(dtype).view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
 
 
-def _last(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Returns a channels-last copy, whose strides say so even where an axis has one entry."""
-    return tensor.detach().movedim(1, -1).to(dtype, memory_format=torch.contiguous_format, copy=True).movedim(-1, 1)
-
-
-def _rows(x: Tensor, start: int, stop: int) -> Tensor:
-    """Returns those rows of the first spatial axis, with zeros beyond its ends."""
-    before, after = max(-start, 0), max(stop - x.shape[2], 0)
-    rows = x[:, :, start + before : stop - after]
-    if before or after:
-        rows = functional.pad(rows.movedim(1, -1), [0, 0] * (x.ndim - 2) + [before, after]).movedim(-1, 1)
-    return rows
-
-
-def _convolve(x: Tensor, weight: Tensor, stride: Sequence[int], rows: slice, bias: Tensor | None = None) -> Tensor:
-    """Returns those rows of the output. oneDNN is named, since torch takes a far slower way on small inputs."""
-    padding = [size // 2 for size in weight.shape[2:]]
-    if rows.start or rows.stop * stride[0] < x.shape[2]:
-        x = _rows(x, rows.start * stride[0] - padding[0], (rows.stop - 1) * stride[0] + padding[0] + 1)
-        padding[0] = 0
-    return torch.mkldnn_convolution(x, weight, bias, padding, stride, [1] * len(stride), 1)
-
-
 class _Upsampling:
     """A transposed convolution and the convolution after it as one, which takes about half of their operations."""
 
@@ -69,7 +47,9 @@ class _Upsampling:
         ndim = weight.ndim - 2
         self._transposed = getattr(functional, f"conv_transpose{ndim}d")
         self._stride, self._padding = up.stride, [size // 2 for size in weight.shape[2:]]
-        self._weight = _last(self._transposed(up.weight, weight.transpose(0, 1).flip(list(range(2, ndim + 2)))), dtype)
+        self._weight = channels_last(
+            self._transposed(up.weight, weight.transpose(0, 1).flip(list(range(2, ndim + 2)))), dtype
+        )
         # The bias between them adds a constant, which the norm removes, but for the edges, where taps are missing.
         constant = up.bias.view(1, -1, *[1] * ndim).expand(1, -1, *[2 * side + 1 for side in self._padding])
         edges = getattr(functional, f"conv{ndim}d")(constant, weight, padding=self._padding)
@@ -77,7 +57,7 @@ class _Upsampling:
 
     def __call__(self, x: Tensor, rows: slice) -> Tensor:
         step, halo = self._stride[0], math.ceil(self._padding[0] / self._stride[0])
-        coarse = _rows(x, rows.start // step - halo, rows.stop // step + halo)
+        coarse = rows_of(x, rows.start // step - halo, rows.stop // step + halo)
         y = self._transposed(
             coarse, self._weight, None, self._stride, [self._padding[0] + halo * step, *self._padding[1:]]
         )
@@ -99,25 +79,27 @@ class SlabUNet:
     """Computes what the U-Net does with its present weights, in that precision. Several may share a `recycler`."""
 
     @torch.inference_mode()
-    def __init__(self, network: UNet, dtype: torch.dtype, recycler: Recycler) -> None:
+    def __init__(
+        self, network: UNet, dtype: torch.dtype, recycler: Recycler, convolution: type[Convolution] = Convolution
+    ) -> None:
         self._network, self._dtype, self._recycler = network, dtype, recycler
-        self._weights: dict[ConvNorm, Tensor] = {}
+        self._convolutions: dict[ConvNorm, Convolution] = {}
         self._ups: dict[ConvNorm, _Upsampling] = {}
+        weights = {layer: layer.conv.weight for layer in network.modules() if isinstance(layer, ConvNorm)}
         decoder: Any = network.decoder
         for up, stage in zip(decoder.transpconvs, decoder.stages, strict=True):
-            upward, skip = stage.convs[0].conv.weight.chunk(2, 1)
+            upward, weights[stage.convs[0]] = stage.convs[0].conv.weight.chunk(2, 1)
             self._ups[stage.convs[0]] = _Upsampling(up, upward, dtype)
-            self._weights[stage.convs[0]] = _last(skip, dtype)
-        for layer in network.modules():
-            if isinstance(layer, ConvNorm) and layer not in self._weights:
-                self._weights[layer] = _last(layer.conv.weight, dtype)
-        self._head = _last(decoder.seg_layers[-1].weight, dtype), decoder.seg_layers[-1].bias.to(dtype)
+        for layer, weight in weights.items():
+            kind = convolution if convolution.suits(weight, layer.conv.stride) else Convolution
+            self._convolutions[layer] = kind(weight, layer.conv.stride, dtype)
+        self._head = channels_last(decoder.seg_layers[-1].weight, dtype), decoder.seg_layers[-1].bias.to(dtype)
 
     @torch.inference_mode()
     def __call__(self, tiles: Tensor) -> Tensor:
         """Returns the logits, channels-last and in the network's precision."""
         encoder: Any = self._network.encoder
-        x, skips = _last(tiles, self._dtype), []
+        x, skips = channels_last(tiles, self._dtype), []
         if encoder.stem is not None:
             x = self._stack(encoder.stem, x)
         for stage in encoder.stages:
@@ -128,7 +110,9 @@ class SlabUNet:
             x = self._stack(stage, skips.pop(), x)
         weight, bias = self._head
         ones = [1] * (x.ndim - 2)
-        return self._fill(x, len(weight), ones, lambda n, rows: _convolve(x[n], weight, ones, rows, bias))
+        return self._fill(
+            x, len(weight), ones, lambda n, rows: convolve(x[n, :, rows], weight, ones, [0] * len(ones), bias)
+        )
 
     def _stack(self, stack: Any, x: Tensor, below: Tensor | None = None) -> Tensor:
         for layer in stack.convs:
@@ -149,19 +133,20 @@ class SlabUNet:
         return self._fill(x, x.shape[1], pool.stride, lambda n, r: pool(x[n, :, r.start * step : r.stop * step]))
 
     def _layer(self, layer: ConvNorm, x: Tensor, below: Tensor | None = None) -> Tensor:
-        weight, stride, norm = self._weights[layer], layer.conv.stride, layer.norm
+        convolution, channels, norm = self._convolutions[layer], layer.conv.out_channels, layer.norm
         moments: dict[int, list[tuple[slice, Tensor, Tensor]]] = defaultdict(list)
-        unused = torch.zeros(2, len(weight))  # running statistics, which make the results single precision
+        unused = torch.zeros(2, channels)  # running statistics, which make the results single precision
 
         def slab(samples: slice, rows: slice) -> Tensor:
-            y = _convolve(x[samples], weight, stride, rows)
+            y = convolution(x[samples], rows)
             if below is not None:
                 y.add_(self._ups[layer](below[samples], rows))
             for number, sample in enumerate(y.split(1), samples.start):
                 moments[number].append((rows, *torch.batch_norm_update_stats(sample, unused[0], unused[1], 0.0)))
             return y
 
-        result = self._fill(x, len(weight), stride, slab, 1 if below is None else x.shape[2] // below.shape[2])
+        unit = math.lcm(convolution.rows_at_once, 1 if below is None else x.shape[2] // below.shape[2])
+        result = self._fill(x, channels, convolution.stride, slab, unit)
         for number, slabs in moments.items():
             places, means, variances = zip(*slabs, strict=True)
             weights = torch.tensor([(rows.stop - rows.start) / result.shape[2] for rows in places])
