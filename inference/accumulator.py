@@ -15,7 +15,10 @@ _MANY_OUTPUTS = 16  # from here it pays to keep them last, as the networks do
 
 
 class LogitAccumulator:
-    """A ring of rows along `axis` of a volume. If `sparse`, tiles are missing, and the weights do not sum to 1."""
+    """A ring of rows along `axis` of a volume. If `sparse`, tiles are missing and the weights do not sum to 1.
+
+    It then keeps their running mean, which half precision holds even where all the weights are tiny.
+    """
 
     def __init__(
         self, outputs: int, shape: Sequence[int], inner: Box, axis: int, side: int, device: str, *, sparse: bool
@@ -60,22 +63,27 @@ class LogitAccumulator:
             weight = z[:, None, None] * y[:, None] * x
             place = [start % self.length if n == axis else edge for n, edge in enumerate(corner)]
             box = (slice(None), *(slice(edge, edge + size) for edge, size in zip(place, weight.shape, strict=True)))
-            self._rings[0][box].addcmul_(part.flip(flips) if flips else part, weight)
-            for total in self._rings[1:]:
-                total[box].add_(weight)
+            part, (logits, *total) = part.flip(flips) if flips else part, (ring[box] for ring in self._rings)
+            if total:
+                logits.lerp_(part.to(logits.dtype), weight.div(total[0].add_(weight)).to(logits.dtype))
+            else:
+                logits.addcmul_(part, weight)
+
+    def peek(self, box: Box) -> Iterator[Tensor]:
+        """Yields the logits so far in a box of the rows that are held, a few rows at a time."""
+        axis, rows = self._axis, box[self._axis]
+        for start, count in self._parts(rows.start, rows.stop, self._row_values):
+            held = slice(start % self.length, start % self.length + count)
+            yield self._rings[0][(slice(None), *box[:axis], held, *box[axis + 1 :])]
 
     def drain(self, stop: int) -> Iterator[Tensor]:
         """Yields the rows before `stop`, which no tile will reach any more, and makes room."""
         axis, inner = self._axis, self._inner[self._axis]
         for start, count in self._parts(self._drained, stop, self._row_values):
             rows = [ring.narrow(axis + 1, start % self.length, count) for ring in self._rings]
-            chunk, *total = (
-                row.to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format) for row in rows
-            )
+            chunk = rows[0].to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)
             for row in rows:
                 row.zero_()
-            if total:
-                chunk /= total[0].clamp_(min=1e-20)
             kept = slice(max(inner.start - start, 0), max(inner.stop - start, 0))
             if (chunk := chunk[(slice(None), *self._inner[:axis], kept, *self._inner[axis + 1 :])]).numel():
                 yield chunk

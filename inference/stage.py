@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from autoseg.core.errors import AutosegError
 from autoseg.images.label_maps import one_hot_last
 from autoseg.images.logit_stream import LogitStream
+from autoseg.inference.scouting import is_unsettled
 from autoseg.inference.window import SlidingWindow
 from autoseg.networks.cost import cost_of
 from autoseg.plans.configuration import Window
@@ -37,6 +38,8 @@ class Stage:
     runtime: Runtime
     mirror: bool = True
     fast: bool = False
+    coarse_to_fine: bool = False
+    int8: bool = False  # where the processor gains from it
 
     @property
     def window(self) -> Window:
@@ -55,7 +58,9 @@ class Stage:
 
     @cached_property
     def _engines(self) -> list[Forward]:
-        return engines_for(self.networks, self.runtime, self._values(self.model.configuration.patch_size))
+        return engines_for(
+            self.networks, self.runtime, self._values(self.model.configuration.patch_size), int8=self.int8
+        )
 
     def forwards(self, part: str = "") -> list[Forward]:
         """Returns the networks, or their modules named `part`, as functions. A coarse mask is the last channel."""
@@ -80,8 +85,11 @@ class Stage:
     ) -> LogitStream:
         """Returns the logits of the whole image. Outside a `roi` they say background."""
         patch, outputs = patch or self.model.configuration.patch_size, self.model.learnt.outputs
+        # The probabilities of a part feed further rounds, so even the low ones count.
+        refines = self.coarse_to_fine and not part
+        unsettled = partial(is_unsettled, regions=self.model.learnt.has_regions) if refines else None
         window = SlidingWindow(
-            self.forwards(part), outputs, patch, self.window, self.batch_size(patch), self.runtime.kind
+            self.forwards(part), outputs, patch, self.window, self.batch_size(patch), self.runtime.kind, unsettled
         )
         logits = window(image, roi, on_progress)
 

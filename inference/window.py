@@ -2,10 +2,12 @@
 
 import itertools
 import math
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import contains, itemgetter
 
 import numpy as np
 import torch
@@ -14,11 +16,14 @@ from torch import Tensor
 
 from autoseg.images.logit_stream import LogitStream
 from autoseg.inference.accumulator import LogitAccumulator
+from autoseg.inference.scouting import core, scout_starts
 from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import lay_tiles, mirrorings
 from autoseg.runtime.engines import Forward
 
-_Job = tuple[tuple[int, ...], list[int]]  # a tile's corner, and its flipped axes, counted from the end
+_LOOKAHEAD_VALUES = 2**28  # past this many sums, no more rows are held for the sake of fewer scouts
+_Corner = tuple[int, ...]
+_Job = tuple[_Corner, list[int]]  # a tile's corner, and its flipped axes, counted from the end
 
 
 def gaussian(size: int) -> Tensor:
@@ -30,7 +35,8 @@ def gaussian(size: int) -> Tensor:
 class SlidingWindow:
     """Takes the mean of `forwards`, each of which maps (batch, channel, *patch) to (batch, `outputs`, *patch).
 
-    A patch of two axes runs slice by slice. Scores are summed on `device` while its memory lasts.
+    A patch of two axes runs slice by slice. Scores are summed on `device` while its memory lasts. Given
+    `is_unsettled`, it goes from coarse to fine: most tiles, mirrorings and forwards run only where that holds.
     """
 
     forwards: Sequence[Forward]
@@ -39,9 +45,10 @@ class SlidingWindow:
     window: Window
     batch_size: int = 1
     device: str = "cpu"
+    is_unsettled: Callable[[Tensor], bool] | None = None
 
     @property
-    def _tile(self) -> tuple[int, ...]:
+    def tile(self) -> tuple[int, ...]:
         return (1, *self.patch)[-3:]
 
     def __call__(
@@ -52,64 +59,125 @@ class SlidingWindow:
         With a `roi`, which is not empty, only the tiles that it needs are run, and scores outside it mean nothing.
         """
         shape = tuple(image.shape[1:])
-        longest = max(range(3), key=lambda axis: shape[axis] / self._tile[axis])
-        return LogitStream((self.outputs, *shape), lambda axis: self._chunks(image, roi, axis, on_progress), longest)
+        longest = max(range(3), key=lambda axis: shape[axis] / self.tile[axis])
+        return LogitStream(
+            (self.outputs, *shape), lambda axis: _Sweep(self, image, roi, axis, on_progress).chunks(), longest
+        )
+
+
+class _Sweep:
+    """One run of a window over an image, in order along an axis."""
 
     @torch.inference_mode()
-    def _chunks(
-        self, image: Tensor, roi: np.ndarray | None, axis: int, on_progress: Callable[[float], None] | None
-    ) -> Iterator[Tensor]:
-        tile = self._tile
-        corners = sorted(lay_tiles(image.shape[1:], tile, self.window.overlap, roi), key=lambda corner: corner[axis])
-        image, (_, *inner) = pad_nd_image(image, tile, return_slicer=True)
-        starts = [sorted(set(along)) for along in zip(*corners, strict=True)]
-        weights = [_blending_weights(*along, self.device) for along in zip(image.shape[1:], tile, starts, strict=True)]
-        flips = [[flipped - len(self.patch) for flipped in axes] for axes in mirrorings(self.window.mirror_axes)]
-        accumulator = LogitAccumulator(
-            self.outputs, image.shape[1:], tuple(inner), axis, tile[axis], self.device, sparse=roi is not None
+    def __init__(
+        self,
+        window: SlidingWindow,
+        image: Tensor,
+        roi: np.ndarray | None,
+        axis: int,
+        on_progress: Callable[[float], None] | None,
+    ) -> None:
+        self._window, self._axis, self._on_progress, tile = window, axis, on_progress, window.tile
+        self._corners = sorted(lay_tiles(image.shape[1:], tile, window.window.overlap, roi), key=itemgetter(axis))
+        self._image, (_, *inner) = pad_nd_image(image, tile, return_slicer=True)
+        shape, starts = self._image.shape[1:], [sorted(set(along)) for along in zip(*self._corners, strict=True)]
+        self._weights = [_blending_weights(*along, window.device) for along in zip(shape, tile, starts, strict=True)]
+        self._flips = [[n - len(window.patch) for n in axes] for axes in mirrorings(window.window.mirror_axes)]
+        self._passes, self._done, self._limit = len(self._flips) * len(window.forwards), 0, window.batch_size
+
+        # Scouts are the tiles that always run. The tiles of a ROI are no full grid, so each of them is one.
+        thinned = list(starts) if roi is not None or not window.is_unsettled else list(map(scout_starts, starts, tile))
+        if 1.5 * window.outputs * math.prod(shape) * tile[axis] / shape[axis] > _LOOKAHEAD_VALUES:
+            thinned[axis] = starts[axis]
+        self._scouts = deque(c for c in self._corners if all(map(contains, thinned, c)))
+        self._next_scouts = {start: thinned[axis][bisect_left(thinned[axis], start)] for start in starts[axis]}
+        self._reach = tile[axis] + max(scouts - start for start, scouts in self._next_scouts.items())
+        self._refines = window.is_unsettled and len(self._scouts) < len(self._corners) * self._passes
+        self._visited: set[_Corner] = set()
+
+        sparse = roi is not None or bool(self._refines)
+        self._accumulator = LogitAccumulator(
+            window.outputs, shape, tuple(inner), axis, self._reach, window.device, sparse=sparse
         )
         with suppress(torch.OutOfMemoryError):
-            image = image.to(self.device)
-        passes, done, limit = len(flips) * len(self.forwards), 0, self.batch_size
+            self._image = self._image.to(window.device)
 
-        for group in _groups(corners, axis, accumulator.length - tile[axis]):
-            yield from accumulator.drain(group[0][axis])
-            pending = deque(itertools.product(_evenly(list(itertools.product(group, flips)), limit), self.forwards))
-            while pending:
-                batch, forward = pending.popleft()
-                if len(batch) > limit:
-                    pending.extendleft((part, forward) for part in _evenly(batch, limit))
-                    continue
-                try:
-                    outputs = forward(self._cut(image, batch))
-                except torch.OutOfMemoryError:
-                    moved, image = accumulator.move_to_host() or not image.is_cpu, image.cpu()
-                    if not moved:
-                        if len(batch) == 1:
-                            raise
-                        limit = len(batch) // 2
-                    pending.appendleft((batch, forward))
-                    continue
-                for number, (corner, flip) in enumerate(batch):
-                    z, y, x = (along[start] for along, start in zip(weights, corner, strict=True))
-                    logits = outputs[number].unsqueeze(1) if len(self.patch) == 2 else outputs[number]
-                    accumulator.add(logits, corner, flip, (z / passes, y, x))
-                del outputs, logits  # before the next are made
-                done += len(batch)
-                if on_progress:
-                    on_progress(done / (len(corners) * passes))
-        yield from accumulator.drain(image.shape[axis + 1])
+    @torch.inference_mode()
+    def chunks(self) -> Iterator[Tensor]:
+        for group in _groups(self._corners, self._axis, self._accumulator.length - self._reach):
+            yield from self._accumulator.drain(group[0][self._axis])
+            if self._refines:
+                self._refine(group)
+            else:
+                self._run(group, self._flips, self._window.forwards)
+        yield from self._accumulator.drain(self._image.shape[self._axis + 1])
 
-    def _cut(self, image: Tensor, batch: Sequence[_Job]) -> Tensor:
+    def _refine(self, group: Sequence[_Corner]) -> None:
+        """Runs the scouts that cover these tiles, each unsettled tile once, and all passes of those that stay so."""
+        (first, *others), (plain, *mirrored) = self._window.forwards, self._flips
+        due = []
+        while self._scouts and self._scouts[0][self._axis] <= self._next_scouts[group[-1][self._axis]]:
+            due.append(self._scouts.popleft())
+        finished: set[_Corner] = set()
+        while True:
+            self._run(due, [plain], [first])
+            self._visited.update(due)
+            if due := self._unsettled(group, self._visited):
+                continue
+            if self._passes == 1 or not (doubtful := self._unsettled(group, finished)):
+                break
+            self._run(doubtful, mirrored, [first])
+            self._run(doubtful, self._flips, others)
+            finished.update(doubtful)
+        self._advance(sum(self._passes - (c in self._visited) for c in group if c not in finished))
+
+    def _unsettled(self, corners: Sequence[_Corner], but: set[_Corner]) -> list[_Corner]:
+        def logits_of(corner: _Corner) -> Iterator[Tensor]:
+            return self._accumulator.peek(tuple(core(s, w[s]) for s, w in zip(corner, self._weights, strict=True)))
+
+        assert self._window.is_unsettled
+        return [c for c in corners if c not in but and any(map(self._window.is_unsettled, logits_of(c)))]
+
+    def _run(self, corners: Sequence[_Corner], flips: Sequence[list[int]], forwards: Sequence[Forward]) -> None:
+        """Adds those passes in batches. Short of memory, it moves the sums to the host, and then halves the batches."""
+        pending = deque(itertools.product(_evenly(list(itertools.product(corners, flips)), self._limit), forwards))
+        while pending:
+            batch, forward = pending.popleft()
+            if len(batch) > self._limit:
+                pending.extendleft((part, forward) for part in _evenly(batch, self._limit))
+                continue
+            try:
+                outputs = forward(self._cut(batch))
+            except torch.OutOfMemoryError:
+                moved, self._image = self._accumulator.move_to_host() or not self._image.is_cpu, self._image.cpu()
+                if not moved:
+                    if len(batch) == 1:
+                        raise
+                    self._limit = len(batch) // 2
+                pending.appendleft((batch, forward))
+                continue
+            for logits, (corner, flip) in zip(outputs, batch, strict=True):
+                z, y, x = (along[start] for along, start in zip(self._weights, corner, strict=True))
+                logits = logits.unsqueeze(1) if len(self._window.patch) == 2 else logits
+                self._accumulator.add(logits, corner, flip, (z / self._passes, y, x))
+            del outputs, logits  # before the next are made
+            self._advance(len(batch))
+
+    def _advance(self, passes: int) -> None:
+        self._done += passes
+        if self._on_progress:
+            self._on_progress(self._done / (len(self._corners) * self._passes))
+
+    def _cut(self, batch: Sequence[_Job]) -> Tensor:
         tiles = []
         for corner, flip in batch:
-            box = (slice(start, start + side) for start, side in zip(corner, self._tile, strict=True))
-            tile = image[(slice(None), *box)]
+            box = (slice(start, start + side) for start, side in zip(corner, self._window.tile, strict=True))
+            tile = self._image[(slice(None), *box)]
             tiles.append(tile.flip(flip) if flip else tile)
-        return torch.stack(tiles).view(len(tiles), len(image), *self.patch)
+        return torch.stack(tiles).view(len(tiles), len(self._image), *self._window.patch)
 
 
-def _groups(corners: Sequence[tuple[int, ...]], axis: int, reach: int) -> list[list[tuple[int, ...]]]:
+def _groups(corners: Sequence[_Corner], axis: int, reach: int) -> list[list[_Corner]]:
     """Splits the sorted corners into runs that span at most `reach` along the axis."""
     groups = [[corners[0]]]
     for corner in corners[1:]:

@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from autoseg.inference import accumulator as accumulator
+from autoseg.inference.scouting import is_unsettled
 from autoseg.inference.window import SlidingWindow
 from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import tile_starts
@@ -96,3 +99,51 @@ def test_a_full_device_is_met_by_the_host_and_then_by_smaller_batches(monkeypatc
     torch.testing.assert_close(scores, image)
     assert events[:5] == [8, "host", 8, 4, 2]
     assert set(events[5:]) == {2}
+
+
+def coarse_and_exact(image, patch, overlap=0.5, axis=0, roi=None):
+    """Returns the logits of a region and the count of passes, coarse to fine and then exact."""
+    results = []
+    for unsettled in (partial(is_unsettled, regions=True), None):
+        passes = []
+
+        def forward(gain, tiles, passes=passes):  # it depends on the fold, the place in the tile and the mirroring
+            passes.append(len(tiles))
+            return gain * tiles + torch.linspace(-1, 1, tiles.shape[-1])
+
+        forwards, window = [partial(forward, 1), partial(forward, 2)], Window(overlap=overlap, mirror_axes=(0, 1))
+        progress = []
+        stream = SlidingWindow(forwards, 1, patch, window, 3, "cpu", unsettled)(image, roi, progress.append)
+        results += [torch.cat(list(stream.chunks(axis)), axis + 1), sum(passes)]
+        assert progress == sorted(progress)
+        assert progress[-1] == 1
+    return results
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_coarse_to_fine_finds_a_single_voxel_anywhere_and_leaves_no_voxel_out(seed):
+    rng = np.random.default_rng(seed)
+    image = torch.full((1, *rng.integers(1, 30, 3)), -10.0)
+    image.view(-1)[rng.integers(image.numel())] = 10
+    patch = rng.integers(6, 13, rng.integers(2, 4)).tolist()
+    quick, few, exact, many = coarse_and_exact(image, patch, rng.choice([0, 0.25, 0.5]), seed % 3)
+    assert abs(quick.max() - exact.max()) < 0.3
+    assert torch.equal(quick > -8, image > 0)
+    assert few <= many
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_coarse_to_fine_spends_its_passes_on_the_label(monkeypatch, half):
+    monkeypatch.setattr(accumulator, "_SINGLE_VALUES", 0 if half else 10**9)
+    image = torch.full((1, 32, 32, 32), -10.0)
+    image[0, 14:17, 20:23, 5:8] = 10
+    quick, few, _, many = coarse_and_exact(image, (8, 8, 8))
+    assert torch.equal(quick > -8, image > 0)
+    assert few < many / 15
+
+
+def test_coarse_to_fine_is_exact_where_everything_is_in_doubt():
+    image = torch.randn(1, 20, 9, 17, generator=torch.Generator().manual_seed(0))
+    quick, few, exact, many = coarse_and_exact(image, (8, 8, 8))
+    torch.testing.assert_close(quick, exact)
+    assert few == many
