@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, several
+from autoseg.core.progress import warn
 from autoseg.core.units import plural
 from autoseg.networks.unet import UNet
 from autoseg.nnunet.checkpoint import read_checkpoint
 from autoseg.nnunet.plans import read_plans
+from autoseg.nnunet.trainers import check_trainer
 from autoseg.plans.model import ModelSpec
 
-_CHECKPOINTS = ("checkpoint_final.pth", "checkpoint_best.pth")
+_FINAL, _BEST = "checkpoint_final.pth", "checkpoint_best.pth"
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,16 @@ class ModelFolder:
     files: list[Path]
     model: ModelSpec
     networks: list[UNet]
+    trainers: list[str]
 
     def __str__(self) -> str:
         folds = ", ".join(file.parent.name.removeprefix("fold_") for file in self.files)
-        return f"{self.path.name}, {plural('fold', len(self.files))} {folds} ({self.files[0].name})"
+        names = " and ".join(dict.fromkeys(file.name for file in self.files))
+        return f"{self.path.name}, {plural('fold', len(self.files))} {folds} ({names})"
+
+    def check_trainers(self) -> None:
+        for trainer, file in zip(self.trainers, self.files, strict=True):
+            check_trainer(trainer, file)
 
 
 def open_stages(path: Path, folds: Sequence[str] | None) -> list[ModelFolder]:
@@ -57,19 +65,30 @@ def _open(path: Path, folds: Sequence[str] | None) -> ModelFolder:
             f"{path} is no exported model, and no model folder of nnU-Net v2, "
             "which holds plans.json, dataset.json and folds."
         )
-    files = _checkpoints(path, folds)
-    first = read_checkpoint(files[0])
-    model = read_plans(path, first.configuration, first.mirror_axes or ())
-    networks = [first.network(model), *(read_checkpoint(file).network(model) for file in files[1:])]
-    return ModelFolder(path, files, model, networks)
+    files, model, networks, trainers = _checkpoints(path, folds), None, [], []
+    for checkpoint in map(read_checkpoint, files):
+        model = model or read_plans(path, checkpoint.configuration, checkpoint.mirror_axes or ())
+        networks.append(checkpoint.network(model))
+        trainers.append(checkpoint.trainer)
+    assert model
+    return ModelFolder(path, files, model, networks, trainers)
 
 
 def _checkpoints(path: Path, folds: Sequence[str] | None) -> list[Path]:
-    """Returns the numbered folds' checkpoints, or else that of `all`. The best stand in for unpublished final ones."""
-    for name in _CHECKPOINTS:
-        found = {file.parent.name.removeprefix("fold_"): file for file in sorted(path.glob(f"fold_*/{name}"))}
-        wanted = folds or [fold for fold in found if fold.isdecimal()] or ["all"]
-        if set(wanted) <= set(found):
-            return [found[fold] for fold in wanted]
-    which = f"each of the folds {', '.join(folds)}" if folds else "any fold"
-    raise AutosegError(f"{path} has neither {' nor '.join(_CHECKPOINTS)} in {which}. Let nnU-Net finish training.")
+    """Returns the numbered folds' checkpoints, or else that of `all`. A best one stands in for a missing final one."""
+    found = {
+        file.parent.name.removeprefix("fold_"): file for name in (_BEST, _FINAL) for file in path.glob(f"fold_*/{name}")
+    }
+    wanted = folds or sorted(fold for fold in found if fold.isdecimal()) or ["all"]
+    if not set(wanted) <= set(found):
+        which = f"each of the folds {', '.join(folds)}" if folds else "any fold"
+        raise AutosegError(f"{path} has neither {_FINAL} nor {_BEST} in {which}. Let nnU-Net finish training.")
+    files = [found[fold] for fold in wanted]
+    if len({file.name for file in files}) > 1:
+        for file in files:
+            if file.name == _BEST:
+                warn(f"{file.parent} may be unfinished: it has only {_BEST}, which is used. --folds leaves it out.")
+    for folder in sorted(path.glob("fold_[0-9]*/")):
+        if not folds and folder.name.removeprefix("fold_") not in found:
+            warn(f"{folder} has neither {_FINAL} nor {_BEST}, and is left out.")
+    return files
