@@ -47,7 +47,7 @@ class Frame:
         weights = resampling.matrices(self.cropped_shape, self.shape, method.kernel, thick, method.thick_kernel)
         return label_maps.resample_labels(self.view(indices), self.shape, weights)
 
-    def weights_out(self) -> list[Tensor]:
+    def weights_out(self) -> list[resampling.Weights]:
         method = self.config.methods.scores
         thick = method.thick_axis(*reversed(self.spacings))
         return resampling.matrices(self.shape, self.cropped_shape, method.kernel, thick, method.thick_kernel)

@@ -18,7 +18,7 @@ _BLOCK_VALUES = 2**22
 _LEAST_ROWS = 8  # of a block, on the finer of two grids: blocks share the rows between them
 
 
-def resample_labels(indices: np.ndarray, shape: Sequence[int], weights: Sequence[Tensor]) -> np.ndarray:
+def resample_labels(indices: np.ndarray, shape: Sequence[int], weights: Sequence[resampling.Weights]) -> np.ndarray:
     """Returns (3, z, y, x): the label that fills most of each new voxel, the runner-up, and the runner-up's share."""
     result = np.zeros((3, *shape), indices.dtype)
     if indices.shape == tuple(shape):
@@ -70,7 +70,7 @@ def decide(scores: Tensor, *, regions: bool) -> np.ndarray:
     return chosen
 
 
-Source = tuple[LogitStream, Sequence[Tensor]]  # with the weights that take them to a new grid
+Source = tuple[LogitStream, Sequence[resampling.Weights]]  # with the weights that take them to a new grid
 
 
 def paint_resampled(sources: Sequence[Source], values: np.ndarray, mask: np.ndarray, *, regions: bool) -> None:
@@ -97,12 +97,12 @@ def paint_resampled(sources: Sequence[Source], values: np.ndarray, mask: np.ndar
         _paint_block(parts, values, mask[block], regions=regions)
 
 
-def _cut(weights: Sequence[Tensor], new: Box, old: Box) -> list[Tensor]:
+def _cut(weights: Sequence[resampling.Weights], new: Box, old: Box) -> list[resampling.Weights]:
     return [matrix[rows, columns] for matrix, rows, columns in zip(weights, new, old, strict=True)]
 
 
 def _paint_block(
-    parts: Sequence[tuple[Tensor, Sequence[Tensor]]], values: np.ndarray, mask: np.ndarray, *, regions: bool
+    parts: Sequence[tuple[Tensor, Sequence[resampling.Weights]]], values: np.ndarray, mask: np.ndarray, *, regions: bool
 ) -> None:
     """Decides by each label's lead over the background. As no weight is negative, it wins only near where it leads."""
     leading = np.flatnonzero(np.any([leads.flatten(1).amax(1).numpy() > 0 for leads, _ in parts], axis=0))
