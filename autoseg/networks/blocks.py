@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+from autoseg.networks.convolution import convolve
 from autoseg.networks.norm import InstanceNorm
 
 LEAK = 0.01
@@ -33,21 +34,13 @@ class ConvNorm(nn.Module):
         self.conv = convolution(len(kernel))(inputs, outputs, kernel, stride, padding, bias=bias)
         self.norm = InstanceNorm(outputs)
         self.active = active
-        self._convolve = getattr(functional, f"conv{len(kernel)}d")
         if bias:
             # The norm subtracts it again, so it is neither added nor trained. nnU-Net's weights hold one.
             self.conv.bias.requires_grad_(False)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        """Several parts count as one input, joined along the channels, without the copy that joining takes."""
-        weights = self.conv.weight.split([part.shape[1] for part in parts], 1)
-        x, *others = (
-            self._convolve(part, weight, None, self.conv.stride, self.conv.padding)
-            for part, weight in zip(parts, weights, strict=True)
-        )
-        for other in others:
-            x = x.add_(other)
-        x = self.norm(x)
+        """Several parts count as one input, joined along the channels."""
+        x = self.norm(convolve(parts, self.conv.weight, self.conv.stride))
         return functional.leaky_relu_(x, LEAK) if self.active else x
 
 

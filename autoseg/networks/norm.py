@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 EPS = 1e-5
+_FEW_VOXELS = 1024  # below which torch's group norm takes a far slower path
+_BATCH_NORM_BACKWARD = torch.ops.aten.native_batch_norm_backward
 
 
 class InstanceNorm(nn.Module):
@@ -24,8 +26,17 @@ class InstanceNorm(nn.Module):
         if x.is_cpu and len(x) == 1:  # torch's own misreads the channels-last gradient of a single sample
             x = x.movedim(1, -1).contiguous().movedim(-1, 1)
         if x.is_cpu and x.movedim(1, -1).is_contiguous():
-            return _ChannelsLast.apply(x, self.weight, self.bias)
+            normalise = _as_one_sample if math.prod(x.shape[2:]) < _FEW_VOXELS else _ChannelsLast.apply
+            return normalise(x, self.weight, self.bias)
         return functional.instance_norm(x, weight=self.weight, bias=self.bias, eps=EPS)
+
+
+def _as_one_sample(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Applies batch norm, with each sample's channels as channels of their own."""
+    batch, channels, *shape = x.shape
+    rows = x.flatten(2).permute(2, 0, 1).flatten(1).contiguous()
+    rows = torch.native_batch_norm(rows, weight.repeat(batch), bias.repeat(batch), None, None, True, 0, EPS)[0]
+    return rows.view(*shape, batch, channels).movedim(-2, 0).contiguous().movedim(-1, 1)
 
 
 class _ChannelsLast(torch.autograd.Function):
@@ -47,16 +58,20 @@ class _ChannelsLast(torch.autograd.Function):
         fold = math.gcd(voxels, 32)
         xs, grads = (t.movedim(1, -1).reshape(batch, -1, fold * channels) for t in (x, grad))
 
-        def total(rows: Tensor) -> Tensor:
-            return rows.sum(1).view(batch, fold, channels).sum(1, dtype=weight.dtype)
-
         def spread(per_channel: Tensor) -> Tensor:
-            return per_channel.to(x.dtype).repeat(1, fold)[:, None]
+            return per_channel.repeat(1, fold)
 
-        centred = xs - spread(mean)
-        bias_grad = total(grads)
-        weight_grad = total(grads * centred) * scale
+        # Batch norm's backward pass gives a sample's two sums in one sweep, with no map in between.
+        ones, wanted = weight.new_ones(fold * channels), [False, True, True]
+        mean, scale = mean.to(weight.dtype), scale.to(weight.dtype)
+        sums = [
+            torch.stack(_BATCH_NORM_BACKWARD(*maps, ones, None, None, centre, factor, True, EPS, wanted)[1:])
+            for *maps, centre, factor in zip(grads.contiguous(), xs, spread(mean), spread(scale), strict=True)
+        ]
+        weight_grad, bias_grad = torch.stack(sums, 1).view(2, batch, fold, channels).sum(2)
         gain = weight * scale
-        x_grad = centred.mul_(spread(-gain * scale * weight_grad / voxels))
-        x_grad.add_(spread(-gain * bias_grad / voxels)).addcmul_(grads, spread(gain))
+        slope = -gain * scale * weight_grad / voxels
+        offset = -gain * bias_grad / voxels - slope * mean
+        offset, slope, gain = (spread(term).to(x.dtype)[:, None] for term in (offset, slope, gain))
+        x_grad = torch.addcmul(offset, xs, slope).addcmul_(grads, gain)
         return x_grad.view(batch, *shape, channels).movedim(-1, 1), weight_grad.sum(0), bias_grad.sum(0)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import ConvStack, ResidualStack, convolution
+from autoseg.networks.convolution import project
 from autoseg.plans.network import Network
 
 
@@ -46,7 +47,7 @@ class Decoder(nn.Module):
         for up, stage, head in zip(self.transpconvs, self.stages, self.seg_layers, strict=True):
             x = stage(up(x), skips.pop())
             if len(skips) < levels:
-                logits.append(head(x))
+                logits.append(project(x, head))
         return logits[::-1]
 
 
