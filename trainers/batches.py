@@ -12,6 +12,7 @@ from torch import Tensor
 
 from autoseg.core.errors import AutosegError
 from autoseg.plans.model import TrainingSpec
+from autoseg.runtime.devices import to_device
 from autoseg.trainers import spatial
 from autoseg.trainers.handovers import training_for
 from autoseg.trainers.intensity import apply_changes
@@ -48,13 +49,9 @@ def load_ahead(sampler: Sampler, first_step: int, threads: int, device: str) -> 
 
 def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
     labels, configuration = model.learnt, model.configuration
-    images, maps, affines = (
-        a.to(device, non_blocking=device == "cuda") for a in (crops.images, crops.labels, crops.affines)
-    )
-    grid = spatial.sampling_grid(affines, configuration.patch_size, images.shape[2:])
-    for sample, knots in crops.knots.items():
-        spatial.deform(grid[sample], knots, images.shape[2:])
-    images = spatial.warp(images, grid)
+    knots = None if crops.knots is None else to_device(crops.knots, device)
+    grid = spatial.sampling_grid(to_device(crops.affines, device), configuration.patch_size, knots)
+    images, maps = spatial.warp(to_device(crops.images, device), grid), to_device(crops.labels, device)
     if configuration.is_split:
         images[:, :-1] = _change_intensities(images[:, :-1].contiguous(), crops, model)
     else:
@@ -62,22 +59,22 @@ def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
 
     ignores = labels.ignore is not None
     count = len(labels.values) + (2 if ignores else 1)
-    probabilities = spatial.warp_labels(maps, grid, crops.present, count, soft=configuration.recipe.soft_labels)
+    probabilities = spatial.warp_labels(maps, grid, count, soft=configuration.recipe.soft_labels)
     if labels.has_regions:
-        membership = torch.from_numpy(labels.membership()[:count]).to(device)
+        membership = to_device(labels.membership()[:count], device)
         targets = (membership.T @ probabilities.flatten(2)).unflatten(2, probabilities.shape[2:])
     else:
         targets = probabilities[:, : labels.outputs]
     loss_mask = 1 - probabilities[:, -1:] if ignores else None
     unknown = None
     if crops.unknown is not None:
-        unknown = crops.unknown.to(device).view(*crops.unknown.shape, *[1] * len(configuration.patch_size))
+        unknown = to_device(crops.unknown, device).view(*crops.unknown.shape, *[1] * len(configuration.patch_size))
         targets = targets.masked_fill(unknown, 0)
-    skeletons = None if crops.skeletons is None else spatial.warp(crops.skeletons.to(device).float(), grid)
+    skeletons = None if crops.skeletons is None else spatial.warp(to_device(crops.skeletons, device).float(), grid)
     batch = Batch(images, targets, loss_mask, crops.view, crops.seed, unknown, skeletons)
     if crops.previous is None:
         return batch
-    previous = spatial.warp(crops.previous.to(device, non_blocking=device == "cuda"), grid, "nearest")
+    previous = spatial.warp_nearest(to_device(crops.previous, device), grid)
     return training_for(configuration).attach(batch, previous, labels)
 
 

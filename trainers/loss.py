@@ -47,26 +47,25 @@ def dice_and_cross_entropy(
 
     With `weights` for the outputs, the cross-entropy is a weighted mean. Sums are over the batches of all processes.
     """
-    over_voxels = [0, *range(2, logits.ndim)]
+    logits, targets = logits.flatten(2), targets.flatten(2)
+    loss_mask = None if loss_mask is None else loss_mask.flatten(2)
     weights = logits.new_ones(logits.shape[1]) if weights is None else weights
+    sum_gt = targets.sum(2)
     if regions:
         probabilities = logits.sigmoid()
         softplus = functional.softplus(logits)
-        entropies = (softplus if loss_mask is None else softplus * loss_mask) - logits * targets
+        entropies = ((softplus if loss_mask is None else softplus * loss_mask) - logits * targets).sum((0, 2))
         total = weights.sum() * (logits[:, 0].numel() if loss_mask is None else loss_mask.sum())
     else:
         logarithms = logits.log_softmax(1)
-        entropies, total = -logarithms * targets, targets.sum(over_voxels) @ weights
-        probabilities, targets = logarithms[:, 1:].exp(), targets[:, 1:]
-    axes = over_voxels if batch_dice else over_voxels[1:]
-    intersect = (probabilities * targets).sum(axes)
-    if loss_mask is not None:
-        probabilities = probabilities * loss_mask
-    sum_pred, sum_gt = probabilities.sum(axes), targets.sum(axes)
-    overlaps = torch.stack([2 * intersect, sum_pred + sum_gt])
-    numerator, denominator = (dist.all_reduce_sum(overlaps) if batch_dice else overlaps) + _SMOOTH
+        entropies, total = -(logarithms * targets).sum((0, 2)), sum_gt.sum(0) @ weights
+        probabilities = logarithms.exp()
+    intersect = (probabilities * targets).sum(2)
+    sum_pred = (probabilities if loss_mask is None else probabilities * loss_mask).sum(2)
+    overlaps = torch.stack([2 * intersect, sum_pred + sum_gt])[:, :, 0 if regions else 1 :]  # no background
+    numerator, denominator = (dist.all_reduce_sum(overlaps.sum(1)) if batch_dice else overlaps) + _SMOOTH
     dice = numerator / denominator
-    sums = torch.stack([entropies.sum(over_voxels) @ weights, total, dice.sum(), torch.ones_like(dice).sum()])
+    sums = torch.stack([entropies @ weights, total, dice.sum(), torch.ones_like(dice).sum()])
     entropy, weight, dice_sum, count = dist.all_reduce_sum(sums)
     entropy, overlap = entropy / weight.clamp(min=1e-8), dice.mean() if batch_dice else dice_sum / count
     return entropy if kind == "ce" else -overlap if kind == "dice" else entropy - overlap

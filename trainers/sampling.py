@@ -29,9 +29,8 @@ class Crops:
     skeletons: Tensor | None
     unknown: Tensor | None  # (batch, output)
     affines: Tensor
-    knots: dict[int, np.ndarray]  # of the elastic deformations, by sample
+    knots: Tensor | None  # (batch, axis, *knots), of the elastic deformations
     view: int  # the axis that 2D patches are slices of
-    present: list[int]  # the label indices, but for 0, that the blocks may hold
     changes: list[Change]
     seed: int  # for what a loss draws
     processor_seconds: float
@@ -93,11 +92,10 @@ class Sampler:
             labels=torch.from_numpy(labels if labels.dtype == np.uint8 else labels.astype(np.int16)),
             previous=torch.from_numpy(_stack(previous).astype(np.float32)) if previous else None,
             skeletons=torch.from_numpy(_stack(skeletons)) if skeletons else None,
-            unknown=_unknown(crops),
+            unknown=_or_zeros([crop.unknown for crop in crops]),
             affines=torch.from_numpy(np.array([crop.affine for crop in crops], np.float32)),
-            knots={number: crop.knots for number, crop in enumerate(crops) if crop.knots is not None},
+            knots=_or_zeros([crop.knots for crop in crops]),
             view=view,
-            present=np.flatnonzero(np.bincount(labels[:, :2][labels[:, :2] > 0])).tolist(),
             changes=[change for change in changes if len(change.rows)],
             seed=int(rng.integers(2**62)),
             processor_seconds=time.thread_time() - started,
@@ -145,10 +143,12 @@ def draw_centre(rng: np.random.Generator, shape: np.ndarray, patch: np.ndarray, 
     return (corner if voxel is None else np.clip(corner, voxel - patch + 1, voxel)) + half
 
 
-def _unknown(crops: Sequence[_Crop]) -> Tensor | None:
-    if (some := next((crop.unknown for crop in crops if crop.unknown is not None), None)) is None:
+def _or_zeros(arrays: Sequence[np.ndarray | None]) -> Tensor | None:
+    """Stacks the arrays, with zeros for the missing ones, unless all are missing."""
+    if (some := next((array for array in arrays if array is not None), None)) is None:
         return None
-    return torch.from_numpy(np.stack([some & False if crop.unknown is None else crop.unknown for crop in crops]))
+    zeros = np.zeros_like(some)
+    return torch.from_numpy(np.stack([zeros if array is None else array for array in arrays]))
 
 
 def _stack(blocks: Sequence[np.ndarray]) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +28,14 @@ def is_out_of_memory(error: Exception) -> bool:
     """Only CUDA's allocator has an exception class for this. Those of the CPU and MPS, and cuDNN, say it in words."""
     words = "out of memory", "can't allocate memory", "ALLOC_FAILED", "unable to find an engine"
     return isinstance(error, MemoryError) or any(word in str(error) for word in words)
+
+
+def to_device(values: Any, device: str | torch.device) -> Tensor:
+    """Returns an array on the device. On CUDA the copy is queued, so that the host does not wait for earlier work."""
+    tensor = torch.as_tensor(values)
+    if torch.device(device).type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 @contextmanager

@@ -64,10 +64,25 @@ def test_changes_touch_only_the_rows_that_were_drawn():
 def test_the_warp_equals_scipys_affine_transform():
     matrix = spatial.draw_matrix(RNG, plain(model()).configuration.recipe.augmentation, (2, 1, 1))
     centre, patch = np.array([4.2, 5, 4.6]), np.array([6, 8, 7])
-    grid = spatial.sampling_grid(torch.tensor(np.column_stack([matrix, centre]))[None].float(), patch, IMAGES.shape[1:])
+    grid = spatial.sampling_grid(torch.tensor(np.column_stack([matrix, centre]))[None].float(), patch)
     offset = centre - matrix @ (patch - 1) / 2
     expected = ndimage.affine_transform(IMAGES[0], matrix, offset, tuple(patch), order=1, mode="grid-constant")
     assert np.allclose(spatial.warp(torch.tensor(IMAGES[:1, None]), grid)[0, 0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(9, 10, 11), (12, 13)])
+def test_warped_labels_equal_each_labels_own_interpolation(shape):
+    first = ndimage.zoom(RNG.integers(4, size=(2, *[3] * len(shape))), (1, *np.divide(shape, 3)), order=0)
+    second, share = RNG.integers(4, size=first.shape), RNG.integers(128, size=first.shape) * (first == 2)
+    maps = torch.tensor(np.stack([first, second, share], 1), dtype=torch.uint8)
+    grid = RNG.uniform(-3, 15, (2, len(shape), *[7] * len(shape))).astype(np.float32)
+    warped = spatial.warp_labels(maps, torch.tensor(grid), 4, soft=True)
+    for sample, index in np.ndindex(2, 4):
+        filled = ((first == index) * (255 - share) + (second == index) * share)[sample] / 255
+        expected = ndimage.map_coordinates(filled, grid[sample], order=1, mode="grid-constant", cval=index == 0)
+        assert np.allclose(warped[sample, index], expected, atol=1e-5)
+    nearest = ndimage.map_coordinates(first[1], grid[1], order=0, mode="grid-constant")
+    assert np.array_equal(spatial.warp_nearest(maps, torch.tensor(grid))[1, 0], nearest)
 
 
 def test_a_rotation_keeps_distances_in_millimetres_and_never_mirrors():
