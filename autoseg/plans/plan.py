@@ -69,12 +69,14 @@ class Options(Record):
     slab_correction: bool = False  # --slab-correction
     bias_correction: bool = False  # --bias-correction
     mask: Mask | None = None  # --mask
+    images: tuple[str, ...] = ()  # patterns that pick each channel's file within a case's folder
+    label: str | None = None  # the pattern that picks its file of labels, or a file for each organ
 
 
 class Plan(Record):
     format_version: Literal[1] = 1
     name: str  # the dataset's
-    dataset: str | None  # its folder; a plan made from a fingerprint alone has none
+    dataset: str | None  # its folder or manifest; a plan made from a fingerprint alone has none
     preset: Preset  # --preset
     requested_network: NetworkName | None  # --network
     init: Init | None = None
