@@ -11,6 +11,17 @@ Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
 Spacing = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
 
+class ScanTraits(Record):
+    lows: tuple[float, ...]  # each channel's second percentile
+    measures: dict[str, PositiveFloat]  # by name: the spacing, and the size and brightness of what the scan shows
+
+
+class CaseRecord(Record):
+    files: str  # a digest of the case's files
+    content: str | None  # a digest of the scan's voxels, which its copies share in any format. A blank one has none.
+    traits: ScanTraits
+
+
 class CaseFacts(Record):
     name: str
     patient: int  # the same for cases of one patient, and for copies of one scan
@@ -20,6 +31,8 @@ class CaseFacts(Record):
     labels: tuple[int, ...]
     labelled_mm3: float = 0
     intensity: tuple[float, float] | None = None  # the first channel's mean and deviation
+    volumes_mm3: dict[int, float] = Field(default={})  # by label value
+    record: CaseRecord | None = None  # the first release kept none
 
 
 class ChannelFacts(Record):

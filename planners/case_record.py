@@ -1,0 +1,12 @@
+"""What the fingerprint keeps to know a case again."""
+
+from autoseg.core.files import digest, file_digest
+from autoseg.core.volume import Volume
+from autoseg.datasets.layouts import Case
+from autoseg.images.traits import scan_traits
+from autoseg.plans.fingerprint import CaseRecord
+
+
+def record_case(case: Case, scan: Volume, content: str | None) -> CaseRecord:
+    """`content` is a digest of the scan's voxels."""
+    return CaseRecord(files=digest(*map(file_digest, case.files)), content=content, traits=scan_traits(scan))
