@@ -1,7 +1,7 @@
 """Dice, IoU, precision and recall, all from one count of how a mask's values meet its reference's."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -14,6 +14,7 @@ METRICS = ("dice", "iou", "precision", "recall")
 GEOMETRIC = ("hd95", "assd", "nsd", "volume_error", "lesion_precision", "lesion_recall", "cldice", "mse", "ssim")
 Scores = dict[str, float | None]
 Confusion = Counter[tuple[int, int]]  # voxels, by (reference value, predicted value)
+Targets = Collection[Iterable[int]]  # the values of each label or region
 
 
 def count_pairs(reference: np.ndarray, prediction: np.ndarray) -> Confusion:
@@ -24,16 +25,28 @@ def count_pairs(reference: np.ndarray, prediction: np.ndarray) -> Confusion:
     return Counter({divmod(int(code), 2**32): int(count) for code, count in zip(codes, counts, strict=True)})
 
 
-def score(confusion: Confusion, values: Iterable[int], ignore: int | None = None) -> Scores:
-    """The metrics of the voxels that hold any of `values`. One whose divisor is 0 is None."""
-    inside = set(values)
-    counts: Counter[tuple[bool, bool]] = Counter()
+def tally(confusion: Confusion, targets: Targets, ignore: int | None = None) -> np.ndarray:
+    """Returns (target, 3): the true positives, false negatives and false positives of each label or region."""
+    holders = defaultdict[int, set[int]](set)
+    for number, values in enumerate(targets):
+        for value in values:
+            holders[value].add(number)
+    counts = [[0, 0, 0] for _ in targets]
     for (truth, guess), voxels in confusion.items():
         if truth != ignore:
-            counts[truth in inside, guess in inside] += voxels
-    hit, missed, extra = counts[True, True], counts[True, False], counts[False, True]
-    divisors = (hit + (missed + extra) / 2, hit + missed + extra, hit + extra, hit + missed)
-    return {name: hit / divisor if divisor else None for name, divisor in zip(METRICS, divisors, strict=True)}
+            true, predicted = holders[truth], holders[guess]
+            for number in true | predicted:
+                counts[number][2 if number not in true else 1 if number not in predicted else 0] += voxels
+    return np.array(counts, np.int64).reshape(-1, 3)
+
+
+def score(confusion: Confusion, targets: Mapping[str, Iterable[int]], ignore: int | None = None) -> dict[str, Scores]:
+    """Returns the metrics of the voxels that hold any of each target's values. One whose divisor is 0 is None."""
+    scores = {}
+    for key, (hit, missed, extra) in zip(targets, tally(confusion, targets.values(), ignore).tolist(), strict=True):
+        divisors = (hit + (missed + extra) / 2, hit + missed + extra, hit + extra, hit + missed)
+        scores[key] = {name: hit / by if by else None for name, by in zip(METRICS, divisors, strict=True)}
+    return scores
 
 
 def _mean(scores: Iterable[Scores]) -> Scores:
@@ -61,13 +74,32 @@ class Evaluation:
         return _over_cases(self.regions)
 
     @property
+    def has_regions(self) -> bool:
+        """Whether the score is that of regions. Their labels are not: a model of regions may never write some."""
+        return any(self.regions.values())
+
+    @property
+    def targets(self) -> dict[str, dict[str, Scores]]:
+        """By case and then by name, the scores of the regions if there are any, and else of the labels."""
+        if self.has_regions:
+            return self.regions
+        return {case: {self.names[key]: row for key, row in rows.items()} for case, rows in self.labels.items()}
+
+    @property
+    def target_means(self) -> dict[str, Scores]:
+        """The means of `targets` over the cases."""
+        return _over_cases(self.targets)
+
+    @property
     def mean(self) -> Scores:
-        """Over cases per label, then over labels."""
-        return _mean(self.label_means.values())
+        """The headline: the mean over cases per label, then over labels. With regions it is theirs."""
+        return _mean((self.region_means or self.label_means).values())
 
     def to_json(self) -> dict[str, Any]:
         def section(labels: dict[str, Scores], regions: dict[str, Scores]) -> dict[str, Any]:
-            return {"mean": _mean(labels.values()), "labels": labels} | ({"regions": regions} if regions else {})
+            return {"mean": _mean((regions or labels).values()), "labels": labels} | (
+                {"regions": regions} if regions else {}
+            )
 
         return {
             "format_version": 1,
@@ -88,8 +120,8 @@ def evaluate_counts(cases: Mapping[str, Confusion], labels: Labels | None) -> Ev
     values = sorted((found | set(labels.values if labels else ())) - {0, ignore})
     regions = labels.targets if labels and labels.has_regions else {}
     return Evaluation(
-        labels={case: {str(v): score(c, [v], ignore) for v in values} for case, c in cases.items()},
-        regions={case: {n: score(c, v, ignore) for n, v in regions.items()} for case, c in cases.items()},
+        labels={case: score(c, {str(v): [v] for v in values}, ignore) for case, c in cases.items()},
+        regions={case: score(c, regions, ignore) for case, c in cases.items()},
         names={str(value): labels.name_of(value) if labels else default_name(value) for value in values},
     )
 

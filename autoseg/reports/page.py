@@ -37,8 +37,10 @@ def scores_section(title: str, evaluation: Evaluation, patients: Mapping[str, Ha
             cells.append(f"{fmean(known.values()):.3f} {span}" if known else "-")
         return cells
 
-    rows = [row(name, {c: by[key] for c, by in evaluation.labels.items()}) for key, name in evaluation.names.items()]
-    rows += [row(f"{n} (region)", {c: by[n] for c, by in evaluation.regions.items()}) for n in evaluation.region_means]
+    targets, ending = evaluation.targets, " (region)" if evaluation.has_regions else ""
+    rows = [row(name + ending, {case: by[name] for case, by in targets.items()}) for name in evaluation.target_means]
+    means = [f"{evaluation.mean[metric]:.3f}" for metric in metrics]
+    rows += [["mean", len(targets), *means]] if len(rows) > 1 else []
     text = (
         f"Means over {len(evaluation.labels)} cases, with 95% bootstrap intervals over "
         f"{'patients' if patients else 'cases'}. A few give one that is too narrow, and one gives none."
@@ -50,7 +52,7 @@ def scores_section(title: str, evaluation: Evaluation, patients: Mapping[str, Ha
 
 def case_sections(evaluation: Evaluation, view_of: Callable[[str], View]) -> list[Section]:
     """Returns sections on the worst cases, the surfaces of a typical one, and every case's Dice."""
-    dices = {case: [scores["dice"] for scores in labels.values()] for case, labels in evaluation.labels.items()}
+    dices = {case: [scores["dice"] for scores in labels.values()] for case, labels in evaluation.targets.items()}
     means = {case: fmean(known) for case, dice in dices.items() if (known := [d for d in dice if d is not None])}
     ranked, values = sorted(means, key=means.__getitem__), list(map(int, evaluation.names))
     legend = [(name, "#{:02x}{:02x}{:02x}".format(*colour_of(n))) for n, name in enumerate(evaluation.names.values())]
@@ -69,7 +71,7 @@ def case_sections(evaluation: Evaluation, view_of: Callable[[str], View]) -> lis
     rows = [
         [case, *("-" if d is None else f"{d:.3f}" for d in dices[case])] for case in (*ranked, *dices.keys() - means)
     ]
-    return [*sections, Section("Dice of every case", tables=[Table(["case", *evaluation.names.values()], rows)])]
+    return [*sections, Section("Dice of every case", tables=[Table(["case", *evaluation.target_means], rows)])]
 
 
 def _mesh_section(case: str, view: View, values: list[int], legend: list[tuple[str, str]]) -> list[Section]:

@@ -92,9 +92,10 @@ def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
         return ["-" if scores[metric] is None else f"{scores[metric]:.4f}" for metric in shown]
 
     def titled(labels: dict[str, Scores], regions: dict[str, Scores]) -> list[tuple[str, Scores]]:
+        if regions:
+            return [(f"{name} (region)", scores) for name, scores in regions.items()]
         rows = [(key, evaluation.names[key], scores) for key, scores in labels.items()]
-        named = [(name if name.endswith(f" {key}") else f"{name} ({key})", s) for key, name, s in rows]
-        return named + [(f"{name} (region)", scores) for name, scores in regions.items()]
+        return [(name if name.endswith(f" {key}") else f"{name} ({key})", s) for key, name, s in rows]
 
     if cases:
         table = new_table("case", "label", *shown.values())
@@ -106,7 +107,7 @@ def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
     table = new_table(f"over {len(evaluation.labels)} cases", *shown.values())
     for title, scores in titled(evaluation.label_means, evaluation.region_means):
         table.add_row(title, *cells(scores))
-    table.add_row("mean of labels", *cells(evaluation.mean))
+    table.add_row("mean of regions" if evaluation.has_regions else "mean of labels", *cells(evaluation.mean))
     show(table)
 
 
