@@ -1,6 +1,5 @@
 """Each label's size, extent, thickness, components, frequency and side."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -102,8 +101,10 @@ def _true_components(label_stats: Sequence[LabelInCase]) -> list[list[float]]:
     """Returns the volumes of each case's components, without an organ's strays. A tumour's all count."""
     volumes = [label.volume_mm3 for label in label_stats]
     stray = _STRAY if max(volumes) < _ORGAN_RANGE * min(volumes) else 0
+    least = [stray * max(label.components_mm3) for label in label_stats]
     return [
-        [size for size in label.components_mm3 if size >= stray * max(label.components_mm3)] for label in label_stats
+        [size for size in label.components_mm3 if size >= limit]
+        for label, limit in zip(label_stats, least, strict=True)
     ]
 
 
@@ -117,18 +118,19 @@ def _sides(cases: Sequence[Mapping[int, LabelInCase]]) -> dict[int, Literal["lef
 
     The second test serves scans that are not centred on the body. A side found by chance costs only mirroring.
     """
-    middle = LabelInCase(0, (), 0, (), False, centre_x=0, spread_x=0.03)
-    cases = [{0: middle, **case} for case in cases]
+    values = [0, *sorted({value for case in cases for value in case})]
+    places = np.full((2, len(values), len(cases)), np.nan)
+    places[:, 0] = [[0], [0.03]]  # the scan's middle
+    for number, value in enumerate(values[1:], 1):
+        for column, case in enumerate(cases):
+            if value in case:
+                places[:, number, column] = case[value].centre_x, case[value].spread_x
+    centres, spreads = places
     sides: dict[int, Literal["left", "right"]] = {}
-    for first, second in itertools.combinations(sorted({value for case in cases for value in case}), 2):
-        if first in sides and second in sides:
-            continue
-        pairs = [(case[first], case[second]) for case in cases if first in case and second in case]
-        gaps = np.array([(b.centre_x - a.centre_x) / (a.spread_x + b.spread_x + 1e-9) for a, b in pairs])
-        if len(gaps) < min(_LEAST_CASES, len(cases)):
-            continue
-        for left, right, beside in ((first, second, gaps > 0.5), (second, first, gaps < -0.5)):
-            if beside.mean() >= _MOSTLY:
-                sides.setdefault(left, "left")
-                sides.setdefault(right, "right")
+    for value, centre, spread in zip(values[1:], centres[1:], spreads[1:], strict=True):
+        gaps = (centres - centre) / (spreads + spread + 1e-9)  # to every other label, in every case
+        shared = np.isfinite(gaps).sum(axis=1)
+        left, right = (beside.sum(axis=1) / np.maximum(shared, 1) >= _MOSTLY for beside in (gaps > 0.5, gaps < -0.5))
+        if (telling := (left | right) & (shared >= min(_LEAST_CASES, len(cases)))).any():
+            sides[value] = "left" if left[telling.argmax()] else "right"
     return sides
