@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from autoseg.core.units import format_bytes, format_duration, format_shape, plural
+from autoseg.core.units import counted, format_bytes, format_duration, format_shape, plural
 from autoseg.evaluation.overlap import Evaluation, Scores
 from autoseg.plans.labels import Labels
 from autoseg.plans.plan import Plan
@@ -104,7 +104,7 @@ def print_scores(evaluation: Evaluation, *, cases: bool) -> None:
                 if scores["dice"] is not None:
                     table.add_row(case, title, *cells(scores))
         show(table)
-    table = new_table(f"over {len(evaluation.labels)} cases", *shown.values())
+    table = new_table(f"over {counted(len(evaluation.labels), 'case')}", *shown.values())
     for title, scores in titled(evaluation.label_means, evaluation.region_means):
         table.add_row(title, *cells(scores))
     table.add_row("mean of regions" if evaluation.has_regions else "mean of labels", *cells(evaluation.mean))
