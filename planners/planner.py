@@ -17,7 +17,14 @@ from autoseg.planners.handovers.region import with_candidate_region
 from autoseg.planners.handovers.saliency import plan_rstn
 from autoseg.planners.options import check_options, with_options
 from autoseg.planners.preparation import plan_preparation
-from autoseg.planners.presets import FULL_STEPS, PRESETS, Allowance, allowance_for_card, plan_by_memory
+from autoseg.planners.presets import (
+    FULL_STEPS,
+    PRESETS,
+    Allowance,
+    allowance_for_card,
+    plan_by_memory,
+    with_nnunet_conventions,
+)
 from autoseg.planners.recipes import symmetry_of
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration
@@ -149,6 +156,8 @@ def _offer_by_memory(planner: TimePlanner, request: Request, length: Length) -> 
             choices[CANDIDATE] = Choice(with_candidate_region(full.configuration), full.reasons)
             choices[RSTN] = plan_rstn(replace(planner, seconds=forecast.total_seconds))
             why = "one stage: this time allows the scans' own spacing"
+        if not auto:
+            choices = {name: with_nnunet_conventions(choice) for name, choice in choices.items()}
         return _Offer(choices, default, why)
     return None
 

@@ -8,7 +8,7 @@ import numpy as np
 from autoseg.networks.cost import cost_of
 from autoseg.planners.choice import CASCADE, LOWRES, Choice
 from autoseg.planners.geometry import Geometry
-from autoseg.planners.handovers.labels import with_coarse_labels
+from autoseg.planners.handovers.labels import perturbed_as_nnunet, with_coarse_labels
 from autoseg.planners.recipes import Symmetry, full_recipe
 from autoseg.planners.topology import Topology, topology_for
 from autoseg.plans.configuration import Configuration, Window
@@ -138,3 +138,9 @@ def _shrunk(topology: Topology, spacing: np.ndarray, shape: Sequence[float] | np
     # A smaller patch may pool less, and then it can shrink by a smaller step.
     step = topology_for(spacing, patch - along * topology.total_stride).total_stride
     return topology_for(spacing, patch - along * step)
+
+
+def with_nnunet_conventions(choice: Choice) -> Choice:
+    """A preset that is asked for by name also follows nnU-Net in the details of training."""
+    configuration = perturbed_as_nnunet(choice.configuration)
+    return Choice(configuration.replace(recipe=configuration.recipe.replace(conventions="nnunet")), choice.reasons)

@@ -72,6 +72,7 @@ class Recipe(Record):
     skeleton_weight: PositiveFloat = 1.0  # of that recall in the loss
     cycles: PositiveInt = 1  # of the learning rate. The weights at their ends are averaged.
     early_stopping: EarlyStopping | None = None
+    conventions: Literal["autoseg", "nnunet"] = "autoseg"  # whose way to place, blur and mask patches and weigh regions
 
     @model_validator(mode="after")
     def _check(self) -> Self:
