@@ -24,6 +24,7 @@ _VOXEL_SECONDS = 12e-9  # reading, normalising and resampling one voxel of one c
 _PATCH_WORK = 2500  # augmentation and loss, per voxel and channel or output of a patch
 _MUON_WORK = 1500  # per parameter
 _GUIDE_PASSES = 3  # drawing a guide, in such readings of the fine grid
+_STEP_LAYERS = 40  # on a GPU, augmentation, loss and optimiser launch about as many kernels as so many layers
 _RUNTIME_BYTES = 2**29
 _LEAST_STEPS = 20
 
@@ -88,7 +89,8 @@ class Forecaster:
         networks, _, patches = load_of(configuration, self._fingerprint)
         work = configuration.batch_size * (3 * cost.work + around) * patches
         work += networks * _MUON_WORK * cost.parameters if configuration.recipe.optimiser == "muon" else 0
-        return work / (self._device.gflops * 1e9) + networks * cost.layers * self._device.layer_seconds
+        launches = networks * cost.layers + (0 if self._device.kind == "cpu" else _STEP_LAYERS)
+        return work / (self._device.gflops * 1e9) + launches * self._device.layer_seconds
 
     def _sweep_seconds(self, configuration: Configuration) -> float:
         """Returns the time of one sweep over every case."""
@@ -103,6 +105,8 @@ class Forecaster:
         # Each feature map is kept before and after its norm, and the backward pass holds some gradients more.
         cost = self._cost(configuration)
         value_bytes = 12 if self._device.precision == "fp32" else 6.5
+        if self._device.kind == "cpu" and self._device.precision == "fp32" and configuration.network.ndim == 3:
+            value_bytes += 6  # Winograd's convolutions keep their transformed inputs too
         # Targets, and the loss's copies of the logits.
         outputs = 24 * self._channels(configuration)[1] * prod(configuration.patch_size)
         running, held, _ = load_of(configuration, self._fingerprint)
