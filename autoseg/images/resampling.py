@@ -56,6 +56,11 @@ def matrices(
     return [axis_matrix(a, b, "nearest" if a == b else thick_kernel if n == thick else kernel) for n, (a, b) in sizes]
 
 
+def dense(weights: Weights) -> Tensor:
+    """Returns the weights as a matrix, for multiplying a small axis by hand."""
+    return weights
+
+
 def apply(volume: Tensor, weights: Sequence[Tensor | None]) -> Tensor:
     """Multiplies the last axes of `volume` by their matrices, shrinking first and growing last."""
     pending = [(m, axis - len(weights)) for axis, m in enumerate(weights) if m is not None]
