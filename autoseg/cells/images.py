@@ -1,6 +1,7 @@
 """Finding and reading images of cells, and which of them share a slide."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,7 +44,12 @@ def names_of(paths: Sequence[Path], root: Path) -> list[str]:
 
 
 def slide_of(path: Path) -> str:
-    return name_of(path).rpartition("-")[0]
+    """Returns the name before its last dash, or the first number of a name like Herlev's.
+
+    There the second number is a field of view. Fields overlap, so one cell can stand under two of them.
+    """
+    herlev = re.fullmatch(r"(\d{9})-\d{9}-\d{3}", name_of(path))
+    return herlev[1] if herlev else name_of(path).rpartition("-")[0]
 
 
 def content_of(pixels: np.ndarray) -> str:
