@@ -1,24 +1,28 @@
-"""A cell's nucleus and cytoplasm without labels: k-means on the colours, then morphology.
+"""A cell's nucleus and cytoplasm without labels: k-means on the colours, morphology, and then an outline on the edges.
 
 Three clusters alone fail where the nucleus is a hundredth of the image, or the background is missing. So there are
-more, and they are merged, darkest first, into the three parts whose borders are the sharpest.
+more. They are merged darkest first, and the connected components of every merge are candidates.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 from scipy.cluster import vq
-from skimage import color, measure
+from skimage import color, draw, measure
+
+from autoseg.cells.outlines import Ellipses, colours_at, trace
 
 CYTOPLASM, NUCLEUS = 1, 2
-_CLUSTERS, _SAMPLES = 12, 20_000
+_CLUSTERS = 12
+_COARSE_SIDE, _FINE_SIDE = 72, 256  # pixels, for the clusters and for the nucleus's outline
 _SMOOTHING = 0.8  # pixels
 _ERODED = (0.015, 0.05, 0.12)  # of the image's shorter side
-_LEAST_NUCLEUS = 0.002  # of the image
+_LARGEST = 5  # components of each erosion
+_LEAST_NUCLEUS = 0.001  # of the image
 _LEAST_CELL = 1.1  # times its nucleus
-_VISIBLE, _LEAST_DARKER = 2, 10  # of 100 in lightness
+_VISIBLE = 2  # of 100 in lightness
 
 
 def segment_cell(rgb: np.ndarray) -> np.ndarray:
@@ -26,81 +30,103 @@ def segment_cell(rgb: np.ndarray) -> np.ndarray:
     mask = np.zeros(rgb.shape[:2], np.uint8)
     if min(mask.shape) < 8 or not np.ptp(rgb, axis=(0, 1)).any():
         return mask
-    lab = color.rgb2lab(ndimage.gaussian_filter(rgb / 255, (_SMOOTHING, _SMOOTHING, 0)))
-    ranks = _cluster(lab)
-    levels = [ndimage.binary_fill_holes(ranks <= rank) for rank in np.unique(ranks)[:-1]]
-    slope = np.array(np.gradient(ndimage.gaussian_filter(lab[..., 0], 1)))
-    components = [component for level in levels for component in _components(level, _ERODED)]
-    if not (components := sorted(components, key=lambda component: -_likeness_to_a_nucleus(component, slope))):
+    coarse, fine = _colours(rgb, _COARSE_SIDE), _colours(rgb, _FINE_SIDE)
+    depths = _levels(coarse)
+    if (ellipses := _candidates(depths)) is None:
         return mask
-    # A round cell is like a nucleus too, but for the nucleus within it.
-    inner = (component for component in components[1:] if _lies_darkly_in(component, components[0], lab[..., 0], slope))
-    nucleus = next(inner, components[0])
-    around = ndimage.binary_dilation(nucleus, iterations=5) & ~nucleus
-    if not around.any() or np.median(lab[around, 0]) - np.median(lab[nucleus, 0]) < _VISIBLE:
+    ellipses = Ellipses.through(_rescaled(ellipses.points(np.ones(1))[:, :, 0], coarse, fine))
+    outlines, _ = trace(fine, ellipses)
+    outlines, edges = trace(fine, Ellipses.through(outlines))  # again, now that the rays start in the middle
+    if not (likeness := _likeness_to_a_nucleus(fine, outlines, edges)).any():
         return mask
-    cells = (
-        cell
-        for level in levels
-        for cell in _components(level | nucleus, _ERODED[:1])
-        if cell[nucleus].mean() > 0.9 and cell.sum() > _LEAST_CELL * nucleus.sum()
-    )
-    outside = ~ndimage.binary_dilation(nucleus, iterations=3)
-    cell = max(cells, key=lambda cell: _sharpness(cell, slope, outside) * cell.sum() ** 0.5, default=None)
-    mask[slice(None) if cell is None else cell] = CYTOPLASM
+    outline = outlines[likeness.argmax()]
+    if not (nucleus := draw.polygon2mask(mask.shape, _rescaled(outline, fine, mask))).any():
+        return mask
+    cell = _cell_around(draw.polygon2mask(coarse.shape[:2], _rescaled(outline, fine, coarse)), depths, coarse[..., 0])
+    cell = np.asarray(Image.fromarray(cell.astype(np.float32)).resize(list(mask.T.shape), Image.Resampling.BILINEAR))
+    mask[cell > 0.5] = CYTOPLASM
     mask[nucleus] = NUCLEUS
     return mask
 
 
-def _cluster(lab: np.ndarray) -> np.ndarray:
-    """Returns each pixel's cluster, darkest first. The centres start evenly spread, so a small nucleus gets one."""
-    pixels = lab.reshape(-1, 3) * (1, 0.5, 0.5)  # the stains' hues vary within a part more than their darkness does
-    sample = pixels[:: math.ceil(len(pixels) / _SAMPLES)]
-    lightness = np.linspace(np.percentile(sample[:, 0], 0.1), np.percentile(sample[:, 0], 99.9), _CLUSTERS)
-    centres = np.column_stack([lightness, np.tile(sample[:, 1:].mean(axis=0), (_CLUSTERS, 1))])
-    centres, _ = vq.kmeans(sample, centres, thresh=2e-3)
-    return vq.vq(pixels, centres[centres[:, 0].argsort()])[0].reshape(lab.shape[:2])
+def _colours(rgb: np.ndarray, side: int) -> np.ndarray:
+    """Returns the smoothed image in CIELAB, with at most `side` squared pixels."""
+    zoom = min(1, side / math.sqrt(rgb.shape[0] * rgb.shape[1]))
+    size = [max(2, round(length * zoom)) for length in rgb.shape[1::-1]]
+    small = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.BOX)) / np.float32(255)
+    lab = color.rgb2lab(ndimage.gaussian_filter(small, _SMOOTHING * zoom, axes=(0, 1)))
+    return lab * np.array([1, 0.5, 0.5], np.float32)  # the stains' hues vary within a part more than their darkness
 
 
-def _components(level: np.ndarray, erosions: tuple[float, ...]) -> Iterator[np.ndarray]:
-    """Yields the largest components that erosion parts from what they only touch, grown back within the level."""
-    depth = ndimage.distance_transform_edt(np.pad(level, 1))[1:-1, 1:-1]
-    for share in erosions:
-        radius = max(share * min(level.shape), 1.5)
-        cores, count = ndimage.label(depth > radius)
-        for number in np.argsort(-np.bincount(cores.ravel(), minlength=count + 1)[1:])[:6] + 1:
-            component = level & (ndimage.distance_transform_edt(cores != number) <= radius + 1)
-            if component.mean() > _LEAST_NUCLEUS:
-                yield component
+def _rescaled(points: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Returns points of one image in the pixels of another with the same outer edges."""
+    return (points + 0.5) * np.divide(target.shape[:2], source.shape[:2]) - 0.5
 
 
-def _sharpness(component: np.ndarray, slope: np.ndarray, counted: np.ndarray | None = None) -> float:
-    """Returns how fast the image brightens outwards along the outline. The image's edge counts as flat."""
-    inward = np.array(np.gradient(ndimage.gaussian_filter(component.astype(float), 1)))
-    outline = ndimage.binary_dilation(component) & ~ndimage.binary_erosion(component)
-    rises = -(inward * slope).sum(axis=0) / (np.hypot(*inward) + 1e-3)
-    rises = np.clip(rises if counted is None else rises * counted, 0, None)[outline]
-    return float(np.sqrt(rises).mean() ** 2)
+def _levels(lab: np.ndarray) -> list[np.ndarray]:
+    """Returns each pixel's depth in the darkest cluster, in the darkest two, and so on, with their holes filled."""
+    pixels = lab.reshape(-1, 3)
+    # The centres start evenly spread, so that a small nucleus gets one.
+    darkest, lightest = np.percentile(pixels[:, 0], (0.1, 99.9))
+    lightness = np.linspace(darkest, lightest, _CLUSTERS)
+    centres = np.column_stack([lightness, np.tile(pixels[:, 1:].mean(axis=0), (_CLUSTERS, 1))]).astype(np.float32)
+    centres, _ = vq.kmeans(pixels[::2], centres, thresh=0.01)
+    ranks = vq.vq(pixels, centres[centres[:, 0].argsort()])[0].reshape(lab.shape[:2])
+    levels = (ndimage.binary_fill_holes(ranks <= rank) for rank in range(len(centres) - 1))
+    return [ndimage.distance_transform_edt(np.pad(level, 1))[1:-1, 1:-1] for level in levels]
 
 
-def _likeness_to_a_nucleus(component: np.ndarray, slope: np.ndarray) -> float:
-    """Returns a score that is high for what is sharp all round, elliptic, central and larger than a speck."""
-    points = np.argwhere(component)
-    centre, spread = points.mean(axis=0), np.cov(points.T) + np.eye(2) / 12
-    inside = np.einsum("ni,ij,nj->n", points - centre, np.linalg.inv(spread), points - centre) <= 4
-    fit = inside.sum() / (4 * np.pi * np.linalg.det(spread) ** 0.5 + (~inside).sum())
-    off_centre = float(np.linalg.norm(centre / component.shape - 0.5))
-    return _sharpness(component, slope) * fit**6 * math.exp(-((off_centre / 0.35) ** 2)) * len(points) ** 0.2
+def _candidates(depths: list[np.ndarray]) -> Ellipses | None:
+    """Returns an ellipse for each component that erosion parts from what it only touches, at its size before that."""
+    found = {}
+    for depth in depths:
+        for eroded in np.multiply(_ERODED, min(depth.shape)):
+            cores, _ = ndimage.label(depth > eroded)
+            for number in np.argsort(-np.bincount(cores.ravel())[1:])[:_LARGEST] + 1:
+                points = np.argwhere(cores == number)
+                offsets = points - (centre := points.mean(axis=0))
+                covariance = offsets.T @ offsets / len(points) + np.eye(2) / 12
+                radius = 2 * np.linalg.det(covariance) ** 0.25 + eroded
+                if math.pi * radius**2 > _LEAST_NUCLEUS * depth.size:
+                    # Of those that are alike in size and place, one is enough.
+                    size = round(4 * math.log(radius)) / 4
+                    found[size, *np.rint(3 * centre / math.exp(size))] = centre, covariance, max(eroded - 0.5, 0)
+    return Ellipses.of(*map(np.array, zip(*found.values(), strict=True))) if found else None
 
 
-def _lies_darkly_in(inner: np.ndarray, outer: np.ndarray, lightness: np.ndarray, slope: np.ndarray) -> bool:
-    """Returns whether `inner` stands out from `outer` about as much as that does from its surroundings."""
-    if not 0.01 < inner.sum() / outer.sum() < 1 / _LEAST_CELL or outer[inner].mean() < 0.98 or outer.all():
-        return False
-    around = ndimage.binary_dilation(outer, iterations=5) & ~outer
-    dark, middle, light = (np.median(lightness[part]) for part in (inner, outer & ~inner, around))
-    sharp = _sharpness(inner, slope, ndimage.binary_erosion(outer, iterations=3))  # away from the outer's outline
-    return bool(middle - dark > max((light - middle) / 2, _LEAST_DARKER) and sharp > _sharpness(outer, slope) / 2)
+def _likeness_to_a_nucleus(lab: np.ndarray, outlines: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Returns scores that are high for what is sharp all round, even inside, central, and neither a speck nor the cell.
+
+    What is no darker than its surroundings scores 0.
+    """
+    ellipses = Ellipses.through(outlines)
+    centres = ellipses.centres[:, None, None]
+    inside, around = (
+        colours_at(lab, centres + (outlines[:, :, None] - centres) * np.c_[radii])[..., 0].reshape(len(outlines), -1)
+        for radii in ([0.2, 0.4, 0.6, 0.8], [1.2, 1.4])
+    )
+    sharpness = (np.percentile(edges, 20, axis=1) + 0.05) / (inside.std(axis=1) + 1)
+    share = math.pi * np.linalg.det(ellipses.axes) / lab[..., 0].size
+    off_centre = np.linalg.norm(ellipses.centres / lab.shape[:2] - 0.5, axis=1)
+    scores = sharpness * share**0.2 * np.exp(-3 * share**2 - 4.5 * off_centre**2)
+    return np.where(np.median(around, axis=1) - np.median(inside, axis=1) > _VISIBLE, scores, 0)
+
+
+def _cell_around(nucleus: np.ndarray, depths: list[np.ndarray], lightness: np.ndarray) -> np.ndarray:
+    """Returns the large, sharply outlined component that holds the nucleus, or the whole image if there is none."""
+    slope = np.array(np.gradient(ndimage.gaussian_filter(lightness, 0.7))) * ~ndimage.maximum_filter(nucleus, 5)
+    best, cell = 0.0, np.ones_like(nucleus)
+    for depth in depths:
+        cores, _ = ndimage.label((depth > 1.5) | nucleus)
+        component = ndimage.maximum_filter(cores == cores[nucleus].max(initial=0), 3) & (depth > 0) | nucleus
+        if (area := component.sum()) > _LEAST_CELL * nucleus.sum() > 0:
+            # How fast the image brightens outwards along the outline. The image's edge counts as flat.
+            inward = np.array(np.gradient(ndimage.uniform_filter(component.astype(np.float32), 3)))
+            border = component & ~ndimage.minimum_filter(component, 3, mode="constant")
+            rises = -(inward * slope).sum(axis=0)[border] / (np.hypot(*inward)[border] + 1e-3)
+            if (score := np.sqrt(rises.clip(0)).mean() ** 2 * area) > best:
+                best, cell = score, component
+    return cell
 
 
 def measure_cell(mask: np.ndarray, pixel_size: float) -> dict[str, float | None]:

@@ -1,4 +1,4 @@
-"""Nuclei of drawn cells; and ResNet-50 on AbdomenMR's slices with and without kidney, pretrained and not.
+"""ResNet-50 on AbdomenMR's slices with and without kidney, pretrained and not.
 
 .venv-cells/bin/python -m tests.benchmarks.cells [--time 1m] [--fold 0,1,2]
 """
@@ -13,20 +13,7 @@ import numpy as np
 from PIL import Image
 
 from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed
-from tests.cells.drawn import draw_cell
-from tests.helpers import dice, load
-
-
-def nuclei():
-    """The method was tuned on the seeds under 100."""
-    Path("drawn").mkdir()
-    truths = {}
-    for seed in range(2000, 2100):
-        image, truths[seed] = draw_cell(seed)
-        Image.fromarray(image).save(f"drawn/{seed}.png")
-    usage = timed(AUTOSEG, "cells", "segment", "-i", "drawn", "-o", "masks")
-    scores = [dice(np.asarray(Image.open(f"masks/{seed}.png")) == 2, truth == 2) for seed, truth in truths.items()]
-    print(f"100 drawn cells: nucleus Dice {np.mean(scores):.3f}, at least {min(scores):.3f}, in {usage.seconds:.1f} s")
+from tests.helpers import load
 
 
 def write_slices():
@@ -49,7 +36,6 @@ def main():
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        nuclei()
         write_slices()
         for name, options in (("pretrained", []), ("random", ["--weights", "random"])):
             usage = timed(

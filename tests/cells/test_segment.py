@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from autoseg.cells.images import slide_of
+from autoseg.cells.nucleus import segment_cell
 from tests.cells.drawn import draw_cell, herlev_like
 from tests.helpers import DATA, dice, needs_data, ok, refused
 
@@ -58,3 +60,19 @@ def test_a_carcinomas_nucleus_takes_more_of_its_cell_than_a_normal_one():
 @pytest.mark.skipif(bool(find_spec("torchvision")), reason="the extra is installed")
 def test_training_without_the_extra_says_how_to_install_it():
     assert "pip install '.[cells]'" in refused("cells", "train", herlev_like("cells", (1, 1, 1)))
+
+
+def test_a_nucleus_is_parted_from_a_darker_neighbour_that_touches_it():
+    y, x = np.indices((110, 120))
+    nucleus = np.hypot((y - 55) / 24, (x - 56) / 30) < 1
+    image = np.where(nucleus[..., None], (130, 100, 150), (190, 180, 200))
+    image[np.hypot(y - 40, x - 112) < 32] = 80, 60, 120
+    image = np.clip(image + np.random.default_rng(0).normal(0, 5, image.shape), 0, 255).astype(np.uint8)
+    for zoom in (1, 5):
+        mask = segment_cell(image.repeat(zoom, 0).repeat(zoom, 1))
+        assert dice(mask[::zoom, ::zoom] == 2, nucleus) > 0.95
+
+
+def test_herlevs_overlapping_fields_are_one_slide():
+    names = "148848523-148848538-001.BMP", "148848523-148848559-002.BMP", "patient-3-cell7.png"
+    assert [slide_of(Path(name)) for name in names] == ["148848523", "148848523", "patient-3"]
