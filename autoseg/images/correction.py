@@ -16,6 +16,9 @@ _N4_SIDE, _MASK_SIDE = 32, 128
 _N4_ITERATIONS = [25] * 3
 _BODY_LEVEL = 0.5
 _SCALP_MM, _MARGIN_MM = 7, 3  # what is thinner than twice the first is cut off; the second keeps the brain's surface
+_NOISE_MM, _CISTERN_MM = 1, 20
+_SKULL_LEVEL = 0.55  # of the tissue's intensity
+_LEAST_LOBE = 0.2  # of the largest mass
 _PEAK_RANGE = 0.2, 0.8
 
 
@@ -37,9 +40,9 @@ def correct(scan: Volume, preparation: Preparation) -> Volume:
     return replace(scan, data=data)
 
 
-def shrunk(image: np.ndarray, side: int) -> np.ndarray:
-    """Returns the means over blocks, with at most `side` of them along each axis."""
-    for axis, size in enumerate(image.shape):
+def shrunk(image: np.ndarray, sides: int | np.ndarray) -> np.ndarray:
+    """Returns the means over blocks, with at most `sides` of them along each axis."""
+    for axis, (size, side) in enumerate(zip(image.shape, np.broadcast_to(sides, 3), strict=True)):
         if size > side:
             starts = np.arange(side) * size // side
             counts = np.diff(starts, append=size).reshape(-1, *[1] * (2 - axis)).astype(np.float32)
@@ -102,18 +105,34 @@ def slab_gains(image: np.ndarray) -> np.ndarray:
 
 
 def mask_of(image: np.ndarray, spacing: Sequence[float], kind: Mask) -> np.ndarray:
-    """Returns the body's mask, or the brain's: the largest mass of tissue that the dark skull parts from the scalp."""
-    small = shrunk(image, _MASK_SIDE)
-    mask = body_mask(small[None], _BODY_LEVEL)
-    if kind == "brain":
-        sizes = np.multiply(spacing, image.shape) / small.shape
-        tissue = np.pad(tissue_in(small), 1, "edge")
-        depth = ndimage.distance_transform_edt(tissue, sizes)[1:-1, 1:-1, 1:-1]
-        components, counts = connected_components(depth > _SCALP_MM)
-        if len(counts):
-            near = ndimage.distance_transform_edt(components != counts.argmax() + 1, sizes) <= _SCALP_MM + _MARGIN_MM
-            mask = np.array([ndimage.binary_fill_holes(plane) for plane in near])
+    """Returns the mask of the body or the brain. Where no brain can be told, it is the body's."""
+    # The brain's distances are taken on voxels of 1.5 mm or more, which bounds the padding.
+    extent = np.multiply(spacing, image.shape)
+    small = shrunk(image, np.clip(extent // 1.5, 1, _MASK_SIDE).astype(int) if kind == "brain" else _MASK_SIDE)
+    mask = _brain_in(small, extent / small.shape) if kind == "brain" else None
+    if mask is None:
+        mask = body_mask(small[None], _BODY_LEVEL)
     return enlarged(mask.astype(np.float32), image.shape) > 0.5
+
+
+def _brain_in(image: np.ndarray, spacing: np.ndarray) -> np.ndarray | None:
+    """Returns the thick masses of tissue that the dark skull parts from the scalp, and the cisterns between them."""
+    smooth = ndimage.gaussian_filter(image, _NOISE_MM / spacing)  # or every dark speck would be eroded to a cave
+    # Otsu's threshold can lie within the brain's own intensities, where there is little air.
+    tissue = smooth > _SKULL_LEVEL * np.median(smooth[tissue_in(smooth)])
+    if tissue.all():
+        return None
+    components, counts = connected_components(ndimage.distance_transform_edt(tissue, spacing) > _SCALP_MM)
+    if not len(counts):
+        return None
+    cores = np.append(False, counts > _LEAST_LOBE * counts.max())[components]
+    # A closing takes in the arteries, which run in the fluid between the lobes. The padding keeps it off the edges.
+    margins = np.where(np.array(image.shape) > 1, np.ceil(_CISTERN_MM / spacing).astype(int), 0)
+    reach = ndimage.distance_transform_edt(~np.pad(cores, np.c_[margins, margins], "edge"), spacing)
+    near = reach <= _SCALP_MM + _MARGIN_MM + _CISTERN_MM
+    closed = near if near.all() else ndimage.distance_transform_edt(near, spacing) > _CISTERN_MM
+    closed = closed[tuple(slice(margin, margin + size) for margin, size in zip(margins, image.shape, strict=True))]
+    return np.array([ndimage.binary_fill_holes(plane) for plane in closed])
 
 
 def peak_level(image: np.ndarray) -> float:
