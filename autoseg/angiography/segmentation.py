@@ -1,4 +1,4 @@
-"""Bright vessels in an angiogram: the histogram's brightest class, where it is connected."""
+"""Bright vessels in an angiogram: the histogram's brightest class, where it is shaped like them."""
 
 import itertools
 import math
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage, signal
 
 from autoseg.angiography.mixture import class_densities, fit
+from autoseg.angiography.shapes import vessels_among
 from autoseg.images.components import connected_components
 from autoseg.images.correction import enlarged, shrunk, tissue_in
 
@@ -17,6 +18,9 @@ _MOST_SHARE = 0.08  # of the voxels: a larger class is a tissue
 _LEAST_SHARE, _SURE = 2e-4, 5  # so many must lie that many of the tissue's deviations above it
 _CLEAR_CONTRAST = 7.0  # in those deviations: under it, the noise is smoothed
 _SMOOTHING = 0.7  # voxels
+# A vessel blurs into its neighbours, so it ends where its contrast has fallen to this share. At a half, an aneurysm
+# loses its side to the brighter artery next to it.
+_WALL = 0.4
 _LEAST_VOXELS = 30  # of a connected component, and at least a two hundredth of the largest
 _DEGREE, _SIDE = 4, 40
 
@@ -48,10 +52,10 @@ def segment_vessels(image: np.ndarray, spacing: Sequence[float]) -> tuple[np.nda
         classes = _classify(flat[sample][scanned])
     if classes.threshold is None:
         return empty, classes
-    # A bright vessel blurs into its neighbours. Its wall is where it has fallen by half.
     bright = flat > classes.threshold
-    bright[bright] = flat[bright] > (classes.tissue + ndimage.maximum_filter(flat, 5)[bright]) / 2
-    components, counts = connected_components(bright)
+    flat -= classes.tissue
+    bright[bright] = flat[bright] > _WALL * ndimage.maximum_filter(flat, 5)[bright]
+    components, counts = connected_components(vessels_among(bright, flat, spacing))
     kept = np.append(False, counts >= max(_LEAST_VOXELS, counts.max(initial=0) / 200))
     return kept[components].view(np.uint8), classes
 
@@ -106,11 +110,12 @@ def _classify(values: np.ndarray) -> Classes:
 
 
 def _tissue_peak(histogram: np.ndarray) -> tuple[int, float]:
-    """Returns the bin and the deviation of the brightest peak that is too large to be vessels."""
+    """Returns the bin and the deviation of the brightest peak that is too large to be vessels or fat."""
     smooth = np.pad(ndimage.gaussian_filter1d(histogram, 2), 1)
     peaks = signal.find_peaks(smooth, prominence=0.1 * smooth + 1e-9)[0]
-    for peak in peaks[::-1].tolist():
-        width = max(int(np.argmax(smooth[peak:] < smooth[peak] / 2)) - 0.5, 1) / 1.177
-        if smooth[peak] * width * math.tau**0.5 > _MOST_SHARE:
-            break
-    return peak - 1, width
+    widths = np.array([max(np.argmax(smooth[peak:] < smooth[peak] / 2) - 0.5, 1) / 1.177 for peak in peaks])
+    shares = smooth[peaks] * widths * math.tau**0.5
+    # The two largest are air and tissue. Fat is brighter than both, and far less.
+    large = np.flatnonzero(shares > max(_MOST_SHARE, np.sort(shares)[-2:][0] / 2))
+    chosen = large[-1] if len(large) else 0
+    return int(peaks[chosen]) - 1, float(widths[chosen])

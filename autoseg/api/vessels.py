@@ -44,7 +44,8 @@ def vessels(
             image *= mask_of(image, spacing, part) if part else 1
         found, classes = segment_vessels(image, spacing)
         if not found.any():
-            warn(f"{scan.name} has no bright class that could be vessels, so its mask is empty.")
+            cause = "nothing shaped like" if classes and classes.threshold else "no bright class that could be"
+            warn(f"{scan.name} has {cause} vessels, so its mask is empty.")
         if classes:
             save_result(paths[scan].parent / "histograms" / f"{scan.name}.png", _plot(classes))
         return save_result(paths[scan], encode_mask(found, volume, suffix_of(paths[scan])))
