@@ -137,7 +137,7 @@ def beside_the_command(function, words, command):
         for name, flag in flags.items()
         if name in parameters and flag.startswith("-") and flag != f"--{name.replace('_', '-')}"
     ]
-    text = f"It is `autoseg {words}`" + (f", where {', '.join(renamed)}." if renamed else ".")
+    text = f"It is the command `{words}`" + (f", where {', '.join(renamed)}." if renamed else ".")
     if extra := [f"`{name}`" for name in parameters if name not in flags]:
         text += f" The command has no option for {' or '.join(extra)}."
     return textwrap.fill(text, 120, break_on_hyphens=False)
