@@ -13,7 +13,9 @@ from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
 from autoseg.io.dicom.series import Series
 from autoseg.io.placement import Placement
+from autoseg.planners.case_record import record_case
 from autoseg.planners.label_facts import LabelInCase, measure_labels
+from autoseg.plans.fingerprint import CaseRecord
 from autoseg.plans.labels import Labels, values_in
 
 
@@ -27,6 +29,7 @@ class CaseStatistics:
     shape: tuple[int, ...]
     shape_after_crop: tuple[int, ...]
     content: str | None
+    record: CaseRecord
     samples: np.ndarray  # (channel, sample)
     low: np.ndarray  # each channel's second percentile
     intensity: tuple[float, float]
@@ -64,7 +67,8 @@ def measure_case_statistics(
         spacing=scan.grid.spacing,
         shape=scan.grid.shape,
         shape_after_crop=box_shape(crop),
-        content=_content(scan.data),
+        content=(content := _content(scan.data)),
+        record=record_case(case, scan, content),
         samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
         low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
         intensity=(float(sparse[0].mean(dtype=float)), float(sparse[0].std(dtype=float))),

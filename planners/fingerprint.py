@@ -36,9 +36,10 @@ def take_fingerprint(
     patient_of = {name: number for number, patient in enumerate(patients) for name in patient}
     cases = (
         CaseFacts.model_validate(
-            {key: getattr(stats, key) for key in ("spacing", "shape", "shape_after_crop", "intensity")}
+            {key: getattr(stats, key) for key in ("spacing", "shape", "shape_after_crop", "intensity", "record")}
             | {"name": stats.case.name, "patient": patient_of[stats.case.name], "labels": sorted(found)}
             | {"labelled_mm3": sum(label.volume_mm3 for label in found.values())}
+            | {"volumes_mm3": {value: label.volume_mm3 for value, label in found.items()}}
         )
         for stats, found in zip(statistics, label_stats, strict=True)
     )
