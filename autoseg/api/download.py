@@ -2,26 +2,18 @@
 
 import hashlib
 import shlex
-import shutil
 import tarfile
 import tempfile
-from http import HTTPStatus
-from http.client import HTTPException
 from pathlib import Path, PureWindowsPath
-from urllib.error import HTTPError, URLError
-from urllib.request import Request, urlopen
 
 from filelock import FileLock
 
+from autoseg.core.download import fetch
 from autoseg.core.errors import AutosegError, unknown
 from autoseg.core.files import partial_prefix, sweep
 from autoseg.core.progress import Progress, say
-from autoseg.core.units import format_bytes
 from autoseg.datasets.decathlon import TASKS, URL, find_task
 from autoseg.workflows.arguments import PathLike, to_path
-
-_PIECE, _PATIENCE_SECONDS = 2**20, 60
-_ALREADY_WHOLE = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
 
 
 def download(task: str, folder: PathLike = ".", *, mirror: str = URL) -> Path:
@@ -40,7 +32,7 @@ def download(task: str, folder: PathLike = ".", *, mirror: str = URL) -> Path:
                 raise AutosegError(f"{target} exists and is not the dataset. Move it away, or choose another -o.")
             say(f"{target} is already there.")
         else:
-            _fetch(f"{mirror.rstrip('/')}/{name}.tar", part)
+            fetch(f"{mirror.rstrip('/')}/{name}.tar", part)
             with part.open("rb") as file:
                 found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
             if found != TASKS[name]:
@@ -51,30 +43,6 @@ def download(task: str, folder: PathLike = ".", *, mirror: str = URL) -> Path:
             say("The Decathlon's data is under CC BY-SA 4.0. Cite Antonelli et al., Nature Communications 2022.")
     say(f"Next: autoseg plan {shlex.quote(str(target))}")
     return target
-
-
-def _fetch(url: str, part: Path) -> None:
-    have = part.stat().st_size if part.exists() else 0
-    try:
-        request = Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-        with urlopen(request, timeout=_PATIENCE_SECONDS) as reply:
-            have = have if reply.status == HTTPStatus.PARTIAL_CONTENT else 0
-            total = have + (reply.length or 0)
-            if (needed := 2 * total - have) > (free := shutil.disk_usage(part.parent).free):
-                raise AutosegError(
-                    f"{part.parent} has {format_bytes(free)} free, and fetching and unpacking need "
-                    f"{format_bytes(needed)}. Free some, or choose another -o."
-                )
-            with part.open("ab" if have else "wb") as file, Progress("Downloading", have / max(total, 1)) as progress:
-                while piece := reply.read1(_PIECE):
-                    have += file.write(piece)
-                    progress.update(have / max(total, have), f"{format_bytes(have)} of {format_bytes(total)}")
-            if have < total:
-                raise ConnectionError(f"it ended after {format_bytes(have)} of {format_bytes(total)}")
-    except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
-        if not (isinstance(error, HTTPError) and error.code == _ALREADY_WHOLE):
-            cause = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
-            raise AutosegError(f"{url} could not be fetched: {cause}. The same command resumes.") from error
 
 
 def _unpack(path: Path, target: Path) -> None:
