@@ -11,6 +11,7 @@ from autoseg.images import label_maps, resampling
 from autoseg.images.logit_stream import LogitStream, StreamReader
 from autoseg.io import nifti
 from autoseg.plans.configuration import InferenceConfig
+from autoseg.plans.orientation import flipped_axes
 from autoseg.plans.preparation import Preparation
 
 
@@ -56,7 +57,9 @@ class Frame:
 def frame_for(scan: Volume, preparation: Preparation, config: InferenceConfig) -> Frame:
     grid, order, spacing = scan.grid, preparation.axes_for(scan.grid, len(config.spacing)), scan.grid.spacing
     flipped: tuple[int, ...] = ()
-    if preparation.reader and not scan.is_picture:
+    if preparation.orientation:
+        flipped = flipped_axes(preparation.orientation)
+    elif preparation.reader and not scan.is_picture:
         by_itk, header = preparation.reader.startswith("SimpleITK"), nifti.header_of(scan)
         spacing = nifti.stated_spacing(scan, in_millimetres=by_itk)
         if preparation.keeps_file_axes:

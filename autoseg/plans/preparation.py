@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from autoseg.core.record import Record
 from autoseg.core.volume import Grid
+from autoseg.plans.orientation import CODES, file_axes
 
 Normalisation = Literal["ct", "zscore", "masked_zscore", "rgb", "rescale", "none"]
 Reader = Literal[
@@ -42,6 +43,7 @@ class Preparation(Record):
     crop_to_nonzero: bool  # scans are cropped to their non-zero box
     axis_order: tuple[int, ...]  # of the canonical z, y and x, or of the reader's axes
     reader: Reader | None = None  # nnU-Net's models must see arrays as that class of its own gave them
+    orientation: str | None = None  # or as a file of this orientation holds them, such as RAS, whatever the reader
     # These come first, and leave CT channels alone.
     slab_correction: bool = False  # evens out the slices where MR slabs meet
     bias_correction: bool = False  # N4
@@ -51,6 +53,8 @@ class Preparation(Record):
     def _check(self) -> Self:
         if sorted(self.axis_order) != [0, 1, 2]:
             raise ValueError("axis_order must hold 0, 1 and 2")
+        if self.orientation not in (None, *CODES):
+            raise ValueError("orientation must be a code such as RAS")
         return self
 
     @property
@@ -64,12 +68,13 @@ class Preparation(Record):
 
     @property
     def keeps_file_axes(self) -> bool:
-        return bool(self.reader and not self.reader.endswith("Reorient") and not self.pictures)
+        return bool(self.reader and not self.reader.endswith("Reorient") and not self.pictures and not self.orientation)
 
     def axes_for(self, grid: Grid, ndim: int) -> tuple[int, ...]:
         """Returns a scan's canonical axes in the order of a network that resamples `ndim` of them."""
-        if self.keeps_file_axes:  # last first
-            return tuple(grid.axes.index(2 - axis) for axis in self.axis_order)
+        if self.orientation or self.keeps_file_axes:  # last first
+            axes = file_axes(self.orientation) if self.orientation else grid.axes
+            return tuple(axes.index(2 - axis) for axis in self.axis_order)
         return slice_first(grid.shape, self.axis_order) if ndim == 2 and not self.reader else self.axis_order
 
 
