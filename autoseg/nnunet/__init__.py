@@ -1,1 +1,1 @@
-"""Reading the model folders that nnU-Net v2 trains. Nothing that a file names is imported."""
+"""nnU-Net v2's model folders, read and written, and the public ones by name. Nothing that a file names is imported."""

@@ -14,7 +14,7 @@ from autoseg.nnunet.architecture import Architecture, OlderArchitecture, Unsuppo
 from autoseg.plans.model import ModelSpec
 from autoseg.plans.preparation import FAT_HU, Reader
 
-_NORMALISATIONS = {
+NORMALISATIONS = {
     "CTNormalization": "ct",
     "ZScoreNormalization": "zscore",
     "RGBTo01Normalization": "rgb",
@@ -83,7 +83,7 @@ def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> ModelSpec
             ("image reader", plans.image_reader_writer, get_args(Reader)),
             ("label manager", plans.label_manager, ["LabelManager"]),
             ("preprocessor", stage.preprocessor_name, ["DefaultPreprocessor"]),
-            *(("normalisation", scheme, _NORMALISATIONS) for scheme in stage.normalization_schemes),
+            *(("normalisation", scheme, NORMALISATIONS) for scheme in stage.normalization_schemes),
         ):
             if given not in known:
                 raise UnsupportedError(f"the {kind} {given}")
@@ -123,6 +123,11 @@ def read_plans(folder: Path, name: str, mirror_axes: Sequence[int]) -> ModelSpec
     return validate({"labels": labels, "preparation": preparation, "configuration": config}, ModelSpec, path)
 
 
+def previous_stage_of(folder: Path, name: str) -> str | None:
+    plans = read_json(path := folder / "plans.json", _Plans)
+    return _inherit(plans, name, path).get("previous_stage") if name in plans.configurations else None
+
+
 def _inherit(plans: _Plans, name: str, path: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for _ in plans.configurations:
@@ -153,7 +158,7 @@ def _method(function: str, options: _Options, *, splines: bool) -> dict[str, Any
 
 
 def _channel(name: str, number: int, stage: _Configuration, plans: _Plans) -> dict[str, Any]:
-    normalisation = _NORMALISATIONS[stage.normalization_schemes[number]]
+    normalisation = NORMALISATIONS[stage.normalization_schemes[number]]
     if normalisation == "zscore" and stage.use_mask_for_norm[number]:
         normalisation = "masked_zscore"
     channel: dict[str, Any] = {"name": name, "normalisation": normalisation}
