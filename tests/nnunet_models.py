@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 from pydoc import locate
 
+import nibabel
 import numpy as np
 import torch
 from dynamic_network_architectures.architectures import unet
@@ -118,6 +119,24 @@ def write_model(root, name, settings, *, labels=LABELS, order=None, folds=(0,), 
         network = network_of(settings, channels + int(guides), len(order or labels))
         write_checkpoint(folder / f"fold_{fold}" / "checkpoint_final.pth", network, name, mirror)
     return folder
+
+
+def write_public(root, model, settings=None):
+    """Returns stand-ins for a model of TotalSegmentator, a folder for each part, in which background mostly wins."""
+    folders, settings = [], settings or configuration([model.spacing_mm] * 3, (24, 24, 24))
+    for part in model.parts:
+        labels = {name: value for value, name in enumerate(("background", *part.labels))}
+        folders.append(write_model(root / part.folder, "3d_fullres", settings, labels=labels, mirror=(0, 1, 2)))
+        torch.manual_seed(len(folders))
+        network = network_of(settings, 1, len(labels))
+        network.decoder.seg_layers[-1].bias.data[0] += 3
+        write_checkpoint(folders[-1] / "fold_0/checkpoint_final.pth", network, "3d_fullres", (0, 1, 2))
+    return folders
+
+
+def reoriented(image, code):
+    orientations = nibabel.io_orientation(image.affine), nibabel.orientations.axcodes2ornt(code)
+    return image.as_reoriented(nibabel.orientations.ornt_transform(*orientations))
 
 
 def write_checkpoint(path, network, name, mirror=(), **changes):

@@ -12,6 +12,7 @@ from autoseg.networks.unet import UNet
 from autoseg.nnunet.checkpoint import read_checkpoint
 from autoseg.nnunet.plans import read_plans
 from autoseg.nnunet.trainers import check_trainer
+from autoseg.nnunet.zips import model_folders
 from autoseg.plans.model import ModelSpec
 
 _FINAL, _BEST = "checkpoint_final.pth", "checkpoint_best.pth"
@@ -55,7 +56,7 @@ def open_stages(path: Path, folds: Sequence[str] | None) -> list[ModelFolder]:
 
 def _open(path: Path, folds: Sequence[str] | None) -> ModelFolder:
     if not (path / "plans.json").is_file():
-        if inside := sorted(found.parent for depth in ("*", "*/*") for found in path.glob(f"{depth}/plans.json")):
+        if inside := model_folders(path):
             raise several(
                 f"{path} is no model, but holds some. Choose one:", [f"-m {shlex.quote(str(p))}" for p in inside]
             )
