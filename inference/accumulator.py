@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from autoseg.core.volume import Box
+from autoseg.runtime.devices import is_out_of_memory
 
 _WHOLE_VALUES = 2**25  # up to this many, more rows are held than a tile has, so that batches can span them
 _SINGLE_VALUES = 2**29  # past this many, they are summed in half precision, as nnU-Net always does
@@ -37,7 +38,9 @@ class LogitAccumulator:
 
         try:
             self._rings = zeros(device)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             self._rings = zeros("cpu")
 
     def move_to_host(self) -> bool:

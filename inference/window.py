@@ -5,7 +5,6 @@ import math
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from operator import contains, itemgetter
 
@@ -19,6 +18,7 @@ from autoseg.inference.accumulator import LogitAccumulator
 from autoseg.inference.scouting import core, scout_starts
 from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import lay_tiles, mirrorings
+from autoseg.runtime.devices import is_out_of_memory
 from autoseg.runtime.engines import Forward
 
 _LOOKAHEAD_VALUES = 2**28  # past this many sums, no more rows are held for the sake of fewer scouts
@@ -99,8 +99,11 @@ class _Sweep:
         self._accumulator = LogitAccumulator(
             window.outputs, shape, tuple(inner), axis, self._reach, window.device, sparse=sparse
         )
-        with suppress(torch.OutOfMemoryError):
+        try:
             self._image = self._image.to(window.device)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
 
     @torch.inference_mode()
     def chunks(self) -> Iterator[Tensor]:
@@ -148,7 +151,9 @@ class _Sweep:
                 continue
             try:
                 outputs = forward(self._cut(batch))
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 moved, self._image = self._accumulator.move_to_host() or not self._image.is_cpu, self._image.cpu()
                 if not moved:
                     if len(batch) == 1:

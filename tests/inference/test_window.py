@@ -82,13 +82,16 @@ def test_scores_come_along_any_axis_and_average_the_networks(monkeypatch, axis, 
     torch.testing.assert_close(scores, 2 * image, atol=0.05 if half else 1e-5, rtol=0)
 
 
-def test_a_full_device_is_met_by_the_host_and_then_by_smaller_batches(monkeypatch):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("MPS backend out of memory")]
+)
+def test_a_full_device_is_met_by_the_host_and_then_by_smaller_batches(monkeypatch, error):
     events = []
 
     def forward(tiles):
         events.append(len(tiles))
         if len(tiles) > 2:
-            raise torch.OutOfMemoryError
+            raise error
         return tiles
 
     monkeypatch.setattr(
