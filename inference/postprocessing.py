@@ -1,45 +1,55 @@
 """Removing stray components from a mask, and choosing by validation which to remove."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from math import prod
 
 import numpy as np
 from scipy import ndimage
 
-from autoseg.core.volume import bounding_box, pad_box
+from autoseg.core.volume import Box, join_boxes, pad_box
 from autoseg.images.components import connected_components
 from autoseg.plans.fingerprint import LabelFacts
-from autoseg.plans.selection import ComponentFilter
+from autoseg.plans.labels import Labels, boxes_of
+from autoseg.plans.selection import ComponentFilter, sparing_lesions
 
-# Shares of the dataset's smallest true component. What could be a second tumour stays, whatever Dice would gain.
+# Shares of the dataset's smallest true component.
 _SPECKS = (0.001, 0.01, 0.1)
-_LARGEST_SPECK_MM3 = 100  # a ball of 6 mm, however large the dataset's tumours
+_LARGEST_SPECK_MM3 = 100  # a ball of 6 mm, however large the organ
 _BESIDE_LARGEST = 0.5
+Removal = tuple[tuple[np.ndarray, ...], int]  # a component's voxels, and the value that takes their place
 
 
-def filters_for(facts: LabelFacts) -> list[ComponentFilter]:
-    """The rules that may be tried on a label, mildest first. A vessel has none: its loose components are true."""
+def filters_for(facts: LabelFacts, labels: Labels, *, declared: bool = False) -> list[ComponentFilter]:
+    """Returns the rules that may be tried on a label, mildest first. A vessel has none: its loose ends are true.
+
+    `declared` says that dataset.json calls it a single organ.
+    """
     if facts.tubular:
         return []
-    specks = sorted({min(share * facts.smallest_piece_mm3, _LARGEST_SPECK_MM3) for share in _SPECKS})
-    rules = [ComponentFilter(value=facts.value, below_mm3=volume, keep_largest=False) for volume in specks]
-    if facts.one_organ:
-        rules.append(rules[0].replace(below_mm3=_BESIDE_LARGEST * facts.smallest_piece_mm3, keep_largest=True))
-    return rules
+    smallest = facts.smallest_piece_mm3
+    limits = [(min(share * smallest, _LARGEST_SPECK_MM3), False) for share in _SPECKS]
+    limits += [(_BESIDE_LARGEST * smallest, True)] if facts.one_organ else []
+    rules = (
+        ComponentFilter(value=facts.value, below_mm3=volume, keep_largest=keep, declared=declared)
+        for volume, keep in limits
+    )
+    return list(sparing_lesions(rules, labels))
 
 
 def removals(
-    mask: np.ndarray, spacing: Sequence[float], rules: Sequence[ComponentFilter]
-) -> Iterator[list[tuple[tuple[np.ndarray, ...], int]]]:
-    """Yields for each of one label's rules the components that it removes: their voxels, and their new value.
+    mask: np.ndarray, box: Box | None, spacing: Sequence[float], rules: Sequence[ComponentFilter]
+) -> Iterator[list[Removal]]:
+    """Yields for each of one label's rules the components that it removes. `box` holds the label, if the mask has it.
 
-    That is the commonest value around the component, so a false lesion in an organ leaves no hole.
+    A component takes the commonest value around it, so a false lesion in an organ leaves no hole.
     """
-    box = pad_box(bounding_box(inside := mask == rules[0].value), (1, 1, 1), mask.shape)
-    numbers, counts = connected_components(inside[box])
+    box = pad_box(box or (slice(0, 0),) * 3, (1, 1, 1), mask.shape)
+    numbers, counts = connected_components(mask[box] == rules[0].value)
     boxes = ndimage.find_objects(numbers)
 
-    def component(index: int) -> tuple[tuple[np.ndarray, ...], int]:
+    @cache
+    def component(index: int) -> Removal:
         near = pad_box(boxes[index], (1, 1, 1), numbers.shape)
         part = numbers[near] == index + 1
         values, times = np.unique(mask[box][near][ndimage.maximum_filter(part, 3) & ~part], return_counts=True)
@@ -54,8 +64,11 @@ def removals(
 
 
 def postprocess(mask: np.ndarray, spacing: Sequence[float], rules: Sequence[ComponentFilter]) -> np.ndarray:
-    """Changes a canonical mask in place."""
+    """Changes a canonical mask in place, and returns it."""
+    boxes = boxes_of(mask) if rules else {}
     for rule in rules:
-        for voxels, value in next(removals(mask, spacing, [rule])):
+        for voxels, value in next(removals(mask, boxes.get(rule.value), spacing, [rule])):
             mask[voxels] = value
+            if value in boxes:
+                boxes[value] = join_boxes([boxes[value], boxes[rule.value]])
     return mask

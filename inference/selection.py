@@ -1,15 +1,15 @@
 """Choosing among models and postprocessings by their validation masks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
-from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts
+from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts, tally
 from autoseg.inference.postprocessing import removals
-from autoseg.plans.labels import Labels
+from autoseg.plans.labels import Labels, boxes_of
 from autoseg.plans.selection import ComponentFilter
 
 _ENSEMBLE_GAIN = 0.001  # two models take twice the time, and must earn it
@@ -18,7 +18,7 @@ _FILTER_GAIN = 1e-4  # in the label's Dice
 
 
 def _dice(counts: Mapping[str, Confusion], labels: Labels) -> dict[object, float]:
-    """By label, or by region if those are what is learnt."""
+    """Returns the mean Dice by label, or by region if those are what is learnt."""
     evaluation = evaluate_counts(counts, labels)
     means = (evaluation.region_means or evaluation.label_means).items()
     return {key: dice for key, scores in means if (dice := scores["dice"]) is not None}
@@ -40,42 +40,66 @@ def best_of(scores: Mapping[tuple[str, ...], float]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Trial:
-    """One case's counts as they are, and under each rule. A rule that removes a true component has none."""
+    """One case's counts as they are, and how each rule changes them. A rule that removes a true component has None."""
 
     before: Confusion
-    after: dict[ComponentFilter, Confusion | None]
+    changes: dict[ComponentFilter, Confusion | None]
 
 
 def try_filters(
     mask: np.ndarray, reference: np.ndarray, spacing: Sequence[float], rules: Sequence[Sequence[ComponentFilter]]
 ) -> Trial:
-    """`rules` are by label."""
-    before = count_pairs(reference, mask)
-    after: dict[ComponentFilter, Confusion | None] = {}
+    """Tries each rule by itself on one case. `rules` are by label."""
+    changes: dict[ComponentFilter, Confusion | None] = {}
+    boxes = boxes_of(mask)
     for candidates in rules:
-        for rule, components in zip(candidates, removals(mask, spacing, candidates), strict=True):
-            counts, harms = Counter(before), False
+        removed = removals(mask, boxes.get(candidates[0].value), spacing, candidates)
+        for rule, components in zip(candidates, removed, strict=True):
+            change: Confusion = Counter()
+            harms = False
             for voxels, value in components:
                 truth = reference[voxels]
                 harms |= bool(np.mean(truth == rule.value) > 0.5) and len(truth) >= 8
-                counts.subtract(count_pairs(truth, mask[voxels]))
-                counts.update(count_pairs(truth, np.full(len(truth), value)))
-            after[rule] = None if harms else +counts
-    return Trial(before, after)
+                for true, count in zip(*(part.tolist() for part in np.unique(truth, return_counts=True)), strict=True):
+                    change[true, rule.value] -= count
+                    change[true, value] += count
+            changes[rule] = None if harms else change
+    return Trial(count_pairs(reference, mask), changes)
 
 
 def choose_filters(
     trials: Mapping[str, Trial], rules: Sequence[Sequence[ComponentFilter]], labels: Labels
 ) -> list[ComponentFilter]:
-    """For each label the mildest of the rules that help most, if any helps."""
+    """Returns for each label the mildest of the rules that help most, if any helps."""
+    targets = list(labels.targets.values())
+    before = np.stack([tally(trial.before, targets, labels.ignore) for trial in trials.values()])
+    holders = defaultdict[int, list[int]](list)
+    for number, values in enumerate(targets):
+        for value in values:
+            holders[value].append(number)
+
+    def gain(changes: Sequence[Confusion]) -> float:
+        """Returns the gain in Dice, summed over the few labels or regions that a rule touches."""
+        touched = sorted({number for change in changes for _, guess in change for number in holders[guess]})
+        old = before[:, touched]
+        new = old + np.stack([tally(change, [targets[n] for n in touched], labels.ignore) for change in changes])
+        return _summed_dice(new) - _summed_dice(old)
+
     chosen = []
     for candidates in rules:
-        best, best_dice = None, mean_dice({case: trial.before for case, trial in trials.items()}, labels)
+        best, best_gain = None, 0.0
         for rule in candidates:
-            counts = {case: after for case, trial in trials.items() if (after := trial.after[rule]) is not None}
-            if len(counts) < len(trials):
+            changes = [change for trial in trials.values() if (change := trial.changes[rule]) is not None]
+            if len(changes) < len(trials):
                 break
-            if (dice := mean_dice(counts, labels)) > best_dice + _FILTER_GAIN / len(labels.targets):
-                best, best_dice = rule, dice
+            if (gained := gain(changes)) > best_gain + _FILTER_GAIN:
+                best, best_gain = rule, gained
         chosen += [best] if best else []
     return chosen
+
+
+def _summed_dice(counts: np.ndarray) -> float:
+    """Sums each target's mean Dice, from tallies (case, target, 3). One that no mask holds has a perfect one."""
+    hits, sizes = 2 * counts[..., 0], counts.sum(axis=-1) + counts[..., 0]
+    cases = np.count_nonzero(sizes, axis=0)
+    return float(np.where(cases, (hits / np.maximum(sizes, 1)).sum(axis=0) / np.maximum(cases, 1), 1).sum())
