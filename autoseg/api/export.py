@@ -6,8 +6,10 @@ from pathlib import Path
 from autoseg.core.progress import say
 from autoseg.networks.onnx import check_installed
 from autoseg.storage.archive import write_archive
+from autoseg.storage.validity import Validity
 from autoseg.storage.workspace import find_workspace
 from autoseg.workflows.arguments import Folds, PathLike, to_path
+from autoseg.workflows.cross_validation import cross_validate
 from autoseg.workflows.exporting import archive_contents
 from autoseg.workflows.models import choose
 
@@ -24,7 +26,8 @@ def export(
     path = to_path(output)
     if onnx:
         check_installed()
-    chosen = choose(find_workspace(workspace), config, folds, "Exporting")
-    write_archive(path, archive_contents(chosen, onnx=onnx))
+    validity = Validity(find_workspace(workspace))
+    chosen = choose(validity, config, folds, "Exporting")
+    write_archive(path, archive_contents(chosen, cross_validate(validity, chosen), onnx=onnx))
     say(f"Wrote {path}.\nNext: autoseg predict -m {shlex.quote(str(path))} -i SCANS -o MASKS")
     return path

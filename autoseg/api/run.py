@@ -5,14 +5,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from time import monotonic
-from typing import Any, Literal
+from typing import Any
 
 from autoseg.api.select import select
 from autoseg.api.train import train
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest, read_json, write_json
 from autoseg.core.progress import say
-from autoseg.core.record import Record
 from autoseg.core.units import format_duration, parse_duration
 from autoseg.planners.forecast import TooShortError, too_short
 from autoseg.planners.planner import make_plan
@@ -20,20 +19,14 @@ from autoseg.plans.plan import Plan
 from autoseg.plans.selection import Selection
 from autoseg.runtime.machine import available_kind
 from autoseg.storage.runs import current_selection, has_seen_all
+from autoseg.storage.validity import Validity
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.distributed import launched
 from autoseg.workflows.arguments import Folds, PathLike, parse_folds, to_path
 from autoseg.workflows.planning import Survey, publish, survey, workspace_for
+from autoseg.workflows.replanning import Begun
 
 _SELECT_PER_VALIDATION = 1.8  # `select` reads the masks, runs both stages of a cascade again, and tries fewer tiles
-
-
-class _Begun(Record):
-    """run.json: the arguments that the workspace's plan was made for, so that the same command goes on with it."""
-
-    format_version: Literal[1] = 1
-    arguments: str
-    checksum: str  # the plan's
 
 
 def run(
@@ -73,16 +66,14 @@ def run(
         found = survey(source, workspace=workspace, groups=groups, modality=modality, **planning)
         plan = _plan_within(found, seconds, len(folds or "0"), monotonic() - started)
         publish(found, plan)
-        write_json(space.run_file, _Begun(arguments=arguments, checksum=plan.checksum))
+        write_json(space.run_file, Begun(arguments=arguments, checksum=plan.checksum))
         started = monotonic()
     folds = folds or ["0" if read_json(space.splits_file, list) else "all"]
     outcomes = train(folds, workspace=space.root, device=kind, seed=seed, started=started, suggest=False)
-    # Training plans again on another device, and that plan is then the one to go on with.
-    write_json(space.run_file, _Begun(arguments=arguments, checksum=space.plan().checksum))
     selection = None
     if any(outcome.dice is not None for outcome in outcomes.values()):
-        selection = current_selection(space)
-        if not (selection and has_seen_all(space, selection)):
+        selection = current_selection(Validity(space))
+        if not (selection and selection.dice is not None and has_seen_all(space, selection)):
             plan = space.plan()  # the time has room for no other configurations than the run's own
             return select(workspace=space.root, device=kind, among=plan.stages(plan.default))
     say(f"Next: autoseg predict -i SCANS -o MASKS{space.option}")
@@ -91,7 +82,8 @@ def run(
 
 def _has_begun(space: Workspace, arguments: str) -> bool:
     with contextlib.suppress(AutosegError):
-        return read_json(space.run_file, _Begun) == _Begun(arguments=arguments, checksum=space.plan().checksum)
+        begun = read_json(space.run_file, Begun) == Begun(arguments=arguments, checksum=space.plan().checksum)
+        return begun and not Validity(space).relabelled
     return False
 
 

@@ -1,6 +1,5 @@
 """`autoseg train`."""
 
-import contextlib
 from time import monotonic
 
 from autoseg.core.errors import AutosegError
@@ -14,9 +13,8 @@ from autoseg.storage.workspace import find_workspace
 from autoseg.trainers.assignment import follow
 from autoseg.trainers.distributed import join
 from autoseg.workflows.arguments import Folds, PathLike, parse_folds
-from autoseg.workflows.project import open_project
-from autoseg.workflows.replanning import SMALLER, TrainingRequest, settle_plan
-from autoseg.workflows.stages import FoldTraining
+from autoseg.workflows.replanning import SMALLER, TrainingRequest
+from autoseg.workflows.training import train_folds
 
 
 def train(
@@ -30,6 +28,7 @@ def train(
     steps: int | None = None,
     seed: int = 0,
     init: PathLike | None = None,
+    continue_: bool = False,
     started: float | None = None,
     suggest: bool = True,
 ) -> dict[str, Outcome]:
@@ -37,7 +36,8 @@ def train(
 
     `fold` is a number, several, or "all" for every case with no validation. `time` or `steps` replace the
     plan's length, and cover a cascade's coarse stage if it is missing. `label` is the one that `rstn` serves.
-    `init` is a model to start from; by default the plan's, if it has one.
+    `init` is a model to start from; by default the plan's, if it has one. With `continue_`, each finished fold goes
+    on from its own weights, on the dataset as it is now, and its earlier model moves to set-aside/.
     The first fold's time counts from `started`, on `time.monotonic`'s clock, or else from now.
     Under torchrun the processes share each batch, and only the first returns outcomes.
     """
@@ -46,24 +46,16 @@ def train(
     stated = _stated_length(time, steps)
     if not 0 <= seed < 2**63:
         raise AutosegError(f"--seed must be a whole number from 0 to 2^63 - 1, not {seed}.")
+    if continue_ and init is not None:
+        raise AutosegError("--continue starts from the fold's own weights. Leave out --init.")
     kind = available_kind(device)
-    outcomes: dict[str, Outcome] = {}
-    with join(kind) as dist, memory_guard(SMALLER), contextlib.ExitStack() as stack:
+    with join(kind) as dist, memory_guard(SMALLER):
         if not dist.is_main:
             follow(dist)
-            return outcomes
+            return {}
         space = find_workspace(workspace)
-        with space.lock("plan", wait=True):
-            request = TrainingRequest(folds, config, label, stated, init)
-            project, machine, pretrained = settle_plan(open_project(space), request, kind, dist)
-            chosen, configuration = request.choose(project.plan)
-            # From here the plan is in use, and a fold that starts on another machine must not replace it.
-            stack.enter_context(space.run(chosen, folds[0]).claimed())
-        length = stated or project.plan.length.share(configuration.time_share)
-        for name in folds:
-            training = FoldTraining(project, name, machine, seed, dist, pretrained)
-            outcomes[name] = training.train(chosen, configuration, length, started)
-            started = monotonic()
+        request = TrainingRequest(folds, config, label, stated, init, continue_)
+        outcomes = train_folds(space, request, kind, dist, seed, started)
     if suggest:
         say(f"Next: autoseg predict -i SCANS -o MASKS{space.option}" + (f" --config {config}" if config else ""))
     return outcomes

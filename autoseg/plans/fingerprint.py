@@ -80,6 +80,11 @@ class Fingerprint(Record):
             names.setdefault(case.patient, []).append(case.name)
         return [tuple(patient) for patient in names.values()]
 
+    @property
+    def patient_of(self) -> dict[str, int]:
+        """Each case's patient, as a number."""
+        return {case.name: case.patient for case in self.cases}
+
     def facts_of(self, name: str) -> list[LabelFacts]:
         """Those of a label, or of the labels in a region."""
         return [facts for facts in self.label_facts if facts.value in self.labels.targets[name]]

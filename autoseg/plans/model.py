@@ -52,12 +52,15 @@ class TrainingSpec(ModelSpec):
     data: str  # a digest of the fold's training and validation files
     parent: Parent | None = None
     init: str | None = None  # a digest of the weights that it started from
+    continues: str | None = None  # the family of those weights, if they were this fold's own
 
     @property
     def family(self) -> str:
         """The same for the folds of one plan and budget, which make an ensemble."""
         coarse = self.parent and self.parent.configuration
-        return digest(self.labels, self.preparation, self.configuration, self.length, coarse, self.init)
+        return digest(
+            self.labels, self.preparation, self.configuration, self.length, coarse, self.continues or self.init
+        )
 
 
 class RoiRule(Record):

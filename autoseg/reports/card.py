@@ -1,20 +1,21 @@
 """An exported model's card. It holds no case's name and no path."""
 
 import re
-from collections.abc import Sequence
 from importlib.metadata import version
 
-from autoseg.core.units import format_shape
-from autoseg.storage.runs import validation_of
-from autoseg.storage.workspace import Run
+from autoseg.core.units import counted, format_shape
+from autoseg.evaluation.overlap import METRICS, Evaluation
+from autoseg.storage.runs import Chosen
+from autoseg.storage.validity import NO_RECORD
 
 
 def _text(name: str) -> str:
     return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", " ".join(name.split()))
 
 
-def model_card(members: Sequence[Sequence[Run]]) -> bytes:
-    """Returns the card, as Markdown, of the configurations with those folds."""
+def model_card(chosen: Chosen, scores: Evaluation | None) -> bytes:
+    """Returns the card, as Markdown, of a model with those out-of-fold scores."""
+    members = chosen.members
     first = members[0][0].model()
     unit = "pixels" if first.preparation.pictures else "mm"
     lines = [
@@ -35,16 +36,22 @@ def model_card(members: Sequence[Sequence[Run]]) -> bytes:
             f"with a patch of {format_shape(configuration.patch_size)}. "
             f"Fold {', '.join(run.fold for run in runs)}, trained for {model.length} each.",
         ]
-        if not runs[0].scores_file.exists():
-            lines.append("\nIt was trained on every case, and has no validation scores.")
-            continue
-        scores = validation_of(runs)
-        means = {scores.names[key]: row for key, row in scores.label_means.items()} | scores.region_means
-        lines += [
-            f"\nMeans over {len(scores.labels)} validation cases, each by its own fold, before any postprocessing:",
-            "\n| label | Dice | IoU | precision | recall |\n|---|---|---|---|---|",
-        ]
-        for label, row in means.items():
-            cells = ("-" if value is None else f"{value:.3f}" for value in row.values())
-            lines.append(f"| {_text(label)} | {' | '.join(cells)} |")
-    return ("\n".join(lines) + "\n").encode()
+    return ("\n".join([*lines, "\n## Validation", *_validation(chosen, scores)]) + "\n").encode()
+
+
+def _validation(chosen: Chosen, scores: Evaluation | None) -> list[str]:
+    if not scores:
+        if chosen.members[0][0].fold == "all":
+            return ["\nIt was trained on every case, and has no validation scores."]
+        return ["\nIt has no validation scores that hold for its dataset as that was when it was exported."]
+    lines = [
+        f"\nMeans over {counted(len(scores.labels), 'validation case')}, each by the fold that left it out, "
+        "as `predict` runs the model: with its ensemble and its postprocessing, if it has any.",
+        "\n| label | Dice | IoU | precision | recall |\n|---|---|---|---|---|",
+    ]
+    for label, row in (*scores.target_means.items(), ("mean", scores.mean)):
+        cells = ("-" if row[metric] is None else f"{row[metric]:.3f}" for metric in METRICS)
+        lines.append(f"| {_text(label)} | {' | '.join(cells)} |")
+    if any(run.has_unknown_start for runs in chosen.members for run in runs):
+        lines.append(f"\nIt started from a model that has no record of its cases. {NO_RECORD}")
+    return lines

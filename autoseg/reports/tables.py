@@ -26,7 +26,11 @@ def show(content: Table | str) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 150
-    console.print(content, soft_wrap=isinstance(content, str))
+    with console.capture() as captured:
+        console.print(content, soft_wrap=isinstance(content, str))
+    # A console that cannot show a case's name shows its escapes.
+    console.file.write(captured.get().encode(console.encoding, "backslashreplace").decode(console.encoding))
+    console.file.flush()
 
 
 def new_table(*headings: str) -> Table:
@@ -125,9 +129,10 @@ def describe_selection(selection: Selection, labels: Labels) -> str:
         + (", except for the largest" if rule.keep_largest else "")
         for rule in selection.postprocessing
     )
-    ending = f"with this postprocessing:{rules}" if rules else "and no postprocessing helps."
+    ending = f"with this postprocessing:{rules}" if rules else "with no postprocessing."
     name = f"{selection.name}, with fewer tiles, which lose no Dice" if selection.fast else selection.name
-    return f"Selected: {name}. Its validation Dice is {selection.dice:.4f}, {ending}"
+    score = "," if selection.dice is None else f". Its validation Dice is {selection.dice:.4f},"
+    return f"Selected: {name}{score} {ending}"
 
 
 def _volume(mm3: float) -> str:

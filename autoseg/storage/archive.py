@@ -18,7 +18,7 @@ from autoseg.plans.selection import ComponentFilter
 from autoseg.storage.workspace import Run, Workspace
 
 MANIFEST = "autoseg-model.json"
-_FOLD_FILE = re.compile(r"models/[\w-]+/fold_\w+/(model\.json|region\.json|weights\.safetensors)")
+_FOLD_FILE = re.compile(r"models/[\w-]+/fold_\w+/((model|region|provenance)\.json|weights\.safetensors)")
 Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
 
 
@@ -33,6 +33,7 @@ def files_of(run: Run) -> dict[str, Path]:
     """Returns the files that prediction needs of a fold and of its coarse stage, by their names in an archive."""
     runs = filter(None, (run, run.previous()))
     paths = [path for stage in runs for path in (stage.model_file, stage.weights_file, stage.region_file)]
+    paths.append(run.provenance_file)
     return {"/".join(("models", *path.parts[-3:])): path for path in paths if path.exists()}
 
 

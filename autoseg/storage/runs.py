@@ -1,14 +1,65 @@
 """Which trained folds predict."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from autoseg.core.errors import AutosegError, unknown
 from autoseg.core.files import digest, file_digest, read_json
 from autoseg.core.progress import warn
-from autoseg.evaluation.overlap import Evaluation
+from autoseg.core.units import plural
 from autoseg.plans.plan import Plan
-from autoseg.plans.selection import Selection
+from autoseg.plans.selection import ComponentFilter, Selection, sparing_lesions
+from autoseg.storage.validity import Validity
 from autoseg.storage.workspace import Run, Workspace
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """A model as `predict` runs it."""
+
+    members: list[list[Run]]  # the folds of each configuration
+    postprocessing: Sequence[ComponentFilter] = ()
+    fast: bool = False
+
+    @property
+    def is_as_trained(self) -> bool:
+        """Whether its folds' own validation masks are its masks."""
+        return len(self.members) == 1 and not self.postprocessing and not self.fast
+
+    def __str__(self) -> str:
+        return ", and ".join(
+            f"{runs[0].configuration}, {plural('fold', len(runs))} {', '.join(run.fold for run in runs)}"
+            for runs in self.members
+        )
+
+
+def choose_model(
+    validity: Validity,
+    selection: Selection | None,
+    configuration: str | None = None,
+    folds: Sequence[str] | None = None,
+) -> Chosen:
+    """Returns the selected model if there is a selection, and else a configuration as it was trained."""
+    if not selection:
+        return Chosen([choose_runs(validity, configuration, folds)])
+    if not has_seen_all(validity.space, selection):
+        warn(f"Some models are newer than the choice of {selection.name}. `autoseg select` would weigh them too.")
+    members = []
+    for name, member in selection.members.items():
+        numbered = [run for run in validity.space.runs() if run.configuration == name and run.fold != "all"]
+        family = [run for run in numbered if run.finished and run.model().family == member.family]
+        members.append(choose_runs(validity, name, folds) if folds else _prefer_valid(validity, family))
+    return Chosen(members, selection.postprocessing, selection.fast)
+
+
+def _prefer_valid(validity: Validity, runs: Sequence[Run], *, named: bool = False) -> list[Run]:
+    """Leaves out the folds that no longer hold, unless the user has named them or they are all that there is."""
+    kept = ([] if named else validity.valid(runs)) or [run for run in runs if not run.stale]
+    for run in runs:
+        if objection := validity.objection(run):
+            fate = "is used without its scores" if run in kept else "is left out"
+            warn(f"Fold {run.fold} of {run.configuration} {fate}: {objection}.")
+    return kept
 
 
 def is_of_plan(plan: Plan, run: Run) -> bool:
@@ -33,8 +84,9 @@ def best_family(workspace: Workspace, runs: Sequence[Run]) -> list[Run]:
     return max(families.values(), key=rank)
 
 
-def choose_runs(workspace: Workspace, configuration: str | None, folds: Sequence[str] | None) -> list[Run]:
-    """Returns the folds asked for; else the finished numbered folds of one plan and budget; else fold `all`."""
+def choose_runs(validity: Validity, configuration: str | None, folds: Sequence[str] | None) -> list[Run]:
+    """Returns the folds asked for; else the valid numbered folds of one plan and budget; else fold `all`."""
+    workspace = validity.space
     finished = [run for run in workspace.runs() if run.finished]
     name = _choose_configuration(workspace, finished, configuration)
     runs = {run.fold: run for run in finished if run.configuration == name}
@@ -49,10 +101,8 @@ def choose_runs(workspace: Workspace, configuration: str | None, folds: Sequence
         )
     if folds and len({runs[fold].model().family for fold in folds}) > 1:
         raise AutosegError(f"Folds {', '.join(folds)} differ in plan or budget. Name folds trained alike.")
-    fresh = [runs[fold] for fold in folds or runs if fold not in stale]
+    fresh = _prefer_valid(validity, [runs[fold] for fold in folds or runs], named=bool(folds))
     chosen = fresh if folds else best_family(workspace, fresh)
-    if stale:
-        warn(f"Left out as stale, since their coarse stage has changed: fold {', '.join(stale)} of {name}.")
     if others := [run.fold for run in fresh if run not in chosen and run.fold != "all"]:
         warn(f"Left out, as their plan or budget differs: fold {', '.join(others)}.")
     return chosen
@@ -76,20 +126,26 @@ def _choose_configuration(workspace: Workspace, finished: Sequence[Run], name: s
     return plan.default if plan.default in trained else next(iter([*final, *unfinished, plan.default]))
 
 
-def current_selection(workspace: Workspace) -> Selection | None:
-    """Returns the choice of `select`, unless one of its models has been trained again, gone stale or been outdated."""
+def current_selection(validity: Validity) -> Selection | None:
+    """Returns the choice of `select`, unless one of its models has been trained again or gives way to a valid one."""
+    workspace = validity.space
     if not workspace.selection_file.exists():
         return None
     selection = read_json(workspace.selection_file, Selection)
-    for name, member in selection.members.items():
-        for fold, weights in member.weights.items():
-            run = workspace.run(name, fold)
-            if not run.finished or run.stale or file_digest(run.weights_file) != weights:
+    runs = [workspace.run(name, fold) for name, member in selection.members.items() for fold in member.weights]
+    for run in runs:
+        weights = selection.members[run.configuration].weights[run.fold]
+        same = run.finished and file_digest(run.weights_file) == weights
+        if objection := validity.objection(run) if same else "it has been trained again or removed":
+            if not same or run.stale or validity.valid(workspace.runs()):
                 warn(
-                    f"The choice of {selection.name} is not used, since fold {fold} of {name} has changed or is stale. "
-                    f"Run `autoseg select{workspace.option}` again."
+                    f"The choice of {selection.name} is not used. Fold {run.fold} of {run.configuration} no longer "
+                    f"holds: {objection}. Run `autoseg select{workspace.option}` again."
                 )
                 return None
+            selection = selection.replace(dice=None, candidates={})
+    if (rules := sparing_lesions(selection.postprocessing, runs[0].model().learnt)) != selection.postprocessing:
+        selection = selection.replace(postprocessing=rules, dice=None)
     current = current_runs(workspace)
     chosen = any(run.fold in kept.weights for run in current if (kept := selection.members.get(run.configuration)))
     if not chosen and any(run.fold == "all" or file_digest(run.weights_file) not in selection.seen for run in current):
@@ -106,24 +162,3 @@ def current_runs(workspace: Workspace) -> list[Run]:
 
 def has_seen_all(workspace: Workspace, selection: Selection) -> bool:
     return all(file_digest(run.weights_file) in selection.seen for run in workspace.runs() if run.finished)
-
-
-def selected_runs(workspace: Workspace, selection: Selection, folds: Sequence[str] | None) -> list[list[Run]]:
-    """Returns, for each member, the folds asked for, or else all numbered folds of the family that was chosen."""
-    if not has_seen_all(workspace, selection):
-        warn(f"Some models are newer than the choice of {selection.name}. `autoseg select` would weigh them too.")
-    if folds:
-        return [choose_runs(workspace, name, folds) for name in selection.members]
-    usable = [run for run in workspace.runs() if run.finished and run.fold != "all" and not run.stale]
-    return [
-        [run for run in usable if run.configuration == name and run.model().family == member.family]
-        for name, member in selection.members.items()
-    ]
-
-
-def validation_of(runs: Sequence[Run]) -> Evaluation:
-    """Returns the pooled scores of some validated folds of one family."""
-    stored = [read_json(run.scores_file, dict) for run in runs]
-    cases = {name: case for scores in stored for name, case in scores["cases"].items()}
-    labels, regions = ({name: case.get(part, {}) for name, case in cases.items()} for part in ("labels", "regions"))
-    return Evaluation(labels, regions, stored[0]["names"])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
@@ -17,6 +18,7 @@ from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import Curves, Outcome, Parent, RoiRule, TrainingSpec, TrainState
 from autoseg.plans.plan import Length, Plan
+from autoseg.plans.provenance import History, Provenance
 
 RUNS = Path("runs")
 
@@ -50,6 +52,8 @@ class Run:
     curves_file = _Inside("curves.json")
     scores_file = _Inside("validation.json")
     masks = _Inside("validation")
+    cases_file = _Inside("cases.json")
+    provenance_file = _Inside("provenance.json")
     guides = _Inside("guides")
 
     @property
@@ -91,7 +95,29 @@ class Run:
         return read_json(self.curves_file, Curves) if self.curves_file.exists() else Curves()
 
     def outcome(self) -> Outcome:
-        return read_json(self.outcome_file, Outcome)
+        outcome = read_json(self.outcome_file, Outcome)
+        if outcome.dice is None or not self.model().learnt.has_regions:
+            return outcome
+        # The first release stored the mean over the labels, where the regions are the score.
+        known = [
+            row["dice"] for row in read_json(self.scores_file, dict)["regions"].values() if row["dice"] is not None
+        ]
+        return outcome.replace(dice=fmean(known) if known else None)
+
+    def validated(self) -> list[str]:
+        """Returns the names of the cases that it was scored on."""
+        return list(read_json(self.scores_file, dict)["cases"]) if self.scores_file.exists() else []
+
+    def provenance(self) -> Provenance | None:
+        return read_json(self.provenance_file, Provenance) if self.provenance_file.exists() else None
+
+    def history(self) -> History:
+        return provenance.history if (provenance := self.provenance()) else History(complete=False)
+
+    @property
+    def has_unknown_start(self) -> bool:
+        """Whether it was fine-tuned from a model that does not say what it was trained on."""
+        return self.model().init is not None and not self.history().complete
 
     def train_state(self) -> TrainState:
         if not self.checkpoint_file.exists():
@@ -136,6 +162,9 @@ class Workspace:
     fingerprint_file = _Inside("fingerprint.json")
     selection_file = _Inside("selection.json")
     run_file = _Inside("run.json")
+    continuing_file = _Inside("continuing.json")
+    scores_file = _Inside("cross-validation.json")
+    masks = _Inside("cross-validation")
     cache = _Inside("cache")
 
     @property
@@ -177,7 +206,9 @@ class Workspace:
                 words.append(_length_option(model.length))
             if (label := model.configuration.served_label) and label != planned.served_label:
                 words.append(f"--label {shlex.quote(label)}")
-            if model.init and not plan.init:
+            if model.continues:
+                words.append("--continue")
+            elif model.init and not plan.init:
                 words.append("--init MODEL")
             if model.seed:
                 words.append(f"--seed {model.seed}")

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autoseg.core.files import encode_json
+from autoseg.evaluation.overlap import Evaluation
 from autoseg.networks.catalogue import exported_parts
 from autoseg.networks.onnx import recipe_for, to_onnx
 from autoseg.reports.card import model_card
 from autoseg.storage.archive import MANIFEST, Manifest, files_of
 from autoseg.storage.model import load_network
+from autoseg.storage.runs import Chosen
 from autoseg.storage.workspace import Run
-from autoseg.workflows.models import Chosen
 
 
-def archive_contents(chosen: Chosen, *, onnx: bool) -> dict[str, bytes | Path]:
+def archive_contents(chosen: Chosen, scores: Evaluation | None, *, onnx: bool) -> dict[str, bytes | Path]:
     """Returns the archive's files by their names in it."""
     members = {runs[0].configuration: tuple(run.fold for run in runs) for runs in chosen.members}
     manifest = Manifest(members=members, postprocessing=tuple(chosen.postprocessing), fast=chosen.fast)
-    contents: dict[str, bytes | Path] = {MANIFEST: encode_json(manifest), "README.md": model_card(chosen.members)}
+    contents: dict[str, bytes | Path] = {MANIFEST: encode_json(manifest), "README.md": model_card(chosen, scores)}
     runs = [run for member in chosen.members for run in member]
     stages = list(dict.fromkeys(stage for run in runs for stage in (run.previous(), run) if stage))
     for stage in stages:

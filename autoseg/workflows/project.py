@@ -1,17 +1,26 @@
 """A workspace together with its dataset: what `train` and `select` start from."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from autoseg.core.errors import AutosegError
-from autoseg.core.progress import warn
-from autoseg.datasets.layouts import Case, open_dataset
+from autoseg.core.files import write_json
+from autoseg.core.progress import say, warn
+from autoseg.core.units import counted
+from autoseg.datasets.channels import channel_key
+from autoseg.datasets.layouts import Case, Dataset, open_dataset
 from autoseg.datasets.splits import Split, read_splits
+from autoseg.planners.checks import examine
+from autoseg.planners.fingerprint import patients_of, take_fingerprint
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
+from autoseg.storage.validity import same_labels
 from autoseg.storage.workspace import Workspace
 
 
@@ -22,6 +31,7 @@ class Project:
     fingerprint: Fingerprint
     cases: dict[str, Case]
     splits: list[Split]
+    dataset: Dataset
 
     def split(self, fold: str) -> Split:
         if fold == "all":
@@ -44,18 +54,69 @@ class Project:
         return Contents(self.space.cache).of(self.cases[name] for name in (*split.train, *split.val))
 
 
-def open_project(space: Workspace) -> Project:
+def open_project(space: Workspace, update: Literal["changed", "new"] | None = None) -> Project:
+    """Opens a workspace with its dataset, and refuses one whose labels or channels are no longer the planned ones.
+
+    With `update`, a dataset whose files have changed is checked and measured again, and with "new" its new cases
+    join the folds too. The caller then holds the plan's lock.
+    """
     plan, fingerprint = space.plan(), space.fingerprint()
     space.tidy()
     if plan.dataset is None:
         raise AutosegError(f"{space.plan_file} was made from a fingerprint alone. Run `autoseg plan DATASET`.")
-    again = f"Run `autoseg plan DATASET{space.option}` again: trained folds are kept."
     if not Path(plan.dataset).is_dir():
-        raise AutosegError(f"The dataset is no longer at {plan.dataset}. {again}")
-    found = {case.name: case for case in open_dataset(Path(plan.dataset)).cases}
-    if gone := [case.name for case in fingerprint.cases if case.name not in found]:
-        raise AutosegError(f"The case {gone[0]} is no longer in {plan.dataset}. {again}")
-    if added := len(found) - len(fingerprint.cases):
-        warn(f"{plan.dataset} has {added} cases that are newer than the plan, and are not used. {again}")
-    cases = {case.name: found[case.name] for case in fingerprint.cases}
-    return Project(space, plan, fingerprint, cases, read_splits(space.splits_file, fingerprint.patients))
+        raise _outgrown(space, f"The dataset is no longer at {plan.dataset}.")
+    dataset = open_dataset(Path(plan.dataset))
+    _check_meaning(space, fingerprint, dataset.labels, dataset.channels)
+    cases = {case.name: case for case in dataset.cases}
+    if update != "new":
+        if gone := [case.name for case in fingerprint.cases if case.name not in cases]:
+            raise _outgrown(space, f"The case {gone[0]} is no longer in {plan.dataset}.")
+        if added := len(cases) - len(fingerprint.cases):
+            newer = f"{plan.dataset} has {counted(added, 'case')} newer than the plan, which no fold uses."
+            warn(str(_outgrown(space, newer)))
+        cases = {case.name: cases[case.name] for case in fingerprint.cases}
+    project = Project(space, plan, fingerprint, cases, read_splits(space.splits_file, fingerprint.patients), dataset)
+    planned = {case.name: case.record and case.record.files for case in fingerprint.cases}
+    return _updated(project) if update and Contents(space.cache).of(cases.values()) != planned else project
+
+
+def _outgrown(space: Workspace, cause: str) -> AutosegError:
+    return AutosegError(f"{cause} Run `autoseg plan DATASET{space.option}` again: trained folds are kept.")
+
+
+def _check_meaning(
+    space: Workspace, planned: Fingerprint, labels: Labels | None, channels: Sequence[str] | None
+) -> None:
+    if labels and not same_labels(labels, planned.labels):
+        raise _outgrown(space, "The dataset's labels have other names, values or regions than when it was planned.")
+    stated = any("--modality" in channel.source for channel in planned.channels)
+    if channels and not stated and [*map(channel_key, channels)] != [channel_key(c.name) for c in planned.channels]:
+        raise _outgrown(space, f"The dataset's channels are now {', '.join(channels)}, which is not as planned.")
+
+
+def _updated(project: Project) -> Project:
+    """Checks and measures the cases as `plan` does, and stores that. The plan's decisions stay."""
+    space, old = project.space, project.fingerprint
+    say("Checking the dataset again, as its files are not known to be those that were planned.")
+    dataset = replace(project.dataset, cases=list(project.cases.values()))
+    findings = examine(dataset)
+    if findings.problems or not findings.labels:
+        raise dataset.refusal(findings.problems)
+    _check_meaning(space, old, findings.labels, None)
+    groups = {name: patient[0] for patient in old.patients for name in patient if name in project.cases}
+    patients = patients_of(dataset, findings.statistics, groups)
+    new = take_fingerprint(dataset, findings.statistics, findings.labels, patients, None)
+    if len(new.channels) != len(old.channels) or new.pictures != old.pictures:
+        raise _outgrown(space, "The scans have other channels than when they were planned.")
+    new = new.replace(channels=old.channels)
+    patient_of, splits = new.patient_of, project.splits
+    for number, split in enumerate(splits):
+        trained = {patient_of[name]: name for name in split.train if name in patient_of}
+        if leak := next((name for name in split.val if patient_of.get(name) in trained), None):
+            twins = f"{leak} and {trained[patient_of[leak]]} are now the same patient or scan"
+            raise _outgrown(space, f"{twins}, and fold {number} would validate on one and train on the other.")
+    if splits and patient_of.keys() != old.patient_of.keys():
+        raise _outgrown(space, "The new cases cannot join the folds as they are.")
+    write_json(space.fingerprint_file, new)
+    return replace(project, fingerprint=new, splits=splits)

@@ -1,10 +1,12 @@
 """An automatic plan follows the device, its real memory and the time, until it is edited or a fold has begun."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from autoseg.core.errors import AutosegError, unknown
-from autoseg.core.files import write_json
+from autoseg.core.files import read_json, write_json
 from autoseg.core.progress import say, warn
+from autoseg.core.record import Record
 from autoseg.core.units import GB, format_bytes
 from autoseg.datasets.splits import validated_share
 from autoseg.planners.planner import MOST_GB, Request, make_plan
@@ -14,15 +16,29 @@ from autoseg.plans.plan import Init, Length, Plan
 from autoseg.reports.tables import print_plan
 from autoseg.runtime.devices import Runtime
 from autoseg.runtime.machine import describe, processor_name
+from autoseg.storage.validity import NO_RECORD
 from autoseg.trainers import trial
 from autoseg.trainers.distributed import DistributedContext
-from autoseg.trainers.transfer import PretrainedWeights
 from autoseg.workflows.arguments import PathLike, to_path
-from autoseg.workflows.pretrained import describe_pretrained, open_pretrained, store_pretrained, stored_pretrained
+from autoseg.workflows.pretrained import (
+    Start,
+    describe_pretrained,
+    open_pretrained,
+    store_pretrained,
+    stored_pretrained,
+)
 from autoseg.workflows.project import Project
 
 SMALLER = "Plan again with a smaller --gpu-memory, or lower patch_size or batch_size in plan.json."
 _SHRINK, _TRIALS = 0.75, 3
+
+
+class Begun(Record):
+    """run.json: the arguments of `run` that the plan was made for, so that the same command goes on with it."""
+
+    format_version: Literal[1] = 1
+    arguments: str
+    checksum: str  # the plan's
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,7 @@ class TrainingRequest:
     label: str | None
     length: Length | None
     init: PathLike | None
+    continues: bool = False
 
     def choose(self, plan: Plan) -> tuple[str, Configuration]:
         name = self.config or plan.default
@@ -49,19 +66,23 @@ class TrainingRequest:
 
 def settle_plan(
     project: Project, request: TrainingRequest, kind: DeviceKind, dist: DistributedContext
-) -> tuple[Project, Device, PretrainedWeights | None]:
+) -> tuple[Project, Device, Start | None]:
     """Returns the project with the plan to train, the device, and the weights to start from."""
     space = project.space
     for fold in request.folds:
         project.split(fold)
     request.choose(project.plan)
     machine = _machine(kind, project.plan, dist)
+    if request.continues:
+        return project, machine, None
     if pretrained := None if request.init is None else open_pretrained(to_path(request.init), space):
         store_pretrained(space, pretrained)
     project = _follow_request(project, request, machine, describe_pretrained(pretrained) if pretrained else None)
     if project.plan.init and not pretrained:
         say("This plan fine-tunes the model that --init gave it. `autoseg plan` makes one that starts afresh.")
-        pretrained = stored_pretrained(space, project.plan.init)
+        pretrained = stored_pretrained(space, project.plan.init.weights)
+        if not pretrained.history.complete:
+            warn(f"That model has no record of the cases that it was trained on. {NO_RECORD}")
     name = request.choose(project.plan)[0]
     if kind == "cuda" and not all(space.run(name, fold).model_file.exists() for fold in request.folds):
         project = _follow_memory(project, request.config, machine, dist.world_size)
@@ -151,6 +172,10 @@ def _plan_again(project: Project, budget: Budget) -> Project:
 
 def _adopt(project: Project, why: str) -> Project:
     say(f"Planning again, as {why}.")
-    write_json(project.space.plan_file, project.plan)
+    space, checksum = project.space, project.space.plan().checksum
+    write_json(space.plan_file, project.plan)
+    # At once, or a `run` that is stopped would plan anew and set its checkpoint aside.
+    if space.run_file.exists() and (begun := read_json(space.run_file, Begun)).checksum == checksum:
+        write_json(space.run_file, begun.replace(checksum=project.plan.checksum))
     print_plan(project.plan)
     return project

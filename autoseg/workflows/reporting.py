@@ -12,8 +12,10 @@ from autoseg.core.units import format_shape
 from autoseg.datasets.layouts import Case, open_dataset
 from autoseg.datasets.references import load_case, read_reference
 from autoseg.datasets.scans import load_scan, name_of
+from autoseg.evaluation.overlap import Evaluation
 from autoseg.io.formats import list_images
 from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Plan
 from autoseg.reports.charts import chart
 from autoseg.reports.dataset import dataset_sections
@@ -21,14 +23,23 @@ from autoseg.reports.html import Figure, Section, Table
 from autoseg.reports.overlay import View, draw_heat, draw_overlay
 from autoseg.reports.page import case_sections, scores_section
 from autoseg.reports.tables import decisions_of, describe_selection
-from autoseg.storage.runs import best_family, current_selection, validation_of
+from autoseg.storage.runs import Chosen, best_family, choose_model, current_selection
+from autoseg.storage.scores import stored_scores, validation_of, with_headline
+from autoseg.storage.validity import NO_RECORD, Validity
 from autoseg.storage.workspace import Run, Workspace
+from autoseg.workflows.cross_validation import cross_validate
 
 
 class WorkspacePage:
     def __init__(self, space: Workspace) -> None:
         self._space, self._plan, self._fingerprint = space, space.plan(), space.fingerprint()
-        self._selection = current_selection(space)
+        self._validity = Validity(space)
+        self._selection, self._chosen, self._scores = current_selection(self._validity), None, None
+        with contextlib.suppress(AutosegError):  # nothing is trained, or `select` has yet to choose
+            self._chosen = choose_model(self._validity, self._selection)
+        if self._chosen:
+            self._scores = cross_validate(self._validity, self._chosen, complete=True)
+            self._selection = self._selection and with_headline(self._selection, self._chosen, self._scores)
 
     def sections(self) -> list[Section]:
         runs = self._space.runs()
@@ -57,20 +68,28 @@ class WorkspacePage:
         return section
 
     def _validation(self) -> list[Section]:
-        names = [*(self._selection.members if self._selection else ()), self._plan.default]
-        validated: dict[str, list[Run]] = {name: [] for name in names}
-        for run in self._space.runs():
-            if run.finished and run.scores_file.exists():
+        """Returns each configuration's scores as trained, and last those and the cases of what `predict` uses."""
+        validity, chosen, patients = self._validity, self._chosen, self._fingerprint.patient_of
+        validated, notes = dict[str, list[Run]](), []
+        for run in (run for run in self._space.runs() if run.finished and run.validated()):
+            if objection := validity.objection(run):
+                notes.append(f"Fold {run.fold} of {run.configuration} has no scores: {objection}.")
+            else:
                 validated.setdefault(run.configuration, []).append(run)
-        families = [best_family(self._space, runs) for runs in validated.values() if runs]
-        patients, sections = {case.name: case.patient for case in self._fingerprint.cases}, []
-        for runs in reversed(families):  # the chosen one last, above its cases
-            title = f"Validation of {runs[0].configuration}, fold {', '.join(run.fold for run in runs)}"
-            sections.append(scores_section(title, validation_of(runs), patients))
-        return sections + self._worst_cases(families[0]) if families else []
+        if any(run.has_unknown_start for runs in validated.values() for run in runs):
+            notes.append(f"Training started from a model that has no record of its cases. {NO_RECORD}")
+        sections = [Section("Notes on the scores", " ".join(notes))] if notes else []
+        families = [Chosen([best_family(self._space, runs)]) for runs in validated.values()]
+        for family in (family for family in families if family != chosen):
+            sections.append(scores_section(f"Validation of {family}", validation_of(family.members[0]), patients))
+        if chosen and self._scores:
+            sections.append(scores_section(f"Validation of {chosen}, as `predict` runs it", self._scores, patients))
+            folders = [self._space.masks] if stored_scores(validity, chosen) else [r.masks for r in chosen.members[0]]
+            sections += self._worst_cases(chosen.members[0][0].model(), self._scores, folders)
+        return sections
 
-    def _worst_cases(self, runs: Sequence[Run]) -> list[Section]:
-        model, masks = runs[0].model(), {name_of(mask): mask for run in runs for mask in list_images(run.masks)}
+    def _worst_cases(self, model: TrainingSpec, scores: Evaluation, folders: Sequence[Path]) -> list[Section]:
+        masks = {name_of(mask): mask for folder in folders[::-1] if folder.is_dir() for mask in list_images(folder)}
 
         def view_of(name: str) -> View:
             scan, reference = load_case(self._case(name), model)
@@ -80,7 +99,7 @@ class WorkspacePage:
             truth, prediction = model.labels.without_ignored(*pair)
             return View.of(scan, prediction, truth)
 
-        return case_sections(validation_of(runs), view_of)
+        return case_sections(scores, view_of)
 
 
 def _typical(fingerprint: Fingerprint) -> str:

@@ -5,25 +5,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
 
-from autoseg.core.errors import AutosegError
+from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import digest, write_json
 from autoseg.core.progress import say, warn
 from autoseg.core.units import GB, format_bytes, format_duration
 from autoseg.datasets.splits import Split, validated_share
+from autoseg.evaluation.overlap import Evaluation
 from autoseg.planners.forecast import Forecaster, divide, least_seconds, too_short
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.model import Outcome, TrainingSpec
 from autoseg.plans.plan import Forecast, Length
+from autoseg.plans.provenance import FoldCases, History
 from autoseg.reports.tables import print_scores
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.contents import data_digest
+from autoseg.storage.scores import validation_of
+from autoseg.storage.validity import known_to
 from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.fold import Job, train_fold
-from autoseg.trainers.transfer import PretrainedWeights
+from autoseg.workflows.pretrained import Start
 from autoseg.workflows.project import Project
+from autoseg.workflows.provenance import provenance_of, with_validation
 
 _TRIAL = 0.25  # a coarse stage that another run gave under this share of the steps that are due now was only a trial
 
@@ -35,7 +40,7 @@ class FoldTraining:
     machine: Device
     seed: int
     dist: DistributedContext
-    pretrained: PretrainedWeights | None = None
+    pretrained: Start | None = None
 
     def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
         """Trains the stages that are due, within `length` for them all, and returns the last one's outcome."""
@@ -72,6 +77,16 @@ class FoldTraining:
     def _keys(self) -> dict[str, str]:
         return self.project.keys(self._split)
 
+    @cached_property
+    def _history(self) -> History:
+        return self.pretrained.history if self.pretrained else History()
+
+    @cached_property
+    def _scored(self) -> list[str]:
+        """The validation cases, less the patients that the starting model has seen."""
+        seen = known_to(self._history, self.project.fingerprint)
+        return [name for name in self._split.val if name not in seen]
+
     @property
     def _device(self) -> Device:
         return self.machine.or_as_planned(self.project.plan.budget.device)
@@ -80,7 +95,9 @@ class FoldTraining:
         start = self.pretrained
         init = start.digest if start and start.model.configuration.network == configuration.network else None
         model = self.project.spec(configuration, length)
-        return model.replace(seed=self.seed, data=data_digest(self._split, self._keys), init=init)
+        return model.replace(
+            seed=self.seed, data=data_digest(self._split, self._keys), init=init, continues=start and start.continues
+        )
 
     def _forecaster(self, model: TrainingSpec) -> Forecaster:
         project, previous = self.project, model.configuration.previous_stage
@@ -93,7 +110,7 @@ class FoldTraining:
 
     def _can_serve(self, coarse: Run, wanted: TrainingSpec, key: str) -> bool:
         """A finished coarse stage of this plan and data serves, whatever its length and seed, unless a trial."""
-        if not coarse.finished or set(_changes(coarse, wanted)) - {"length", "seed"}:
+        if not coarse.finished or set(self._changes(coarse, wanted)) - {"length", "seed"}:
             return False
         outcome = coarse.outcome()
         if outcome.trained_for in (None, key) or coarse.model().length == wanted.length:
@@ -105,9 +122,11 @@ class FoldTraining:
     ) -> Outcome:
         """Trains one stage, unless it is finished. `spent` is what earlier stages took of the model's length."""
         space, split, title = self.project.space, self._split, f"Fold {self.fold} of {run.configuration}"
-        changes = _changes(run, model)
+        changes = self._changes(run, model)
         if run.finished and not changes:
             run.clear()
+            if not run.provenance_file.exists():
+                self._record(run, model, validation_of([run]) if run.validated() else None)
             say(f"{title} is already trained with these settings.")
             return run.outcome()
         forecaster, forecast = self._forecaster(model), self._forecast(model)
@@ -123,8 +142,11 @@ class FoldTraining:
         where = self._device.kind + (f" in {self.dist.world_size} processes" if self.dist.world_size > 1 else "")
         say(
             f"{title}: {left}{model.length} on {where}, with {len(split.train)} cases to train on and "
-            f"{len(split.val)} to validate."
+            f"{len(self._scored)} to validate."
         )
+        if withheld := [name for name in split.val if name not in self._scored]:
+            warn(f"Not scored, as the starting model was trained on their patients: {first_few(withheld)}.")
+        self._record(run, model, None)
         cases, facts = self.project.cases, {case.name: case for case in self.project.fingerprint.cases}
         job = Job(
             run=run,
@@ -132,7 +154,7 @@ class FoldTraining:
             runtime=Runtime.of(self._device),
             cache=space.cache,
             training={cases[name]: self._keys[name] for name in split.train},
-            validation={cases[name]: forecaster.shape_of(facts[name], model.configuration) for name in split.val},
+            validation={cases[name]: forecaster.shape_of(facts[name], model.configuration) for name in self._scored},
             held_out=self._held_out(model),
             effort=forecaster.effort(model.configuration),
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
@@ -142,10 +164,29 @@ class FoldTraining:
         )
         outcome, evaluation = train_fold(job)
         if evaluation:
+            self._record(run, model, evaluation)
             print_scores(evaluation, cases=False)
         _report(outcome)
         say(f"{title} took {outcome.steps:,} steps and {format_duration(outcome.seconds)}. It is in {run.folder}.")
         return outcome
+
+    def _record(self, run: Run, model: TrainingSpec, evaluation: Evaluation | None) -> None:
+        """Writes what the fold is made from."""
+        facts, training = {case.name: case for case in self.project.fingerprint.cases}, self._split.train
+        provenance = provenance_of(model, [facts[name] for name in training], self._history)
+        if evaluation:
+            provenance = with_validation(provenance, model, [facts[name] for name in evaluation.labels], evaluation)
+        train, scored = ({name: self._keys[name] for name in names} for names in (training, self._scored))
+        write_json(run.cases_file, FoldCases(train=train, scored=scored))
+        write_json(run.provenance_file, provenance)
+
+    def _changes(self, run: Run, model: TrainingSpec) -> list[str]:
+        """Returns the settings in which the run on disk, if there is one, differs from `model`."""
+        if not run.model_file.exists():
+            return ["having no model.json"] if run.finished or run.checkpoint_file.exists() else []
+        changes = [name for name, value in run.model() if digest(value) != digest(getattr(model, name))]
+        rescored = run.finished and set(run.validated()) != set(self._scored)
+        return changes or (["the cases that may be scored"] if rescored else [])
 
     def _held_out(self, model: TrainingSpec) -> list[str]:
         """Returns the training cases, as whole patients, that early stopping is judged on in place of validation's."""
@@ -165,7 +206,9 @@ class FoldTraining:
         why = [f"differs in {settings}"] if settings else []
         if "parent" in changes:
             why.append("is stale, as its coarse stage has changed")
-        space.set_aside(run.folder, " and ".join(why))
+        space.set_aside(
+            run.folder, "is trained on" if self.pretrained and self.pretrained.continues else " and ".join(why)
+        )
         if later:
             warn(f"That leaves fold {self.fold} of {' and '.join(later)} stale, until it is trained again.")
 
@@ -187,13 +230,6 @@ class FoldTraining:
                 f"Training needs about {format_bytes(forecast.memory_bytes)} of memory, but this machine "
                 f"has {self.machine.memory_gb:g} GB. Plan with --preset auto, or lower batch_size in plan.json."
             )
-
-
-def _changes(run: Run, model: TrainingSpec) -> list[str]:
-    """Returns the settings in which the run on disk, if there is one, differs from `model`."""
-    if not run.model_file.exists():
-        return ["having no model.json"] if run.finished or run.checkpoint_file.exists() else []
-    return [name for name, value in run.model() if digest(value) != digest(getattr(model, name))]
 
 
 def _report(outcome: Outcome) -> None:

@@ -58,6 +58,13 @@ def test_postprocessing_is_kept_only_where_it_helps_and_spares_a_second_tumour(w
         mask[:3, :3, :3] = 850
 
     spoil_validation(workspace, add_island)
+    ok("select")
+    assert read(workspace / "selection.json")["postprocessing"] == []  # nothing says that 850 is no tumour
+    pytest.importorskip("autoseg.datasets.cases")
+    plan = read(workspace / "plan.json")
+    dataset = shutil.copytree(plan["dataset"], Path("declared").resolve())
+    write(dataset / "dataset.json", {"labels": {"label 205": 205, "label 850": 850}, "single_organs": ["label 850"]})
+    write(workspace / "plan.json", plan | {"dataset": str(dataset)})
     assert "connected components under" in ok("select")
     selection = read(workspace / "selection.json")
     assert [(rule["value"], rule["keep_largest"]) for rule in selection["postprocessing"]] == [(850, True)]

@@ -1,0 +1,128 @@
+"""Whether a trained fold still holds for the dataset as it is now. Every command that uses a fold asks here."""
+
+import contextlib
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.files import read_json
+from autoseg.datasets.layouts import Dataset, open_dataset
+from autoseg.datasets.splits import Split
+from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.labels import Labels, default_name
+from autoseg.plans.provenance import FoldCases, History
+from autoseg.storage.contents import Contents, data_digest
+from autoseg.storage.workspace import Run, Workspace
+
+STALE = "it is stale, since its coarse stage has changed"
+NO_RECORD = "If it was trained on any of the validation patients, their scores flatter the model."
+
+
+class Validity:
+    """Judges a workspace's folds. Where the dataset is out of reach, the fingerprint stands for it."""
+
+    def __init__(self, space: Workspace, dataset: Dataset | None = None) -> None:
+        self.space, self.plan, self._given = space, space.plan(), dataset
+        self._objections: dict[Run, str | None] = {}
+
+    def objection(self, run: Run) -> str | None:
+        """Returns why a finished fold and its scores no longer count, or None if they do."""
+        if run not in self._objections:
+            self._objections[run] = STALE if run.stale else self._judge(run)
+        return self._objections[run]
+
+    def valid(self, runs: Iterable[Run]) -> list[Run]:
+        return [run for run in runs if run.finished and not self.objection(run)]
+
+    @cached_property
+    def relabelled(self) -> bool:
+        """Whether the dataset declares other labels than it did when it was planned."""
+        declared = self._dataset and self._dataset.labels
+        return bool(declared and not same_labels(declared, self.fingerprint.labels))
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return self.space.fingerprint()
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        return read_json(self.space.splits_file, list[Split])
+
+    def split(self, fold: str) -> Split | None:
+        if fold == "all":
+            return Split(train=tuple(case.name for case in self.fingerprint.cases), val=())
+        return self.splits[int(fold)] if int(fold) < len(self.splits) else None
+
+    def cases_of(self, run: Run) -> FoldCases | None:
+        """Returns a fold's record. The first release kept none, only a digest that today's split may still match."""
+        if run.cases_file.exists():
+            return read_json(run.cases_file, FoldCases)
+        split, files = self.split(run.fold), self._files
+        if not split or not {*split.train, *split.val} <= files.keys() or run.model().data != data_digest(split, files):
+            return None
+        return FoldCases(train={name: files[name] for name in split.train}, scored={n: files[n] for n in split.val})
+
+    def _judge(self, run: Run) -> str | None:
+        labels = self._dataset.labels if self._dataset and self.relabelled else self.plan.labels
+        if labels and not _means_the_same(run.model().labels, labels):
+            return "the labels have changed their names, values or regions since it was trained"
+        if not (split := self.split(run.fold)):
+            return "the plan no longer has that fold"
+        if not (cases := self.cases_of(run)):
+            unknowable = not self._files and set(run.validated()) == set(split.val)
+            return None if unknowable else "the fold's cases have changed since it was trained"
+        if self._files:
+            used = cases.train | cases.scored
+            if changed := [name for name, files in used.items() if self._files.get(name) != files]:
+                return f"its cases have changed since it was trained ({first_few(changed, 3)})"
+        if leaked := sorted(known_to(run.history(), self.fingerprint, cases.train) & cases.scored.keys()):
+            return f"it was validated on patients that it has trained on ({first_few(leaked, 3)})"
+        if not (cases.train.keys() <= set(split.train) and cases.scored.keys() <= set(split.val)):
+            return "the folds have been drawn anew since it was trained"
+        return None
+
+    @cached_property
+    def _dataset(self) -> Dataset | None:
+        with contextlib.suppress(AutosegError, OSError):
+            return self._given or (open_dataset(Path(self.plan.dataset)) if self.plan.dataset else None)
+        return None
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        """The digests of the planned cases' files, by name. It is empty if nothing tells them."""
+        planned = {case.name: case for case in self.fingerprint.cases}
+        with contextlib.suppress(AutosegError):
+            if self._dataset:
+                return Contents(self.space.cache).of(case for case in self._dataset.cases if case.name in planned)
+        return {name: case.record.files for name, case in planned.items() if case.record}
+
+
+def known_to(history: History, fingerprint: Fingerprint, trained: Iterable[str] = ()) -> set[str]:
+    """Returns the cases of every patient who has a scan in `history`, or a case among those named in `trained`."""
+    names = set(trained)
+    patients = {
+        case.patient
+        for case in fingerprint.cases
+        if case.name in names or (case.record and history.has_seen(case.record.content))
+    }
+    return {case.name for case in fingerprint.cases if case.patient in patients}
+
+
+def same_labels(first: Labels, second: Labels) -> bool:
+    """The order of regions counts, as it decides what is painted. A picture's other value for its label does not."""
+    return _meaning(first) == _meaning(second)
+
+
+def _meaning(labels: Labels) -> tuple[object, ...]:
+    targets = list(labels.targets.items())
+    return targets if labels.has_regions else sorted(targets), labels.regions_class_order, labels.ignore
+
+
+def _means_the_same(old: Labels, new: Labels) -> bool:
+    """To name a label that had no name changes nothing."""
+    targets = {
+        new.name_of(values[0]) if name == default_name(values[0]) else name: values
+        for name, values in old.targets.items()
+    }
+    return same_labels(old.model_copy(update={"targets": targets}), new)

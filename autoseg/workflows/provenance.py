@@ -1,0 +1,49 @@
+"""Recording what a fold is trained on."""
+
+from collections.abc import Iterable, Sequence
+
+from autoseg.core.files import digest
+from autoseg.evaluation.overlap import Evaluation
+from autoseg.plans.fingerprint import CaseFacts
+from autoseg.plans.model import TrainingSpec
+from autoseg.plans.provenance import Envelope, History, Provenance, Range, Seen
+
+
+def provenance_of(model: TrainingSpec, cases: Sequence[CaseFacts], start: History) -> Provenance:
+    """Returns the provenance of a model that trains on those cases, from weights with that history."""
+    records = [case.record for case in cases if case.record]
+    seen = Seen.of((record.content for record in records if record.content), salt=digest("salt", model))
+    history = History(trainings=(*start.trainings, seen), complete=start.complete and len(records) == len(cases))
+    if not (traits := [record.traits for record in records if record.content]):
+        return Provenance(history=history)
+    channels, names = range(len(model.preparation.channels)), sorted({n for scan in traits for n in scan.measures})
+    envelope = Envelope(
+        patients=len({case.patient for case in cases}),
+        lows=tuple(_range(scan.lows[channel % len(scan.lows)] for scan in traits) for channel in channels),
+        measures={name: _range(scan.measures[name] for scan in traits if name in scan.measures) for name in names},
+        volumes_mm3={name: _range(_volume(case, model, name) for case in cases) for name in model.learnt.targets},
+    )
+    return Provenance(history=history, envelope=envelope)
+
+
+def with_validation(
+    provenance: Provenance, model: TrainingSpec, cases: Sequence[CaseFacts], evaluation: Evaluation
+) -> Provenance:
+    """Widens the volumes to those of the validation masks: what a model does on its own kind of scan is not odd."""
+    if not provenance.envelope:
+        return provenance
+    targets, volumes = evaluation.targets, {}
+    for name, known in provenance.envelope.volumes_mm3.items():
+        rows = [(_volume(case, model, name), targets[case.name][name]) for case in cases]
+        predicted = [true * (row["recall"] or 0) / (row["precision"] or 1) for true, row in rows]
+        volumes[name] = _range([*known, *predicted])
+    return provenance.replace(envelope=provenance.envelope.replace(volumes_mm3=volumes))
+
+
+def _volume(case: CaseFacts, model: TrainingSpec, name: str) -> float:
+    return sum(case.volumes_mm3.get(value, 0) for value in model.labels.targets[name])
+
+
+def _range(values: Iterable[float]) -> Range:
+    rounded = [float(f"{value:.3g}") for value in values]
+    return min(rounded), max(rounded)
