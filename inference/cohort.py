@@ -1,13 +1,13 @@
 """Masks for many scans. The next scan is read, and the last mask written, while the networks run."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from autoseg.core.errors import AutosegError
+from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import digest, file_digest
 from autoseg.core.progress import Progress, say, warn
 from autoseg.core.volume import Volume
@@ -16,12 +16,17 @@ from autoseg.inference.predictor import CERTAIN
 from autoseg.inference.segmenting import Pipeline, Segmented
 from autoseg.io import nifti
 from autoseg.io.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, stem_of, suffix_of
+from autoseg.plans.fingerprint import ScanTraits
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.volumes import measure_mask
 from autoseg.runtime.devices import memory_guard
-from autoseg.storage.outputs import Output, save_result
+from autoseg.storage.outputs import Output, Source, save_result
 
 _OVERLAP_BYTES = 2**29  # a larger scan has the memory to itself
+
+
+class _InTheWayError(AutosegError):
+    """A scan's mask would replace a file that must stay."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Cohort:
                 try:
                     writing.pop(scan).result()
                 except AutosegError as error:
-                    results[scan] = str(error)  # its traceback would hold on to the arrays
+                    results[scan] = self._fail(scan, paths[scan], error)
 
         with Progress("Predicting") as progress, ThreadPoolExecutor(2) as pool:
             for number, scan in enumerate(scans):
@@ -59,6 +64,7 @@ class Cohort:
                         following = scans[number + 1]
                         reading[following] = pool.submit(self._read, following, paths[following])
                     with _guard(volume.path):
+                        traits = self.pipeline.screen(volume, refuse=self.check_intensities)
                         predictions = self.pipeline.start(volume, progress.part(number, len(scans), scan.name))
                         for search in filter(None, (prediction.search for prediction in predictions)):
                             say(f"{scan.name}: {search}")
@@ -66,12 +72,12 @@ class Cohort:
                         spacing = volume.grid.spacing
                         segmented = self.pipeline.finish(predictions, spacing, probabilities=self.probabilities)
                     finish_writing()
-                    writing[scan] = pool.submit(self._write, scan.name, output, segmented, volume)
+                    writing[scan] = pool.submit(self._write, scan, output, segmented, volume, traits)
                     del predictions, segmented
                     if not overlaps:
                         finish_writing()
                 except AutosegError as error:
-                    results[scan] = str(error)  # its traceback would hold on to the arrays
+                    results[scan] = self._fail(scan, paths[scan], error)
             finish_writing()
         return results
 
@@ -87,29 +93,54 @@ class Cohort:
         for source in scan.sources:  # from the header, before a file that may be huge is read for its digest
             if format_of(source) != "pictures":
                 model.admit(open_source(source).grid, scan.path)
-        output = Output(path, f"{digest(self.pipeline.maker, list(map(file_digest, scan.files)))} {self.format}")
-        if not (self.overwrite or self._is_due(output)):
+        output = self._output(scan, path)
+        if not (self.overwrite or self._is_due(scan, output)):
             return output, None
         with _guard(scan.path):
             volume = load_scan(scan, model.preparation.channel_names)
-        if self.check_intensities:
-            self.pipeline.predictors[0].check_intensities(volume)
         return output, volume
 
-    def _is_due(self, output: Output) -> bool:
-        state = output.state()
+    def _output(self, scan: Scan, path: Path) -> Output:
+        maker, files = self.pipeline.maker, list(map(file_digest, scan.files))
+        source = Source(scan=digest(files), place=_place(scan), model=maker, labels=self.pipeline.model.learnt.targets)
+        return Output(path, f"{digest(maker, files)} {self.format}", source)
+
+    def _is_due(self, scan: Scan, output: Output) -> bool:
+        state, earlier = output.state(), output.made_from()
+        obstacle = None
         if state == "foreign":
-            raise AutosegError(
-                f"{output.path} exists and autoseg did not make it. Choose another -o, or use --overwrite, "
-                "which moves it into replaced/."
+            obstacle = "exists and autoseg did not make it"
+        elif state == "corrected" and not output.is_of_same_scan():
+            obstacle = f"is a mask that you have corrected, and is not known to be of {scan.path} as that is now"
+        elif state == "outdated" and earlier and earlier.place != _place(scan) and not output.is_of_same_scan():
+            obstacle = f"is the mask of another scan than {scan.path}"
+        elif state == "outdated" and (lost := output.lost_labels()):
+            obstacle = f"holds labels that this model does not have ({first_few(lost)})"
+        if obstacle:
+            raise _InTheWayError(
+                f"{output.path} {obstacle}. Choose another -o, or use --overwrite, which moves it into replaced/."
             )
+        if state in ("current", "corrected"):
+            output.note_source()
         if state == "corrected":
             warn(f"{output.path} has been changed since autoseg made it, so it is left as it is.")
             return False
-        outputs = (output, *self._extras(output).values())
-        return any(file.state() in ("absent", "outdated") for file in outputs)
+        return any(file.state() in ("absent", "outdated") for file in (output, *self._extras(output).values()))
 
-    def _write(self, case: str, output: Output, segmented: Segmented, scan: Volume) -> None:
+    def _fail(self, scan: Scan, path: Path, error: AutosegError) -> str:
+        """Moves away the mask of what the scan was before, and returns the error as text, which holds no arrays."""
+        if not isinstance(error, _InTheWayError) and Output(path, "").state() == "outdated":
+            output = Output(path, "unreadable")
+            with suppress(AutosegError):
+                output = self._output(scan, path)
+            earlier = output.made_from()
+            if not output.is_of_same_scan() and (not earlier or earlier.place == _place(scan)):
+                output.set_aside(f"is not of {scan.path} as that is now")
+                for extra in self._extras(output, every=True).values():
+                    extra.discard("outdated")
+        return str(error)
+
+    def _write(self, case: Scan, output: Output, segmented: Segmented, scan: Volume, traits: ScanTraits) -> None:
         labels, mask, extras = self.pipeline.model.learnt, segmented.mask, self._extras(output)
         with _guard(scan.path):
             if self.format in DICOM_SUFFIXES:
@@ -118,7 +149,8 @@ class Cohort:
                 content = writing.encode(mask, scan, labels, contours=self.format == "rtstruct")
             else:
                 content = encode_mask(mask, scan, suffix_of(output.path))
-            output.write(content, measure_mask(case, mask, scan, labels, segmented.confidence))
+            measures = measure_mask(case.name, mask, scan, labels, segmented.confidence)
+            output.write(content, measures.replace(warning=self.pipeline.warning(traits, measures.amounts)))
             for extra in self._extras(output, every=True).values():
                 extra.discard("outdated")
             if segmented.probabilities is not None:
@@ -127,6 +159,10 @@ class Cohort:
             if self.preview:
                 content = draw_overlay(View.of(scan, mask), labels.values)
                 save_result(extras["previews"].path, content, extras["previews"].origin)
+
+
+def _place(scan: Scan) -> str:
+    return digest(ascii(scan.path.resolve()))
 
 
 def _guard(path: Path) -> AbstractContextManager[None]:

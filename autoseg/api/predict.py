@@ -1,5 +1,6 @@
 """`autoseg predict`."""
 
+import contextlib
 import re
 from collections import Counter
 from pathlib import Path
@@ -11,9 +12,10 @@ from autoseg.datasets.channels import modality_of
 from autoseg.datasets.inputs import find_scans
 from autoseg.inference.cohort import Cohort
 from autoseg.io.dicom.series import Series
-from autoseg.reports.volumes import write_volumes
+from autoseg.reports.volumes import warn_of_masks, write_volumes
+from autoseg.storage.outputs import reserved
 from autoseg.workflows.arguments import Folds, PathLike, one_of, to_path
-from autoseg.workflows.destinations import Format, check_not_in_dataset, mask_paths
+from autoseg.workflows.destinations import Format, check_not_among_labels, check_not_in_dataset, mask_paths
 from autoseg.workflows.models import ModelRequest
 
 
@@ -54,6 +56,7 @@ def predict(
     paths = mask_paths(source, inputs.scans, target, int(pipeline.model.learnt.mask_values.max()), format_name)
     folder, due = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
     check_not_in_dataset(folder, pipeline.dataset)
+    check_not_among_labels(paths, overwrite=overwrite)
     for line in inputs.skipped:
         warn(f"Skipped {line}.")
     for scan, path in due.items():
@@ -62,14 +65,16 @@ def predict(
 
     cohort = Cohort(pipeline, overwrite, not skip_intensity_check, format_name, probabilities, preview)
     sharing = Counter(scan.name for scan in inputs.scans)
-    results = cohort.predict({scan: path for scan, path in due.items() if sharing[scan.name] == 1})
+    with reserved(folder, pipeline.maker) if due and folder == target else contextlib.nullcontext():
+        results = cohort.predict({scan: path for scan, path in due.items() if sharing[scan.name] == 1})
     for scan in due.keys() - results.keys():
         results[scan] = f"{scan.path} would share the mask {scan.name} with another scan. Rename one."
 
     made, kept = (sum(result is value for result in results.values()) for value in (True, False))
     say(f"Wrote {counted(made, 'mask')} to {folder}{f', and kept {kept} that were finished' if kept else ''}.")
-    if made + kept and (table := write_volumes(folder)):
+    if (made + kept or (folder / "volumes.csv").exists()) and (table := write_volumes(folder)):
         say(f"{table} has their volumes, the least confident first.")
+    warn_of_masks(folder, {path.name for path in due.values()}, pipeline.maker)
     if problems := [str(results[scan]) for scan in due if isinstance(results[scan], str)] + inputs.problems:
         total = len(due) + len(inputs.problems)
         raise several(f"{len(problems)} of {total} scans have no mask:", problems, most=len(problems))

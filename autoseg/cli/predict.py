@@ -35,7 +35,7 @@ def predict(
         bool, Option("--overwrite", help="Predict every scan again. Files of yours move into OUT/replaced/.")
     ] = False,
     skip_intensity_check: Annotated[
-        bool, Option("--skip-intensity-check", help="Let a CT model take scans that are not in Hounsfield units.")
+        bool, Option("--skip-intensity-check", help="Take scans that look like another modality than the model's.")
     ] = False,
 ) -> None:
     """Write a mask for each scan, on the scan's own grid."""

@@ -1,15 +1,18 @@
 """volumes.csv: what each mask in a folder holds, and how sure the model was of it."""
 
 from collections import Counter
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
+from autoseg.core.errors import first_few
+from autoseg.core.progress import warn
 from autoseg.core.volume import Volume
 from autoseg.plans.labels import Labels
 from autoseg.reports.sheets import encode_csv
-from autoseg.storage.outputs import Measures, measures_in, save_result
+from autoseg.storage.outputs import Measures, Output, measures_in, save_result
 
 
 def measure_mask(case: str, mask: np.ndarray, scan: Volume, labels: Labels, confidence: float) -> Measures:
@@ -29,8 +32,21 @@ def write_volumes(folder: Path) -> Path | None:
     with FileLock(folder / ".autoseg" / ".volumes"):
         measured = sorted(measures_in(folder).items(), key=lambda item: item[1].confidence)
         columns = list(dict.fromkeys(name for _, measures in measured for name in measures.amounts))
-        rows = [
-            (measures.case, mask, measures.confidence, *map(measures.amounts.get, columns))
-            for mask, measures in measured
-        ]
-        return save_result(folder / "volumes.csv", encode_csv([("case", "mask", "confidence", *columns), *rows]))
+        dicom = ("folder", "series") if any(measures.series for _, measures in measured) else ()
+        rows: list[Sequence[object]] = [("case", "mask", "confidence", *columns, *dicom, "warning")]
+        for mask, measures in measured:
+            amounts, series = map(measures.amounts.get, columns), measures.series or [""] * len(dicom)
+            rows.append((measures.case, mask, measures.confidence, *amounts, *series, measures.warning))
+        return save_result(folder / "volumes.csv", encode_csv(rows))
+
+
+def warn_of_masks(folder: Path, names: Collection[str], model: str) -> None:
+    """Warns of those masks that are unlike the model's training cases, and of any that another model made."""
+    others = []
+    for name, measures in measures_in(folder).items():
+        if (source := Output(folder / name, "").made_from()) and source.model != model:
+            others.append(name)
+        elif name in names and measures.warning:
+            warn(f"{measures.case} is unlike the model's training cases, so check its mask: {measures.warning}.")
+    if others:
+        warn(f"{folder} and its table also hold masks of another model, or of other options: {first_few(others)}.")

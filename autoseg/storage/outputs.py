@@ -1,15 +1,19 @@
 """Writing masks and other results without ever overwriting a file of the user's."""
 
+import contextlib
 import itertools
 import os
 import re
+import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from filelock import FileLock, Timeout
 from pydantic import Field
 
-from autoseg.core.errors import AutosegError
+from autoseg.core.errors import AutosegError, unwritable
 from autoseg.core.files import atomic, file_digest, read_json, unused_path, write_json
 from autoseg.core.progress import warn
 from autoseg.core.record import Record
@@ -23,6 +27,17 @@ class Measures(Record):
     case: str
     amounts: dict[str, float]  # by a label's name, with the unit
     confidence: float
+    warning: str = ""  # why the scan or the mask is unlike those of the model's training
+    series: tuple[str, str] | None = None  # the folder and description of a DICOM series
+
+
+class Source(Record):
+    """What a predicted mask was made from. The first three are digests."""
+
+    scan: str  # of its files
+    place: str  # of its path
+    model: str
+    labels: dict[str, tuple[int, ...]]
 
 
 class _Receipt(Record):
@@ -31,6 +46,7 @@ class _Receipt(Record):
     format_version: Literal[1] = 1
     origins: dict[str, str]
     measures: dict[str, Measures] = Field(default={})  # by content too
+    sources: dict[str, Source] = Field(default={})  # likewise; the first release kept none
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,7 @@ class Output:
 
     path: Path
     origin: str
+    source: Source | None = None
 
     @property
     def _receipt(self) -> Path:
@@ -65,28 +82,99 @@ class Output:
             return "corrected"
         return "current" if origin == self.origin else "outdated"
 
+    def made_from(self) -> Source | None:
+        """Returns the source of the mask that lies here, also if the user has corrected it since."""
+        sources = self._read().sources if self.path.is_file() else {}
+        return sources.get(file_digest(self.path), [*sources.values()][-1]) if sources else None
+
+    def labels(self) -> dict[str, tuple[int, ...]] | None:
+        """Returns the values of the mask's labels by name, if its receipt has them."""
+        return source.labels if (source := self.made_from()) else None
+
+    def is_of_same_scan(self) -> bool:
+        """Whether the mask that lies here is known to be of this output's scan."""
+        if self.source and (earlier := self.made_from()):
+            return earlier.scan == self.source.scan
+        return self.origin in self._read().origins.values()
+
+    def lost_labels(self) -> list[str]:
+        """Returns the labels of the mask that lies here which this output would not hold."""
+        if not self.source or not (measures := self.measures()):
+            return []
+        return [name for column in measures.amounts if (name := column.rpartition(" (")[0]) not in self.source.labels]
+
     def write(self, content: bytes, measures: Measures | None = None) -> None:
-        """Writes the mask. A file of the user's that is in the way is moved."""
-        previous = {}
-        state = self.state()
-        with atomic(self.path) as partial:
+        """Writes the file. What is in the way is moved, if it is the user's, another scan's, or holds other labels."""
+        with _turn(self.path.parent), atomic(self.path) as partial:
             partial.write_bytes(content)
+            state, old = self.state(), self._read()
             if state in ("corrected", "foreign"):
-                moved = self.path.rename(unused_path(self.path.parent / "replaced", self.path.name))
-                warn(f"{self.path} was yours: it is kept as {moved}.")
-            elif state != "absent":
-                old = file_digest(self.path)
-                previous = {old: self._read().origins[old]}
+                self.set_aside("was yours")
+            elif state == "outdated" and self.source and (self.lost_labels() or not self.is_of_same_scan()):
+                self.set_aside("may be of another scan, or hold other labels")
             # The receipt comes first and knows both masks, so a kill between the two writes loses neither.
+            kept = [file_digest(self.path)] if self.state() != "absent" else []
             new = file_digest(partial)
-            receipt = _Receipt(origins={**previous, new: self.origin}, measures={new: measures} if measures else {})
+            sources = {key: old.sources[key] for key in kept if key in old.sources and key != new}
+            receipt = _Receipt(
+                origins={key: old.origins[key] for key in kept} | {new: self.origin},
+                measures={new: measures} if measures else {},
+                sources=sources | ({new: self.source} if self.source else {}),
+            )
             write_json(self._receipt, receipt)
+
+    def note_source(self) -> None:
+        """Adds the source to a receipt of the first release, once the mask is known to be of this scan."""
+        if self.source and not (receipt := self._read()).sources:
+            sources = {key: self.source for key, origin in receipt.origins.items() if origin == self.origin}
+            with contextlib.suppress(AutosegError):
+                write_json(self._receipt, receipt.replace(sources=sources))
+
+    def set_aside(self, why: str) -> None:
+        moved = self.path.rename(unused_path(self.path.parent / "replaced", self.path.name))
+        warn(f"{self.path} {why}: it is kept as {moved}.")
 
     def discard(self, *states: State) -> None:
         """Removes a file of autoseg's own that is in one of those states, since it no longer holds."""
         if self.state() in states:
             self.path.unlink()
             self._receipt.unlink()
+
+
+@contextlib.contextmanager
+def _turn(folder: Path) -> Iterator[None]:
+    """Lets one writer at a time look at what lies in a folder, and change it."""
+    lock = FileLock(folder / ".autoseg" / ".turn")
+    try:
+        (folder / ".autoseg").mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise unwritable(folder, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def reserved(folder: Path, model: str) -> Iterator[None]:
+    """Keeps other models from writing to a folder meanwhile. Shards of one model may share it."""
+    lock = FileLock(path := folder / ".autoseg" / f".writer-{model}-{uuid.uuid4().hex[:8]}")
+    with _turn(folder):
+        for other in path.parent.glob(".writer-*"):
+            try:
+                with FileLock(other, timeout=0):  # its process was killed
+                    pass
+                other.unlink(missing_ok=True)
+            except Timeout:
+                if other.name.split("-")[1] != model:
+                    raise AutosegError(f"Another model is writing to {folder}. Wait, or choose another -o.") from None
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+        path.unlink(missing_ok=True)
 
 
 def save_result(path: Path, content: bytes, origin: str = "") -> Path:

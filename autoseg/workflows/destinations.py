@@ -1,14 +1,16 @@
 """Where the masks of some scans go."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from autoseg.core.errors import AutosegError
 from autoseg.datasets.layouts import find_cases
-from autoseg.datasets.scans import Scan
+from autoseg.datasets.scans import Scan, open_case_folder
 from autoseg.io.dicom.series import Series
-from autoseg.io.formats import DICOM_SUFFIXES, format_of, mask_suffix, path_of, suffix_of
+from autoseg.io.formats import DICOM_SUFFIXES, format_of, list_images, mask_suffix, path_of, suffix_of
+from autoseg.storage.outputs import Output
 
 Format = Literal["nifti", "dicom-seg", "rtstruct"]
 
@@ -39,6 +41,25 @@ def _can_hold(target: Path, usual: Path, highest: int, *, stated: bool) -> bool:
     old, new = format_of(usual), format_of(target)
     converts = not stated and ({old, new} == {"nifti", "itk"} or (old, new) == ("pictures", "tiff"))
     return (old == new or converts) and (new == "dicom" or mask_suffix(target, highest) == suffix_of(target))
+
+
+def check_not_among_labels(paths: Sequence[Path], *, overwrite: bool) -> None:
+    """Refuses to put masks among the images or true labels of any dataset, whichever model makes them."""
+    if not (folder := paths[0].parent).is_dir():
+        return
+    theirs = ("foreign", "corrected") if overwrite else ("foreign",)
+    files = set(paths) & set(open_case_folder(folder)[1]) if open_case_folder(folder)[0] else set()
+    for place in {folder.absolute(), folder.resolve()}:
+        with contextlib.suppress(OSError):
+            siblings = [path.name.lower() for path in place.parent.iterdir()]
+            paired = any(name.startswith("images") for name in siblings) or "dataset.json" in siblings
+            if paired and place.name.lower().startswith(("images", "labels", "masks")):
+                files = set(list_images(folder))
+    if held := next((path for path in sorted(files) if Output(path, "").state() in theirs), None):
+        raise AutosegError(
+            f"{folder} holds the training data of a dataset, such as {held.name}, which autoseg never writes to. "
+            "Choose another -o."
+        )
 
 
 def check_not_in_dataset(folder: Path, dataset: str | None) -> None:

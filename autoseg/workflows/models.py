@@ -8,45 +8,35 @@ from typing import Any, Literal
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest
 from autoseg.core.progress import say, warn
-from autoseg.core.units import plural
 from autoseg.inference.loading import load_predictor, nnunet_predictor
 from autoseg.inference.predictor import CasePredictor
+from autoseg.inference.screening import joined
 from autoseg.inference.segmenting import Pipeline
 from autoseg.nnunet.folder import open_stages
 from autoseg.plans.configuration import Precision
-from autoseg.plans.selection import ComponentFilter
+from autoseg.plans.selection import sparing_lesions
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.archive import is_archive, open_archive
-from autoseg.storage.runs import choose_runs, current_selection, selected_runs
-from autoseg.storage.workspace import Run, Workspace, find_workspace
+from autoseg.storage.runs import Chosen, choose_model, current_selection
+from autoseg.storage.validity import Validity
+from autoseg.storage.workspace import Run, find_workspace
 from autoseg.workflows.arguments import Folds, PathLike, one_of, parse_folds, to_path
 
 
-@dataclass(frozen=True)
-class Chosen:
-    members: list[list[Run]]  # the folds of each configuration
-    postprocessing: Sequence[ComponentFilter] = ()
-    fast: bool = False
-
-    def __str__(self) -> str:
-        return ", and ".join(
-            f"{runs[0].configuration}, {plural('fold', len(runs))} {', '.join(run.fold for run in runs)}"
-            for runs in self.members
-        )
+def choose(validity: Validity, config: str | None, folds: Folds | None, verb: str) -> Chosen:
+    """Returns the model of a workspace that `predict` uses, and says which it is."""
+    selection = None if config else current_selection(validity)
+    chosen = choose_model(validity, selection, config, None if folds is None else parse_folds(folds))
+    how = ", as selected, with postprocessing" if chosen.postprocessing else ", as selected"
+    say(f"{verb} {chosen}{how if selection else ''}.")
+    _note_served(chosen)
+    return chosen
 
 
-def choose(space: Workspace, config: str | None, folds: Folds | None, verb: str) -> Chosen:
-    names = None if folds is None else parse_folds(folds)
-    if selection := None if config else current_selection(space):
-        chosen = Chosen(selected_runs(space, selection, names), selection.postprocessing, selection.fast)
-        say(f"{verb} {chosen}, as selected{', with postprocessing' if chosen.postprocessing else ''}.")
-    else:
-        chosen = Chosen([choose_runs(space, config, names)])
-        say(f"{verb} {chosen}.")
+def _note_served(chosen: Chosen) -> None:
     if label := chosen.members[0][0].model().configuration.served_label:
         warn(f"Its masks hold '{label}' alone.")
-    return chosen
 
 
 @dataclass(frozen=True)
@@ -69,10 +59,14 @@ class ModelRequest:
         with memory_guard("Use fewer --folds, or another --device."):
             if self.model is None:
                 space = find_workspace(self.workspace)
-                chosen = choose(space, self.config, names, "Predicting with")
+                chosen = choose(Validity(space), self.config, names, "Predicting with")
                 return replace(self._of_runs(chosen), dataset=space.plan().dataset)
             if is_archive(path := to_path(self.model)):
                 return self._of_archive(path, names)
+            if Run(path).model_file.is_file():  # such as one that was set aside
+                say(f"Predicting with the fold in {path}.")
+                _note_served(chosen := Chosen([[Run(path)]]))
+                return self._of_runs(chosen)
             stages = open_stages(path, names)
             say(f"Predicting with {', after '.join(map(str, stages))}.")
             files = [file for stage in stages for file in stage.files]
@@ -92,8 +86,11 @@ class ModelRequest:
                 if any(fold not in held for held in manifest.members.values()):
                     raise AutosegError(f"{path} has no fold {fold}. Leave out --folds.")
             members = [[run for run in runs if not folds or run.fold in folds] for runs in members]
-            chosen = Chosen(members, manifest.postprocessing, manifest.fast)
+            chosen = Chosen(
+                members, sparing_lesions(manifest.postprocessing, members[0][0].model().learnt), manifest.fast
+            )
             say(f"Predicting with {path.name}: {chosen}.")
+            _note_served(chosen)
             return self._of_runs(chosen)
 
     def _of_runs(self, chosen: Chosen) -> Pipeline:
@@ -108,7 +105,9 @@ class ModelRequest:
         stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
         settings = [(stage.model, stage.window) for stage in stages], [predictor.roi for predictor in predictors]
         maker = digest(list(map(file_digest, files)), settings, chosen.postprocessing, fast, self._precision)
-        return Pipeline(predictors, chosen.postprocessing, maker)
+        records = [run.provenance() for runs in chosen.members for run in runs]
+        envelope = joined([record.envelope for record in records if record and record.envelope])
+        return Pipeline(predictors, chosen.postprocessing, maker, envelope=envelope)
 
 
 def load_pipeline(**options: Any) -> Pipeline:

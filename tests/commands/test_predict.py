@@ -117,8 +117,9 @@ def test_a_mask_is_kept_only_if_this_model_made_it_from_this_scan(scan):
 def test_a_corrected_mask_is_the_users(scan):
     ok(*PREDICT)
     corrected = save(Path("masks/a.nii.gz"), TRUTH).read_bytes()
+    assert "left as it is" in ok(*PREDICT, "--fast")
     save(scan, balls(101)[0])
-    assert "left as it is" in ok(*PREDICT)
+    assert "you have corrected" in refused(*PREDICT)
     assert Path("masks/a.nii.gz").read_bytes() == corrected
 
 
