@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # where the polynomials are evaluated, beside infinity
-_TILES = (6, 5, 4, 3, 2)  # larger ones save more, and lose precision
+_TILES = (8, 6, 5, 4, 3, 2)  # larger ones save more, and lose precision
 _LEAST_CHANNELS = 8  # with fewer, mixing costs what it saves
 _LEAST_VOXELS = 1000  # in a batch. With fewer, the extra calls do.
 _MOST_THREADS = 8  # mixing is bound by memory, which more cores do not speed up
@@ -53,9 +52,11 @@ def convolve(parts: Sequence[Tensor], weight: Tensor, tile: int) -> Tensor:
 @cache
 def _matrices(tile: int) -> tuple[Tensor, ...]:
     """Returns the Toom-Cook matrices for the input, the kernel and the output, each with a row for each mixture."""
+    # Where the polynomials are evaluated. With infinity they lie evenly on a circle, which keeps rounding small.
+    points = np.tan(np.pi * (np.arange(1, tile + 2) / (tile + 2) - 0.5))
 
     def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(_POINTS[: tile + 1], terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
     matrices = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile)
     return tuple(torch.tensor(matrix, dtype=torch.float32).contiguous() for matrix in matrices)
