@@ -18,27 +18,35 @@ R = TypeVar("R")
 
 # Each worker holds a whole scan and its copies, which for a large CT is about this much.
 _WORKER_BYTES = 3 * 2**30
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _limits(name: str) -> list[list[int]]:
-    """Returns the numbers in that file of each cgroup above this process: how containers and SLURM confine it."""
+def _limits(*names: str) -> list[list[int]]:
+    """Returns the numbers in those files of each cgroup above this process: how containers and SLURM confine it.
+
+    Version 2 has one tree of groups. Version 1 has one for each controller, in a folder of that name.
+    """
     limits = []
     with contextlib.suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
-        files = (_CGROUPS / folder / name for folder in (group, *group.parents))
-        limits = [file.read_text().split() for file in files if file.exists()]
-    return [list(map(int, words)) for words in limits if "max" not in words]
+        for line in _MEMBERSHIPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
+                files = [_CGROUPS / controllers / group / name for name in names]
+                if all(map(os.path.exists, files)):
+                    limits.append([word for file in files for word in file.read_text().split()])
+    return [list(map(int, words)) for words in limits if not {"max", "-1"} & set(words)]
 
 
 def cores() -> int:
     """Returns the cores that this process may use, which may be fewer than the machine's."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([count, *(math.ceil(quota / period) for quota, period in _limits("cpu.max"))])
+    quotas = _limits("cpu.max") + _limits("cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([count, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def memory_bytes() -> int:
-    return min([psutil.virtual_memory().total, *(size for (size,) in _limits("memory.max"))])
+    limits = _limits("memory.max") + _limits("memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *(size for (size,) in limits)])
 
 
 def workers() -> int:
