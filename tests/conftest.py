@@ -5,15 +5,23 @@ import pytest
 from autoseg.runtime import machine, probe
 from tests.helpers import LAPTOP, ok, plain_dataset
 
+ON_THE_CPU = {"test_faults", "test_distributed", "test_released", "test_plan", "test_train"}
+
 
 @pytest.fixture(scope="session", autouse=True)
 def fixed_machine(tmp_path_factory):
     """Plans must not depend on how fast, or how busy, the machine under the tests is."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(probe, "measure", lambda kind, name: (LAPTOP, True))
-        patch.setattr(machine, "is_available", lambda kind: kind == "cpu")
+        patch.setattr(probe, "measure", lambda kind, name: (LAPTOP.replace(kind=kind), True))
         yield
+
+
+@pytest.fixture(autouse=True)
+def device(request, monkeypatch):
+    """Tests use a GPU if there is one, but for those that need the CPU's exact sums or a machine without a GPU."""
+    if request.path.stem in ON_THE_CPU:
+        monkeypatch.setattr(machine, "is_available", lambda kind: kind == "cpu")
 
 
 @pytest.fixture(autouse=True)

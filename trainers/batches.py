@@ -1,50 +1,14 @@
-"""Crops loaded ahead in the background, and turned into augmented batches on the training device."""
+"""Crops turned into augmented batches on the training device, without making the host wait for it."""
 
-import itertools
-from collections import deque
-from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
-
-import torch
 from torch import Tensor
 
-from autoseg.core.errors import AutosegError
 from autoseg.plans.model import TrainingSpec
 from autoseg.runtime.devices import to_device
 from autoseg.trainers import spatial
 from autoseg.trainers.handovers import training_for
 from autoseg.trainers.intensity import apply_changes
 from autoseg.trainers.loss import Batch
-from autoseg.trainers.sampling import Crops, Sampler
-
-
-def load_ahead(sampler: Sampler, first_step: int, threads: int, device: str) -> Generator[Crops]:
-    gpu = torch.cuda.current_device() if device == "cuda" else None
-
-    def load(step: int) -> Crops:
-        crops = sampler.crops(step)
-        if gpu is None:
-            return crops
-        with torch.cuda.device(gpu):  # pinned memory is copied while the GPU works
-            pinned: Any = {name: part.pin_memory() for name, part in vars(crops).items() if isinstance(part, Tensor)}
-        return replace(crops, **pinned)
-
-    steps = itertools.count(first_step)
-    with ThreadPoolExecutor(threads) as pool:
-        pending = deque(pool.submit(load, next(steps)) for _ in range(threads))
-        for step in steps:
-            try:
-                crops = pending.popleft().result()
-            except (AutosegError, MemoryError):
-                raise
-            except Exception as error:
-                raise AutosegError(
-                    f"The worker that loads patches died of {error!r}. The same command resumes."
-                ) from error
-            pending.append(pool.submit(load, step))
-            yield crops
+from autoseg.trainers.sampling import Crops
 
 
 def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
@@ -52,10 +16,11 @@ def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
     knots = None if crops.knots is None else to_device(crops.knots, device)
     grid = spatial.sampling_grid(to_device(crops.affines, device), configuration.patch_size, knots)
     images, maps = spatial.warp(to_device(crops.images, device), grid), to_device(crops.labels, device)
+    body = None if crops.bodies is None else spatial.warp(to_device(crops.bodies, device).float(), grid) >= 0.5
     if configuration.is_split:
-        images[:, :-1] = _change_intensities(images[:, :-1].contiguous(), crops, model)
+        images[:, :-1] = _change_intensities(images[:, :-1].contiguous(), body, crops, model)
     else:
-        images = _change_intensities(images, crops, model)
+        images = _change_intensities(images, body, crops, model)
 
     ignores = labels.ignore is not None
     count = len(labels.values) + (2 if ignores else 1)
@@ -78,14 +43,20 @@ def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
     return training_for(configuration).attach(batch, previous, labels)
 
 
-def _change_intensities(images: Tensor, crops: Crops, model: TrainingSpec) -> Tensor:
+def _change_intensities(images: Tensor, body: Tensor | None, crops: Crops, model: TrainingSpec) -> Tensor:
+    """Channels that were normalised within a mask stay 0 outside `body`, or else wherever they were 0."""
     channels, shape = model.preparation.channels, images.shape
     in_plane = model.configuration.recipe.augmentation.in_plane
     if len(model.configuration.method.neighbours) > 1:  # adjacent slices are one image, and change alike
         images, in_plane = images.unflatten(1, (len(channels), -1)), True
-    masked = [channel.normalisation == "masked_zscore" for channel in channels]
-    body = images[:, masked] != 0 if any(masked) else None
-    images = apply_changes(images, crops.changes, in_plane=in_plane)
-    if body is not None:
-        images[:, masked] *= body
+        body = None if body is None else body[:, None]
+    masks = {
+        number: images[:, number] != 0 if body is None else body[:, 0]
+        for number, channel in enumerate(channels)
+        if channel.normalisation == "masked_zscore"
+    }
+    blur_per_axis = model.configuration.recipe.conventions == "nnunet" and images.shape == shape
+    images = apply_changes(images, crops.changes, in_plane=in_plane, blur_per_axis=blur_per_axis)
+    for number, mask in masks.items():
+        images[:, number] *= mask
     return images.reshape(shape)

@@ -22,7 +22,7 @@ from autoseg.images.preprocessing import preprocess
 from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _LOCATIONS_PER_LABEL = 2000
 _MOST_MASKED = 0.05
 
@@ -34,6 +34,7 @@ class Arrays(NamedTuple):
     previous: np.ndarray | None = None  # (1, *axes): the coarse stage's label indices, or 1 in its candidate region
     unknown: np.ndarray | None = None  # (output,): true for the labels that nobody contoured, if there are any
     skeleton: np.ndarray | None = None  # (1, *axes): 1 near the tubular labels' centrelines
+    body: np.ndarray | None = None  # (1, *axes): 1 where nnU-Net's normalisation mask keeps the image
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,16 @@ def cached_cases(cache: Path, model: TrainingSpec, keys: Iterable[str]) -> list[
     """Returns the cases' places in the cache. `keys` are the digests of the cases' files."""
     configuration = model.configuration
     resampling = (configuration.spacing, configuration.interpolation, configuration.recipe.soft_labels)
-    extras = configuration.compartments, configuration.recipe.skeleton_labels
+    extras: tuple[object, ...] = configuration.compartments, configuration.recipe.skeleton_labels
+    if _keeps_body(model):
+        extras += ("body",)
     folder = cache / digest(_FORMAT_VERSION, model.labels, model.learnt, model.preparation, resampling, extras)
     return [CachedCase(folder / f"{key}.safetensors") for key in keys]
+
+
+def _keeps_body(model: TrainingSpec) -> bool:
+    masked = any(channel.normalisation == "masked_zscore" for channel in model.preparation.channels)
+    return masked and model.configuration.recipe.conventions == "nnunet"
 
 
 def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
@@ -103,7 +111,12 @@ def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
     labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
     tubular = [learnt.values.index(v) + 1 for v in model.configuration.recipe.skeleton_labels if v in learnt.values]
     skeleton = _skeleton(labels[0], tubular) if tubular else None
-    entry.save(Arrays(image.numpy(), labels, locations_in(labels, learnt), unknown=unknown, skeleton=skeleton))
+    body = None
+    if _keeps_body(model):
+        inside = ndimage.binary_fill_holes(corrected.data.any(0)) | (indices > 0)
+        body = frame.labels_in(inside.view(np.uint8))[:1]
+    locations = locations_in(labels, learnt)
+    entry.save(Arrays(image.numpy(), labels, locations, unknown=unknown, skeleton=skeleton, body=body))
 
 
 def _skeleton(indices: np.ndarray, tubular: Sequence[int]) -> np.ndarray:

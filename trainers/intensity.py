@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from autoseg.plans.configuration import Augmentation
+from autoseg.runtime.devices import to_device
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def draw_changes(rng: np.random.Generator, augmentation: Augmentation, batch: in
     return changes
 
 
-def apply_changes(images: Tensor, changes: list[Change], *, in_plane: bool) -> Tensor:
-    """Changes (batch, channel, *axes) in place."""
+def apply_changes(images: Tensor, changes: list[Change], *, in_plane: bool, blur_per_axis: bool = False) -> Tensor:
+    """Changes (batch, channel, *axes) in place. `blur_per_axis` draws a width for every axis, as nnU-Net does."""
     flat = images.flatten(0, 1)
     generator = torch.Generator(images.device)
 
@@ -66,20 +67,27 @@ def apply_changes(images: Tensor, changes: list[Change], *, in_plane: bool) -> T
         generators = (generator.manual_seed(seed) for seed in change.seeds.tolist())
         return torch.stack([distribution(shape, generator=seeded, device=images.device) for seeded in generators])
 
+    def blur_rows(x: Tensor, sigma: Tensor) -> Tensor:
+        if not blur_per_axis:
+            return blur(x, dict.fromkeys(_axes(x, in_plane), sigma))
+        low, high, _ = _RANGES["blur"]
+        sigmas = low + (high - low) * draw(torch.rand, (x.ndim - 1, *sigma.shape[1:]))
+        return blur(x, dict(enumerate(sigmas.unbind(1), 1)))
+
     functions: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         "noise": lambda x, sigma: x + sigma * draw(torch.randn, x.shape[1:]),
-        "blur": lambda x, sigma: blur(x, sigma, in_plane=in_plane),
+        "blur": blur_rows,
         "brightness": torch.mul,
         "contrast": contrast,
-        "low_resolution": lambda x, scale: low_resolution(x, scale, in_plane=in_plane),
+        "low_resolution": lambda x, _: low_resolution(x, change.parameters.tolist(), in_plane=in_plane),
         "inverted_gamma": lambda x, power: -gamma(-x, power),
         "gamma": gamma,
         "tone": lambda x, strength: tone(x, strength, draw),
         "shading": lambda x, strength: bias_field(x, strength, draw),
     }
     for change in changes:
-        rows = torch.from_numpy(change.rows).to(images.device)
-        parameters = images.new_tensor(change.parameters.tolist()).view(-1, *[1] * (flat.ndim - 1))
+        rows = to_device(change.rows, images.device)
+        parameters = to_device(change.parameters.astype(np.float32), images.device).view(-1, *[1] * (flat.ndim - 1))
         flat[rows] = functions[change.name](flat[rows], parameters)
     return flat.view_as(images)
 
@@ -88,18 +96,16 @@ def _axes(images: Tensor, in_plane: bool = False) -> list[int]:
     return list(range(images.ndim - 2 if in_plane else 1, images.ndim))
 
 
-def blur(images: Tensor, sigma: Tensor, *, in_plane: bool) -> Tensor:
+def blur(images: Tensor, sigmas: dict[int, Tensor]) -> Tensor:
+    """Applies a Gaussian along each of those axes, of that width in voxels."""
     radius = 3
-    taps = [torch.exp(-0.5 * (offset / sigma) ** 2) for offset in range(-radius, radius + 1)]
-    total = torch.stack(taps).sum(0)
-    for axis in _axes(images, in_plane):
+    offsets = torch.arange(-radius, radius + 1, device=images.device).view(-1, *[1] * images.ndim)
+    for axis, sigma in sigmas.items():
         size = images.shape[axis]
-        padded = images.index_select(
-            axis, torch.arange(-radius, size + radius, device=images.device).clamp(0, size - 1)
-        )
-        images = torch.zeros_like(images)
-        for start, tap in enumerate(taps):
-            images.addcmul_(padded.narrow(axis, start, size), tap / total)
+        places = torch.arange(-radius, size + radius, device=images.device).clamp(0, size - 1)
+        padded, images = images.index_select(axis, places), torch.zeros_like(images)
+        for start, tap in enumerate((-0.5 * (offsets / sigma) ** 2).softmax(0)):
+            images.addcmul_(padded.narrow(axis, start, size), tap)
     return images
 
 
@@ -110,10 +116,10 @@ def contrast(images: Tensor, factor: Tensor) -> Tensor:
     return ((images - mean) * factor + mean).clamp(images.amin(axes, True), images.amax(axes, True))
 
 
-def low_resolution(images: Tensor, scale: Tensor, *, in_plane: bool) -> Tensor:
+def low_resolution(images: Tensor, factors: Sequence[float], *, in_plane: bool) -> Tensor:
     shape, axes = images.shape[1:], _axes(images, in_plane)
     results = []
-    for image, factor in zip(images, scale.flatten().tolist(), strict=True):
+    for image, factor in zip(images, factors, strict=True):
         small = [math.ceil(n * factor) if axis in axes else n for axis, n in enumerate(shape, 1)]
         coarse = functional.interpolate(image[None, None], small, mode="nearest-exact")
         results.append(functional.interpolate(coarse, shape, mode=_LINEAR[len(shape)])[0, 0])

@@ -3,15 +3,15 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from autoseg.core.errors import AutosegError
-from autoseg.core.parallel import cores
 from autoseg.core.progress import Progress, say, warn
 from autoseg.core.stopping import deferred_stop, next_save_after
 from autoseg.plans.model import TrainState
-from autoseg.trainers.batches import augment, load_ahead
+from autoseg.trainers.batches import augment
+from autoseg.trainers.loading import load_ahead
 from autoseg.trainers.metrics_logger import MetricsLogger
 from autoseg.trainers.optimisers import rate_factor
 from autoseg.trainers.sampling import Crops, Sampler
@@ -19,7 +19,7 @@ from autoseg.trainers.trainer import Trainer
 
 _REVISE_AT = 0.6
 _HELD_OUT_BATCHES = 24
-_STEPS_PER_LOOK = {"cpu": 1, "mps": 10, "cuda": 10}  # reading the loss makes a GPU wait
+_STEPS_PER_LOOK = {"cpu": 1, "mps": 20, "cuda": 20}  # reading the loss makes a GPU wait
 _SETBACKS = 4  # without getting past the step that failed
 
 
@@ -89,10 +89,12 @@ class _Loop:
         trainer, dist, device = self._trainer, self._trainer.dist, self._trainer.runtime.kind
         next_save, stopped = self._begun + next_save_after(0), 0.0
         with (
-            closing(load_ahead(sampler, self._step, 1 if device == "cpu" else min(cores(), 8), device)) as stream,
+            closing(load_ahead(sampler, self._step, device)) as stream,
             Progress(title, self._done, silent=not dist.is_main) as progress,
             deferred_stop() as stop,
+            ExitStack() as stack,
         ):
+            stack.callback(trainer.finish_saving)
             while self._done < 1 and not stopped:
                 self._take_step(next(stream), progress)
                 due = dist.is_main and time.monotonic() >= next_save
@@ -102,8 +104,9 @@ class _Loop:
                     if dist.is_main:
                         say(f"Stopping early at step {self._step}, as the loss on the held-out cases no longer falls.")
                 if saves:
-                    self._save()
-                    next_save = time.monotonic() + next_save_after(time.monotonic() - self._step_began)
+                    self._save(background=device != "cpu")  # a CPU has no core to spare for it
+                    now, run_seconds = time.monotonic(), self._step_seconds / max(self._done, 1e-9)
+                    next_save = now + next_save_after(now - self._step_began, run_seconds)
             state = self._save()
             (stopped,) = dist.all_reduce_max([stopped or stop.is_set()])  # so that none leaves before it is saved
         if stopped:
@@ -146,17 +149,21 @@ class _Loop:
         self._metrics.note(self._step, self._done, {"held-out loss": (loss := self._trainer.loss_on(batches, 1))})
         return loss
 
-    def _save(self) -> TrainState:
+    @property
+    def _step_seconds(self) -> float:
+        return self._start.step_seconds + self._step_began - self._begun
+
+    def _save(self, *, background: bool = False) -> TrainState:
         if not self._trainer.is_finite():
             raise _DivergedError(self._step)
         state = self._start.replace(
             steps=self._step,
             done=self._done,
             seconds=self._step_began - self._clock.origin,
-            step_seconds=self._start.step_seconds + self._step_began - self._begun,
+            step_seconds=self._step_seconds,
             loading_seconds=self._loading_seconds,
         )
         if self._trainer.dist.is_main:
-            self._trainer.save(state)
+            self._trainer.save(state, background=background)
             self._metrics.save()
         return state

@@ -1,5 +1,6 @@
 """Dice plus cross-entropy, with deep supervision."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -42,10 +43,12 @@ def dice_and_cross_entropy(
     weights: Tensor | None = None,
     dist: DistributedContext = SINGLE_PROCESS,
     kind: Loss = "dice-ce",
+    sum_regions: bool = False,
 ) -> Tensor:
     """Returns cross-entropy minus Dice, so -1 is perfect. `targets` leave out the ignored share of a voxel.
 
     With `weights` for the outputs, the cross-entropy is a weighted mean. Sums are over the batches of all processes.
+    `sum_regions` adds the regions' cross-entropies up, where otherwise they are averaged.
     """
     logits, targets = logits.flatten(2), targets.flatten(2)
     loss_mask = None if loss_mask is None else loss_mask.flatten(2)
@@ -55,7 +58,8 @@ def dice_and_cross_entropy(
         probabilities = logits.sigmoid()
         softplus = functional.softplus(logits)
         entropies = ((softplus if loss_mask is None else softplus * loss_mask) - logits * targets).sum((0, 2))
-        total = weights.sum() * (logits[:, 0].numel() if loss_mask is None else loss_mask.sum())
+        voxels = logits[:, 0].numel() if loss_mask is None else loss_mask.sum()
+        total = (weights.mean() if sum_regions else weights.sum()) * voxels
     else:
         logarithms = logits.log_softmax(1)
         entropies, total = -(logarithms * targets).sum((0, 2)), sum_gt.sum(0) @ weights
@@ -81,7 +85,8 @@ def skeleton_recall(
     if not outputs:
         return logits.new_ones(())
     probabilities, axes = logits.sigmoid() if labels.has_regions else logits.softmax(1), [0, *range(2, logits.ndim)]
-    sums = torch.stack([(probabilities * skeletons).sum(axes), skeletons.sum(axes)])[:, outputs]
+    sums = torch.stack([(probabilities * skeletons).sum(axes), skeletons.sum(axes)])
+    sums = torch.stack([sums[:, number] for number in outputs], 1)  # a list as an index would make a GPU wait
     found, total = dist.all_reduce_sum(sums) + _SMOOTH
     return (found / total).mean()
 
@@ -97,24 +102,23 @@ def supervised_loss(
     """Returns the weighted mean over the levels, finest first, each counting half as much as the one before."""
     recipe, strides = model.configuration.recipe, model.configuration.network.strides
 
-    def shrink(maps: Tensor, stride: Sequence[int]) -> Tensor:
-        if recipe.soft_labels:
+    def shrink(maps: Tensor, level: int) -> Tensor:
+        stride = [math.prod(steps) for steps in zip(*strides[: level + 1], strict=True)]
+        if recipe.soft_labels and level:
             return average_pool(maps, stride)
         return maps[(slice(None), slice(None), *(slice(step // 2, None, step) for step in stride))]
 
     total = logits[0].new_zeros(())
     for level, output in enumerate(logits):
-        if level:
-            targets = shrink(targets, strides[level])
-            loss_mask = None if loss_mask is None else shrink(loss_mask, strides[level])
         total = total + 0.5**level * dice_and_cross_entropy(
             output,
-            targets,
-            loss_mask,
+            shrink(targets, level),
+            None if loss_mask is None else shrink(loss_mask, level),
             regions=model.learnt.has_regions,
             batch_dice=recipe.batch_dice,
             weights=weights,
             dist=dist,
             kind=recipe.loss,
+            sum_regions=recipe.conventions == "nnunet" and model.learnt.ignore is not None,
         )
     return total / (2 - 0.5 ** (len(logits) - 1))

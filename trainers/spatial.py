@@ -1,5 +1,6 @@
 """Rotation, scaling and mirroring as one matrix, and elastic deformation, all applied as one resampling."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -15,22 +16,32 @@ from autoseg.plans.configuration import Augmentation
 from autoseg.runtime.devices import to_device
 
 
-def draw_matrix(rng: np.random.Generator, augmentation: Augmentation, spacing: Sequence[float]) -> np.ndarray:
-    """Maps an offset in the patch to one in the case, both in voxels. Rotations are rigid in millimetres."""
-    ndim = len(spacing)
-    axes = list(range(int(augmentation.in_plane and ndim == 3), ndim))
-    matrix = np.eye(ndim)
+def _free_axes(augmentation: Augmentation, ndim: int) -> range:
+    return range(1 if augmentation.in_plane and ndim == 3 else 0, ndim)
+
+
+def draw_pose(rng: np.random.Generator, augmentation: Augmentation, ndim: int) -> list[float]:
+    """Returns a factor for each axis, negative to mirror it, and then the degrees of rotation in each plane."""
+    axes = _free_axes(augmentation, ndim)
+    factors, degrees = [1.0] * ndim, [0.0] * math.comb(len(axes), 2)
     if rng.random() < augmentation.rotation:
-        for plane in ((a, b) for a in axes for b in axes if a < b):
-            angle = math.radians(rng.uniform(-1, 1) * augmentation.rotation_degrees)
-            turn = np.eye(ndim)
-            turn[np.ix_(plane, plane)] = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
-            matrix = turn @ matrix
+        degrees = [rng.uniform(-1, 1) * augmentation.rotation_degrees for _ in degrees]
     if rng.random() < augmentation.scaling:
-        matrix[:, axes] *= rng.uniform(*augmentation.scaling_range)
+        factors[axes.start :] = [rng.uniform(*augmentation.scaling_range)] * len(axes)
     for axis in augmentation.mirror_axes:
-        matrix[:, axis] *= rng.choice((-1, 1))
-    return matrix * np.array(spacing) / np.array(spacing)[:, None]
+        factors[axis] *= (-1, 1)[rng.integers(2)]
+    return factors + degrees
+
+
+def pose_matrices(poses: np.ndarray, augmentation: Augmentation, spacing: Sequence[float]) -> np.ndarray:
+    """Returns each pose's map from an offset in the patch to one in the case, in voxels. It turns rigidly in mm."""
+    ndim = len(spacing)
+    matrices = poses[:, None, :ndim] * np.eye(ndim)
+    planes = itertools.combinations(_free_axes(augmentation, ndim), 2)
+    for (a, b), angles in zip(planes, np.radians(poses[:, ndim:].T[..., None]), strict=True):
+        cos, sin, rows = np.cos(angles), np.sin(angles), matrices.copy()
+        matrices[:, a], matrices[:, b] = cos * rows[:, a] - sin * rows[:, b], sin * rows[:, a] + cos * rows[:, b]
+    return matrices * np.array(spacing) / np.array(spacing)[:, None]
 
 
 def draw_knots(
@@ -66,7 +77,7 @@ def sampling_grid(affines: Tensor, patch: Sequence[int], knots: Tensor | None = 
 
 @cache
 def _spline(knots: int, side: int, device: torch.device) -> Tensor:
-    return to_device(resampling.matrices([knots], [side], "cubic", None)[0], device)
+    return to_device(resampling.dense(resampling.matrices([knots], [side], "cubic", None)[0]), device)
 
 
 def warp(maps: Tensor, grid: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """A network with its optimiser: one training step, and the checkpoint that holds it all."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -61,6 +63,8 @@ class Trainer:
         """Takes up the run's checkpoint if there is one."""
         self.model, self.runtime, self.dist, self._run = model, runtime, dist, run
         self._class_weights = torch.tensor(class_weights, device=runtime.kind) if class_weights else None
+        self._writer = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
         recipe, self.network = model.configuration.recipe, first_network(model)
         if dist.world_size > 1 and runtime.kind == "cuda":
             self.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
@@ -117,10 +121,26 @@ class Trainer:
     def _tensors(self) -> dict[str, Tensor]:
         return self.network.state_dict() | self._optimiser.state | self.final_weights.state
 
-    def save(self, state: TrainState) -> None:
+    def save(self, state: TrainState, *, background: bool = False) -> None:
+        """Writes the checkpoint. In the `background` it writes a copy, and `finish_saving` raises what went wrong."""
+        self.finish_saving()
         if self._scaler.is_enabled():
             state = state.replace(loss_scale=self._scaler.get_scale())
-        save_tensors(self.run.checkpoint_file, self._tensors(), {"position": state.model_dump_json()})
+        queued = self.runtime.kind == "cuda"  # so that the host waits once, and not for each tensor
+        tensors = {
+            name: tensor.to("cpu", non_blocking=queued, copy=background) for name, tensor in self._tensors().items()
+        }
+        self.runtime.synchronise()
+        write = partial(save_tensors, self.run.checkpoint_file, tensors, {"position": state.model_dump_json()})
+        if background:
+            self._saving = self._writer.submit(write)
+        else:
+            write()
+
+    def finish_saving(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
     def go_back(self) -> TrainState:
         """Restores the last checkpoint, or else the first weights."""

@@ -8,9 +8,12 @@ from contextlib import contextmanager
 CHECKPOINT_SECONDS = (5, 50)
 
 
-def next_save_after(cost: float) -> float:
-    """Returns the seconds until the next checkpoint. Within its limits, saving takes a hundredth of the time."""
-    return min(max(100 * cost, CHECKPOINT_SECONDS[0]), CHECKPOINT_SECONDS[1])
+def next_save_after(cost: float, run_seconds: float = 0.0) -> float:
+    """Returns the seconds until the next checkpoint, given how long one takes and how long the whole run does.
+
+    Within its limits, saving takes a hundredth of the time. A long run saves 50 times, to spare the disk.
+    """
+    return max(min(max(100 * cost, CHECKPOINT_SECONDS[0]), CHECKPOINT_SECONDS[1]), run_seconds / 50)
 
 
 @contextmanager

@@ -16,7 +16,9 @@ class Compartments(nn.Module):
 
     def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
         image, side = x[:, :-1].clone(), x[:, -1:]
-        if not torch.compiler.is_exporting() and not (side.min() < 0 < side.max()):
+        # Learning that one network is enough would stall a GPU at every training step.
+        may_ask = not torch.compiler.is_exporting() and (x.is_cpu or not self.training)
+        if may_ask and not (side.min() < 0 < side.max()):
             return (self.upper if side.max() > 0 else self.lower)(image, levels)
         pairs = zip(self.lower(image, levels), self.upper(image, levels), strict=True)
         return [torch.where(nn.functional.interpolate(side, low.shape[2:]) > 0, up, low) for low, up in pairs]

@@ -13,15 +13,29 @@ from torch import Tensor, nn
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import cores
+from autoseg.core.progress import warn
+from autoseg.networks.saliency import SaliencyNetwork
 from autoseg.plans.budget import Device, DeviceKind
 from autoseg.plans.configuration import Precision
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def _is_native(precision: Precision) -> bool:
+    return torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported")()
+
+
 def has_native_bf16() -> bool:
     """Returns whether the CPU computes in bf16 without emulation."""
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return _is_native("bf16")
+
+
+@cache
+def _native_on_cpu(precision: Precision) -> Precision:
+    if precision == "fp32" or _is_native(precision):
+        return precision
+    warn(f"This processor would emulate {precision}, many times more slowly, so the networks run in fp32.")
+    return "fp32"
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -33,9 +47,9 @@ def is_out_of_memory(error: Exception) -> bool:
 def to_device(values: Any, device: str | torch.device) -> Tensor:
     """Returns an array on the device. On CUDA the copy is queued, so that the host does not wait for earlier work."""
     tensor = torch.as_tensor(values)
-    if torch.device(device).type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    if torch.device(device).type in ("cpu", "mps"):
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
 
 
 @contextmanager
@@ -58,7 +72,9 @@ class Runtime:
 
     @staticmethod
     def of(device: Device) -> "Runtime":
-        return Runtime(device.kind, device.precision, device.channels_last)
+        """A plan's precision may be another machine's, as virtual processors of several generations share a name."""
+        precision = _native_on_cpu(device.precision) if device.kind == "cpu" else device.precision
+        return Runtime(device.kind, precision, device.channels_last)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -70,12 +86,12 @@ class Runtime:
         return torch.channels_last if ndim == 4 else torch.channels_last_3d
 
     def place(self, network: nn.Module) -> None:
-        if self.kind == "cuda":
-            torch.backends.cudnn.benchmark = True
+        if self.kind == "cuda":  # tuning pays only where shapes repeat, which a saliency stage's crops do not
+            torch.backends.cudnn.benchmark = not isinstance(network, SaliencyNetwork)
         elif self.kind == "cpu":
             _keep_freed_memory()
-            if torch.get_num_threads() > cores():
-                torch.set_num_threads(cores())
+        if torch.get_num_threads() > cores():
+            torch.set_num_threads(cores())
         network.to(self.kind)
         for parameter in network.parameters():
             if parameter.ndim > 3:

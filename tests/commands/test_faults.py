@@ -88,6 +88,7 @@ def test_a_dead_worker_ends_the_run_with_its_cause(unbroken, monkeypatch):
         at_calls(patch, sampling.Sampler, "crops", [3], lambda *_: 1 / 0)
         assert "ZeroDivisionError" in refused(*TRAIN, "w")
     with monkeypatch.context() as patch:
+        patch.setattr(sampling, "_HELD_BYTES", 0)
         at_calls(patch, sampling.Sampler, "crops", [3], lambda *_: shutil.rmtree("w/cache"))
         assert "has gone" in refused(*TRAIN, "w")
     ok(*TRAIN, "w")

@@ -29,6 +29,10 @@ def cached(folder, indices, labels=TWO):
     return case
 
 
+def draw_matrix(augmentation, spacing):
+    return spatial.pose_matrices(np.array([spatial.draw_pose(RNG, augmentation, 3)]), augmentation, spacing)[0]
+
+
 def plain(of):
     """The model with spatial augmentation on every patch, and no change of intensity."""
     recipe = of.configuration.recipe
@@ -42,7 +46,7 @@ def plain(of):
         (intensity.contrast, lambda x, p: augment_contrast(x, lambda: p, preserve_range=True)),
         (intensity.gamma, lambda x, p: augment_gamma(x, (p, p + 1e-9), per_channel=True, retain_stats=True)),
         (
-            lambda x, p: intensity.blur(x, p, in_plane=False),
+            lambda x, p: intensity.blur(x, {1: p, 2: p, 3: p}),
             lambda x, p: ndimage.gaussian_filter(x, (0, p, p, p), mode="nearest", radius=3),
         ),
     ],
@@ -62,7 +66,7 @@ def test_changes_touch_only_the_rows_that_were_drawn():
 
 
 def test_the_warp_equals_scipys_affine_transform():
-    matrix = spatial.draw_matrix(RNG, plain(model()).configuration.recipe.augmentation, (2, 1, 1))
+    matrix = draw_matrix(plain(model()).configuration.recipe.augmentation, (2, 1, 1))
     centre, patch = np.array([4.2, 5, 4.6]), np.array([6, 8, 7])
     grid = spatial.sampling_grid(torch.tensor(np.column_stack([matrix, centre]))[None].float(), patch)
     offset = centre - matrix @ (patch - 1) / 2
@@ -88,7 +92,7 @@ def test_warped_labels_equal_each_labels_own_interpolation(shape):
 def test_a_rotation_keeps_distances_in_millimetres_and_never_mirrors():
     augmentation = model().configuration.recipe.augmentation.replace(rotation=1, scaling=0, mirror_axes=())
     spacing = np.array([5.0, 1, 2])
-    world = spacing[:, None] * spatial.draw_matrix(RNG, augmentation, spacing) / spacing
+    world = spacing[:, None] * draw_matrix(augmentation, spacing) / spacing
     assert np.allclose(world @ world.T, np.eye(3))
     assert np.linalg.det(world) == pytest.approx(1)
 
@@ -110,7 +114,7 @@ def test_a_rare_label_gets_its_share_and_is_not_always_centred(tmp_path):
     common, rare = np.zeros((2, 50, 50, 50))
     common[5:45, 5:45, 5:45] = rare[5:45, 5:45, 5:45] = 1
     rare[24:27, 24:27, 24:27] = 2
-    chosen = plain(model())
+    chosen = plain(model(recipe=model().configuration.recipe.replace(conventions="autoseg")))
     sampler = Sampler([cached(tmp_path / "a", common)] * 15 + [cached(tmp_path / "b", rare)], chosen.configuration, 0)
     aimed = [augment(sampler.crops(step), chosen, "cpu").targets[0, 2].numpy() for step in range(200)]
     places = [np.argwhere(target).mean(axis=0) for target in aimed if target.any()]

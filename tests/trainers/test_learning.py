@@ -34,7 +34,7 @@ def test_ignored_voxels_count_as_if_they_were_not_there(regions):
 def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     torch.manual_seed(0)
     left, values, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
-    result = left.T @ orthogonalise(left * torch.logspace(0, -2, len(values)) @ right) @ right.T
+    result = left.T @ orthogonalise([left * torch.logspace(0, -2, len(values)) @ right])[0] @ right.T
     assert torch.allclose(result, result.diag().diag(), atol=2e-2)
     assert ((result.diag() > 0.6) & (result.diag() < 1.25)).all()
 
