@@ -40,7 +40,7 @@ class ConvNorm(nn.Module):
 
     def forward(self, *parts: Tensor) -> Tensor:
         """Several parts count as one input, joined along the channels."""
-        x = self.norm(convolve(parts, self.conv.weight, self.conv.stride))
+        x = self.norm(convolve(parts, self.conv.weight, self.conv.stride, training=self.training))
         return functional.leaky_relu_(x, LEAK) if self.active else x
 
 

@@ -16,19 +16,20 @@ def _trains_on_cpu(x: Tensor) -> bool:
     return x.is_cpu and x.requires_grad and channels_last and not torch.compiler.is_compiling()
 
 
-def convolve(parts: Sequence[Tensor], weight: Tensor, stride: Sequence[int]) -> Tensor:
+def convolve(parts: Sequence[Tensor], weight: Tensor, stride: Sequence[int], *, training: bool = True) -> Tensor:
     """Returns the padded convolution of the parts, as if joined along the channels, without the copy that takes."""
-    if _trains_on_cpu(parts[0]) and (tile := winograd.tile_for(parts[0], weight, stride)):
+    quick = training and _trains_on_cpu(parts[0])
+    if quick and (tile := winograd.tile_for(parts[0], weight, stride)):
         return winograd.convolve(parts, weight, tile)
     weights = weight.split([part.shape[1] for part in parts], 1) if len(parts) > 1 else [weight]
-    return reduce(Tensor.add_, (_convolve(*pair, stride) for pair in zip(parts, weights, strict=True)))
+    return reduce(Tensor.add_, (_convolve(*pair, stride, quick=quick) for pair in zip(parts, weights, strict=True)))
 
 
-def _convolve(x: Tensor, weight: Tensor, stride: Sequence[int]) -> Tensor:
+def _convolve(x: Tensor, weight: Tensor, stride: Sequence[int], *, quick: bool) -> Tensor:
     if x.device.type == "mps":  # which ignores a weight's strides (pytorch issues 192212 and 195008)
         weight = weight.contiguous()
     padding = [size // 2 for size in weight.shape[2:]]
-    if x.ndim == 5 and x.dtype == torch.float32 and _trains_on_cpu(x) and not torch.is_autocast_enabled("cpu"):
+    if quick and x.ndim == 5 and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
         return _GradientBySlices.apply(x, weight, stride, padding)
     return getattr(functional, f"conv{x.ndim - 2}d")(x, weight, None, stride, padding)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import shutil
 from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
@@ -14,7 +15,7 @@ from autoseg.core.files import digest, read_json, write_json
 from autoseg.core.parallel import cores, memory_bytes, workers
 from autoseg.plans.budget import Device, DeviceKind
 
-_PROBE_VERSION = 2
+_PROBE_VERSION = 3
 # For planning on a machine without the GPU: a modest card. `train` measures the real one and plans again.
 _ASSUMED_GFLOPS = {"cuda": 20_000, "mps": 1_000}
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # NVIDIA's, Jetson's, WSL's and AMD's
@@ -28,6 +29,22 @@ def is_available(kind: DeviceKind) -> bool:
     import torch
 
     return getattr(torch, kind).is_available()
+
+
+def unusable_gpu() -> str | None:
+    """Returns why torch cannot use this machine's GPU, if it has one that is going unused."""
+    import torch
+
+    if platform.system() == "Darwin":
+        unused = platform.machine() == "arm64" and not is_available("mps")
+        return "present, but torch finds no mps device. Update macOS and torch." if unused else None
+    if is_available("cuda") or not (any(map(os.path.exists, _GPU_DRIVERS)) or shutil.which("nvidia-smi")):
+        return None
+    if not (torch.version.cuda or torch.version.hip):
+        return "a driver is present, but this build of torch is for CPUs. Install the build for your GPU."
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return f"a driver is present, but torch finds no GPU under CUDA_VISIBLE_DEVICES='{visible}'."
+    return "a driver is present, but torch cannot use it. It may be too old for this build of torch."
 
 
 def device_kind(name: str) -> DeviceKind:

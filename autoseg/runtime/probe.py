@@ -1,11 +1,12 @@
-"""Measuring how fast a device trains, and in which precision and memory layout."""
+"""Measuring how fast a device trains, in the quickest precision and memory layout that it gets right."""
 
-import contextlib
+import copy
 import itertools
 import time
 
 import torch
 
+from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import memory_bytes, workers
 from autoseg.core.units import GB
 from autoseg.networks.cost import cost_of
@@ -17,6 +18,7 @@ from autoseg.runtime.devices import Runtime, has_native_bf16, memory_guard
 
 # Base width and patch of a probe that is large enough to keep the device busy.
 _PROBES = {"cpu": (16, 24), "mps": (16, 64), "cuda": (32, 96)}
+_GROSS_ERROR = 0.25  # rounding to bf16 stays far below it, and a kernel that misreads its data far above
 
 
 def _memory_gb(kind: DeviceKind) -> float:
@@ -34,11 +36,8 @@ def _precisions(kind: DeviceKind) -> list[Precision]:
     return ["fp32", "bf16"] if has_native_bf16() else ["fp32"]
 
 
-def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
-    """Returns the device, and whether the measurement had the cores to itself."""
-    width, side = _PROBES[kind]
-    side = side if _memory_gb(kind) > 10 else min(side, 64)
-    spec = Network(
+def _spec(width: int) -> Network:
+    return Network(
         name="unet",
         features_per_stage=(width, 2 * width, 4 * width),
         kernel_sizes=((3, 3, 3),) * 3,
@@ -46,14 +45,49 @@ def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
         blocks_per_stage=(2, 2, 2),
         decoder_convs_per_stage=(1, 1),
     )
+
+
+def checked_error(runtime: Runtime) -> float:
+    """Returns how far a small U-Net's logits or gradients are from the CPU's in fp32, and raises if that is gross."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        network, batch = UNet(_spec(8), 1, 2), torch.randn(2, 1, 12, 12, 12)
+
+    def results(runtime: Runtime) -> list[torch.Tensor]:
+        runtime.place(placed := copy.deepcopy(network))
+        logits = runtime.run(placed, batch)[0]
+        logits.square().sum(2).mean().backward()  # large enough not to vanish in fp16
+        grads = [parameter.grad for parameter in placed.parameters() if parameter.grad is not None]
+        return [logits.detach().cpu(), torch.cat([grad.flatten() for grad in grads]).cpu()]
+
+    pairs = zip(results(runtime), results(Runtime("cpu", "fp32", False)), strict=True)
+    error = float(torch.stack([(found - expected).norm() / expected.norm() for found, expected in pairs]).max())
+    if not error < _GROSS_ERROR:
+        raise AutosegError(
+            f"With torch {torch.__version__}, this {runtime.kind} device gets a network wrong by {error:.0%} in "
+            f"{runtime.precision}. Update torch and the driver, or use another --device."
+        )
+    return error
+
+
+def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
+    """Returns the device, and whether the measurement had the cores to itself."""
+    width, side = _PROBES[kind]
+    side = side if _memory_gb(kind) > 10 else min(side, 64)
+    spec = _spec(width)
     # On a CPU channels-last gains with the patch, and on the probe's small one the two are too close to call.
     layouts = (True,) if kind == "cpu" else (False, True)
     runtimes = [Runtime(kind, precision, last) for precision in _precisions(kind) for last in layouts]
-    with memory_guard("Free it of other work, or use another --device."):
-        timings = {runtimes[0]: _time_step(spec, runtimes[0], side)}
-    for runtime in runtimes[1:]:
-        with contextlib.suppress(RuntimeError):  # the device lacks a kernel for that precision or layout
-            timings[runtime] = _time_step(spec, runtime, side)
+    timings, failures = {}, []
+    for runtime in runtimes:
+        try:
+            with memory_guard("Free it of other work, or use another --device."):
+                checked_error(runtime)
+                timings[runtime] = _time_step(spec, runtime, side)
+        except (AutosegError, RuntimeError) as error:  # the device lacks a kernel for it, or has a faulty one
+            failures.append(error)
+    if not timings:
+        raise failures[0]
     best = min(timings, key=lambda runtime: timings[runtime][0])
     seconds, busy_cores = timings[best]
     cost = cost_of(spec, (side,) * 3, 1, 2)
@@ -75,7 +109,7 @@ def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
 def _time_step(spec: Network, runtime: Runtime, side: int) -> tuple[float, float]:
     """Returns the seconds of the quickest forward and backward pass at batch 2, and the cores that were busy in all."""
     with torch.random.fork_rng(devices=[]):
-        network = UNet(spec, 1, 2)
+        network = UNet(spec, 1, 2).eval()  # for the plain convolutions, whose speed holds for 2D and prediction too
         batch = torch.randn(2, 1, side, side, side).to(runtime.kind)
     runtime.place(network)
     ticks, processor_time = [time.perf_counter()], time.process_time()
