@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from autoseg.api.check import check as check
     from autoseg.api.classify_cells import classify_cells as classify_cells
     from autoseg.api.demo import demo as demo
+    from autoseg.api.doctor import doctor as doctor
     from autoseg.api.download import download as download
     from autoseg.api.evaluate import evaluate as evaluate
     from autoseg.api.export import export as export

@@ -12,6 +12,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 from autoseg.core.errors import explain
 from autoseg.core.progress import printing_notes
@@ -19,7 +20,7 @@ from autoseg.plans.network import NetworkName
 
 _COMMANDS = (
     *("demo", "download", "check", "plan", "train", "select", "run", "status", "report", "export"),
-    *("predict", "evaluate", "mesh", "vessels"),
+    *("predict", "evaluate", "mesh", "vessels", "doctor"),
 )
 _CELL_COMMANDS = "segment", "train", "classify"
 
@@ -88,9 +89,18 @@ def _autoseg(
     """Self-configuring segmentation of medical images: plan, train, predict."""
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses a second workspace, which would replace the first without a word."""
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        if sum(option.name == "workspace" for option in given) > 1:
+            ctx.fail("-w is given more than once. This command takes one workspace.")
+        return super().parse_args(ctx, args)
+
+
 def _add(group: typer.Typer, name: str, module: str) -> None:
     command = getattr(import_module(f"autoseg.cli.{module}"), module)
-    group.command(name, short_help=command.__doc__)(_with_common_options(command))
+    group.command(name, cls=_Command, short_help=command.__doc__)(_with_common_options(command))
 
 
 def build_app() -> typer.Typer:

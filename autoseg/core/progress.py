@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Self
 
 from rich import progress as bars
@@ -34,16 +34,29 @@ class _ConsoleHandler(logging.Handler):
 
 
 @contextmanager
-def printing_notes(*, quiet: bool) -> Iterator[None]:
-    """Prints the notes on stderr while a command runs."""
-    handler, level = _ConsoleHandler(), _logger.level
-    _logger.addHandler(handler)
-    _logger.setLevel(logging.WARNING if quiet else logging.INFO)
+def _at_level(level: int) -> Iterator[None]:
+    before = _logger.level
+    _logger.setLevel(level)
     try:
         yield
     finally:
+        _logger.setLevel(before)
+
+
+@contextmanager
+def printing_notes(*, quiet: bool) -> Iterator[None]:
+    """Prints the notes on stderr while a command runs."""
+    _logger.addHandler(handler := _ConsoleHandler())
+    try:
+        with _at_level(logging.WARNING if quiet else logging.INFO):
+            yield
+    finally:
         _logger.removeHandler(handler)
-        _logger.setLevel(level)
+
+
+def without_notes() -> AbstractContextManager[None]:
+    """Silences work that is not on the user's data."""
+    return _at_level(logging.ERROR)
 
 
 class Progress:
