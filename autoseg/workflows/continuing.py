@@ -1,6 +1,6 @@
 """`train --continue`: a finished fold goes on from its own weights, on the dataset as it is now."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -8,10 +8,12 @@ from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import read_json, write_json
 from autoseg.core.record import Record
 from autoseg.plans.model import TrainingSpec
+from autoseg.plans.provenance import History
 from autoseg.storage.validity import known_to
 from autoseg.storage.workspace import Run, Workspace
 from autoseg.workflows.pretrained import Start, start_from, store_pretrained, stored_pretrained
 from autoseg.workflows.project import Project
+from autoseg.workflows.provenance import seen_of
 
 
 class _Earlier(Record):
@@ -30,8 +32,13 @@ def _pending(space: Workspace) -> dict[str, _Earlier]:
     return dict(read_json(space.continuing_file, _Continuing).folds) if space.continuing_file.exists() else {}
 
 
-def begin_continuing(project: Project, runs: Sequence[Run]) -> dict[str, tuple[TrainingSpec, Start]]:
-    """Returns each fold's earlier model and its weights, or refuses before any fold has begun."""
+def begin_continuing(
+    project: Project, runs: Sequence[Run], planned: Collection[str]
+) -> dict[str, tuple[TrainingSpec, Start]]:
+    """Returns each fold's earlier model and its weights, or refuses before any fold has begun.
+
+    `planned` names the cases that the workspace knew before this command.
+    """
     space, pending, starts = project.space, _pending(project.space), {}
     for run in runs:
         earlier = pending.get(run.lock_name)
@@ -40,6 +47,8 @@ def begin_continuing(project: Project, runs: Sequence[Run]) -> dict[str, tuple[T
             model, start = earlier.model, stored_pretrained(space, earlier.weights)
         else:
             model, start = _finished_model(project, run), start_from(run)
+            if not run.provenance_file.exists():
+                start = replace(start, history=_presumed_history(project, run, planned))
             store_pretrained(space, start)
         if len(model.preparation.channels) != len(project.plan.preparation.channels):
             raise AutosegError(
@@ -64,12 +73,14 @@ def _finished_model(project: Project, run: Run) -> TrainingSpec:
     model = run.model()
     if model.configuration.previous_stage or not model.configuration.is_single_network:
         raise AutosegError(f"Fold {title} is several networks, and --continue is for one. Train it anew.")
-    if not run.provenance_file.exists() and run.fold != "all":
-        raise AutosegError(
-            f"Fold {title} has no record of its cases, as an earlier autoseg trained it. While its dataset is "
-            f"unchanged, `{project.space.train_command(run.configuration, run.fold)}` adds one without training."
-        )
     return model
+
+
+def _presumed_history(project: Project, run: Run, planned: Collection[str]) -> History:
+    """A fold of the first release has no record. It may have trained on any planned case that it was not scored on."""
+    trained = set(planned) - set(run.validated())
+    cases, model = [case for case in project.fingerprint.cases if case.name in trained], run.model()
+    return History(trainings=(seen_of(cases, model),), complete=model.init is None)
 
 
 def end_continuing(space: Workspace, runs: Sequence[Run]) -> None:

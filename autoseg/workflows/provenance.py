@@ -9,10 +9,15 @@ from autoseg.plans.model import TrainingSpec
 from autoseg.plans.provenance import Envelope, History, Provenance, Range, Seen
 
 
+def seen_of(cases: Sequence[CaseFacts], model: TrainingSpec) -> Seen:
+    contents = (case.record.content for case in cases if case.record)
+    return Seen.of(filter(None, contents), salt=digest("salt", model))
+
+
 def provenance_of(model: TrainingSpec, cases: Sequence[CaseFacts], start: History) -> Provenance:
     """Returns the provenance of a model that trains on those cases, from weights with that history."""
     records = [case.record for case in cases if case.record]
-    seen = Seen.of((record.content for record in records if record.content), salt=digest("salt", model))
+    seen = seen_of(cases, model)
     history = History(trainings=(*start.trainings, seen), complete=start.complete and len(records) == len(cases))
     if not (traits := [record.traits for record in records if record.content]):
         return Provenance(history=history)

@@ -21,11 +21,12 @@ def train_folds(
     outcomes = {}
     with contextlib.ExitStack() as stack:
         with space.lock("plan", wait=True):
+            planned = space.fingerprint().patient_of.keys()
             project = open_project(space, "new" if request.continues else "changed")
             project, machine, pretrained = settle_plan(project, request, kind, dist)
             name, configuration = request.choose(project.plan)
             runs = [space.run(name, fold) for fold in request.folds]
-            earlier = begin_continuing(project, runs) if request.continues else {}
+            earlier = begin_continuing(project, runs, planned) if request.continues else {}
             # From here the plan is in use, and a fold that starts on another machine must not replace it.
             stack.enter_context(runs[0].claimed())
         length = request.length or project.plan.length.share(configuration.time_share)

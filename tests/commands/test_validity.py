@@ -235,5 +235,8 @@ def test_a_fold_is_trained_on_with_new_cases_and_its_earlier_model_is_kept(data,
 
 def test_folds_that_were_trained_on_alike_stay_one_ensemble(data):
     ok("train", "--fold", "0,1", "--steps", 1)
+    for name in ("provenance.json", "cases.json"):  # as the first release left a fold
+        (FOLD / name).unlink()
     ok("train", "--fold", "0,1", "--continue", "--steps", 1)
     assert autoseg.status().model == "3d_fullres, folds 0, 1"
+    assert [len(seen["scans"]) for seen in read(FOLD / "provenance.json")["history"]["trainings"]] == [4, 4]
