@@ -163,3 +163,7 @@ def test_run_selects_among_its_own_models(dataset, monkeypatch):
     monkeypatch.setattr("autoseg.trainers.fold._deadline", lambda *_: 0)
     ok("run", dataset, "--time", "1m")
     assert list(read("runs/data/selection.json")["candidates"]) == ["3d_fullres"]
+
+
+def test_a_second_workspace_is_an_error(trained):
+    assert "more than once" in refused("status", "-w", "other", f"--workspace={trained}")
