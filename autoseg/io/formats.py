@@ -1,7 +1,9 @@
 """The one place where files become volumes, and masks become files."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +16,28 @@ from autoseg.core.volume import Grid, Opened, Volume, check_size
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import files_under, is_dicom, only_series
 from autoseg.io.faults import reading
+from autoseg.io.placement import check_overlap, place_channel
 
-Source = Path | Series  # a path is a file, or the folder of one DICOM series
+
+@dataclass(frozen=True)
+class OrganFile:
+    """A binary mask of one organ, among a case's files of labels."""
+
+    path: Path
+    name: str
+
+
+Source = Path | Series | OrganFile  # a path is a file, or the folder of one DICOM series
+LabelFile = Path | OrganFile
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 SEGMENTS_SUFFIX = ".seg.nrrd"
+_NEURO_SUFFIXES = (".hdr", ".hdr.gz", ".mgh", ".mgz", ".mgh.gz", ".mnc", ".mnc.gz", ".nii.bz2")
+# Files that may hold a scan in a format that is not read. They are never passed over in silence.
+_LOOKALIKES = re.compile(
+    r"\.(img|z?raw|vt[ki]|par|rec|head|brik|mrc|mif|am|v|ecat|aim|isq|fdf|vol|xraw|nia|h5|hdf5|np[yz]|b2nd|mat|svs|ndpi"
+    r"|czi|nd2|lsm|lif|ims|gif|webp|jp2|j2k|p[bgpn]m|heic|zip|7z|rar|tar|tgz|gz|bz2|xz|zst)$",
+    re.IGNORECASE,
+)
 
 
 class Format(NamedTuple):
@@ -35,16 +55,18 @@ FORMATS = (
     Format("itk", "MetaImage", (".mha", ".mhd"), {".mhd": ".mha"}),
     Format("tiff", "TIFF", (".ome.tif", ".ome.tiff", ".tif", ".tiff"), {".ome.tif": ".tif", ".ome.tiff": ".tiff"}),
     Format("pictures", "PNG, JPEG, BMP", (".png", ".jpg", ".jpeg", ".bmp"), {".jpg": ".png", ".jpeg": ".png"}),
+    Format("neuro", "Analyze, MGH, MINC", _NEURO_SUFFIXES, dict.fromkeys(_NEURO_SUFFIXES, ".nii.gz")),
+    Format("itk", "GIPL", (".gipl", ".gipl.gz"), dict.fromkeys((".gipl", ".gipl.gz"), ".nii.gz")),
 )
 _BY_SUFFIX = {suffix: row for row in FORMATS for suffix in row.suffixes}
 DICOM_SUFFIXES = {"dicom-seg": ".seg.dcm", "rtstruct": ".rtstruct.dcm"}
-SUFFIXES = sorted((*_BY_SUFFIX, *DICOM_SUFFIXES.values(), ".dcm"), key=len, reverse=True)
+_SUFFIX = re.compile(f"({'|'.join(map(re.escape, (*_BY_SUFFIX, *DICOM_SUFFIXES.values(), '.dcm')))})$", re.IGNORECASE)
 KNOWN_FORMATS = f"autoseg reads {', '.join(row.title for row in FORMATS)} and DICOM"
 
 
 def suffix_of(path: Path) -> str:
     """The image suffix as it is written, or "" for any other file."""
-    return next((path.name[-len(s) :] for s in SUFFIXES if path.name.lower().endswith(s)), "")
+    return found[0] if (found := _SUFFIX.search(path.name)) else ""
 
 
 def stem_of(path: Path) -> str:
@@ -53,28 +75,40 @@ def stem_of(path: Path) -> str:
 
 def format_of(source: Source) -> str:
     """Returns the format's module, or "dicom", which is known by its content and so has no row."""
-    row = None if isinstance(source, Series) or source.is_dir() else _BY_SUFFIX.get(suffix_of(source).lower())
-    return row.module if row else "dicom"
+    row = None if isinstance(source, Series) else _BY_SUFFIX.get(suffix_of(path_of(source)).lower())
+    return row.module if row and not path_of(source).is_dir() else "dicom"
+
+
+def is_read_only(path: Path) -> bool:
+    """Whether the file's format is one whose masks are NIfTI."""
+    row = _BY_SUFFIX.get(suffix := suffix_of(path).lower())
+    return bool(row and row.mask_suffixes.get(suffix) in NIFTI_SUFFIXES)
 
 
 def _module(suffix: str) -> Any:
     return import_module(f"autoseg.io.{_BY_SUFFIX[suffix.lower()].module}")
 
 
-def list_images(folder: Path) -> list[Path]:
-    """The images in a folder, without hidden files such as the `._scan.nii.gz` of macOS."""
-    return sorted(p for p in folder.iterdir() if suffix_of(p) and p.name[0] != "." and not p.is_dir())
+def list_images(folder: Path, *, dicom: bool = True) -> list[Path]:
+    """Returns a folder's images, without hidden files such as macOS's `._scan.nii.gz`, and with `.dcm` if `dicom`.
+
+    An Analyze or MGH file beside a file of its name is the original of that, and is left out.
+    """
+    names = (name for name in os.listdir(folder) if name[0] != "." and (dicom or name[-4:].lower() != ".dcm"))
+    paths = sorted(path for name in names if _SUFFIX.search(name) and not (path := folder / name).is_dir())
+    converted = {stem_of(path) for path in paths if not is_read_only(path)}
+    return [path for path in paths if not (is_read_only(path) and stem_of(path) in converted)]
 
 
 def path_of(source: Source) -> Path:
-    return source.path if isinstance(source, Series) else source
+    return source if isinstance(source, Path) else source.path
 
 
 def files_of(source: Source) -> list[Path]:
     """Returns every file that a source is read from."""
     if isinstance(source, Series):
         return source.files
-    if source.is_dir():
+    if (source := path_of(source)).is_dir():
         return list(filter(is_dicom, files_under(source)))
     companions = format_of(source) != "dicom" and getattr(_module(suffix_of(source)), "companions", None)
     return [source, *companions(source)] if companions else [source]
@@ -84,7 +118,7 @@ def open_source(source: Source, *, mask: bool = False) -> Opened:
     with reading(path_of(source)):
         if isinstance(source, Series):
             return source.open()
-        if format_of(source) != "dicom":
+        if format_of(source := path_of(source)) != "dicom":
             return _module(suffix_of(source)).open_file(source, mask=mask)
         if source.is_file() and not is_dicom(source):
             raise AutosegError(f"{source} is not in a known format: {KNOWN_FORMATS}.")
@@ -97,6 +131,18 @@ def open_grid(path: Path) -> Volume:
     return Volume(np.empty(0), opened.grid, path, opened.header)
 
 
+def passed_over(root: Path, used: Collection[Path], *, dicom: bool = True) -> list[Path]:
+    """Returns the files under a folder that look like scans or labels and are not `used`. `dicom` counts those too."""
+
+    def by_name(name: str) -> bool:
+        return bool(_LOOKALIKES.search(name) or (_SUFFIX.search(name) and not name.lower().endswith(".dcm")))
+
+    paths = (path for path in files_under(root, bool if dicom else by_name) if path not in used)
+    return [
+        path for path in paths if "__MACOSX" not in path.parts and (dicom if is_dicom(path) else by_name(path.name))
+    ]
+
+
 def _read(source: Source, opened: Opened) -> Volume:
     with reading(path := path_of(source)):
         data = opened.read()
@@ -106,20 +152,21 @@ def _read(source: Source, opened: Opened) -> Volume:
 
 
 def read_scan(sources: Sequence[Source], admit: Callable[[Grid, Path], None] | None = None) -> Volume:
-    """One scan from the sources of its channels. `admit` may refuse its grid before any voxel is read."""
+    """Reads a scan's channels onto the first one's grid, which `admit` may refuse before any voxel is read."""
     first, *others = opened = [open_source(source) for source in sources]
     for source, other in zip(sources[1:], others, strict=True):
         if not first.grid.matches(other.grid):
-            raise AutosegError(
-                f"{path_of(source)} is on another grid than {path_of(sources[0]).name}. "
-                "Register and resample a scan's channels to one grid."
-            )
+            check_overlap(other, path_of(source), first, path_of(sources[0]))
     check_size((*first.grid.file_shape, sum(file.channels for file in opened)), str(path_of(sources[0])))
     if admit:
         admit(first.grid, path_of(sources[0]))
     volumes = list(map(_read, sources, opened))
-    data = np.concatenate([volume.data for volume in volumes]) if others else volumes[0].data
+    data = np.concatenate([_on_grid(volume, first.grid) for volume in volumes]) if others else volumes[0].data
     return replace(volumes[0], data=made_finite(data))
+
+
+def _on_grid(channel: Volume, grid: Grid) -> np.ndarray:
+    return channel.data if grid.matches(channel.grid) else place_channel(made_finite(channel.data), channel.grid, grid)
 
 
 def made_finite(data: np.ndarray) -> np.ndarray:
@@ -136,8 +183,12 @@ def made_finite(data: np.ndarray) -> np.ndarray:
 
 def read_mask(path: Path) -> Volume:
     """A label map of one channel, as whole numbers from 0."""
-    volume = _read(path, open_source(path, mask=True))
-    data = volume.data
+    return whole_numbers(_read(path, open_source(path, mask=True)))
+
+
+def whole_numbers(volume: Volume) -> Volume:
+    """Returns a label map in the smallest type that holds it, or refuses what is none."""
+    data, path = volume.data, volume.path
     if len(data) != 1:
         raise AutosegError(f"{path} has {len(data)} channels. Save the labels as one map of whole numbers.")
     if data.dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""NRRD and MetaImage files, and images in memory, through SimpleITK."""
+"""NRRD, MetaImage and GIPL files, and images in memory, through SimpleITK."""
 
 import re
 import tempfile
@@ -15,6 +15,13 @@ from autoseg.core.volume import LPS, Grid, Opened, Volume, checked_grid
 
 sitk: Any = SimpleITK
 _HEADER_BYTES = 2**22
+_READERS = {
+    "nrrd": "NrrdImageIO",
+    "nhdr": "NrrdImageIO",
+    "mha": "MetaImageIO",
+    "mhd": "MetaImageIO",
+    "gipl": "GiplImageIO",
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,8 @@ def values_of(image: Any, grid: Grid) -> np.ndarray:
 
 
 def open_file(path: Path, *, mask: bool) -> Opened:
-    text = _text_of(path)
+    kind = _READERS[path.name.lower().removesuffix(".gz").rpartition(".")[2]]
+    text = "" if kind == "GiplImageIO" else _text_of(path)
     # ITK would take a spacing that is none for 1.
     for stated in re.findall(r"^(?:ElementSpacing\s*=|spacings:|space directions:)(.*)$", text, re.MULTILINE):
         steps = [step.split(",") for step in re.findall(r"\((.*?)\)", stated)] or stated.split()
@@ -68,7 +76,7 @@ def open_file(path: Path, *, mask: bool) -> Opened:
             raise AutosegError(f"{path} has a spacing of {stated.strip()}. Correct its header.")
     unit = found[1] if (found := re.search(r'^(?:space )?units: *(?:"" )?"(.*?)"', text, re.MULTILINE)) else ""
     reader = sitk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
+    reader.SetImageIO(kind)
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     grid, channels = grid_of(reader, path, millimetres_in(unit, path))

@@ -20,7 +20,8 @@ _PIECE = 2**21
 
 def open_file(path: Path, *, mask: bool) -> Opened:
     def stream() -> Any:
-        return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
+        with path.open("rb") as file:  # browsers and archivers unpack a file, or pack it, and keep its name
+            return gzip.open(path) if file.read(2) == b"\x1f\x8b" else path.open("rb")
 
     with stream() as file:
         header = _read_header(file)

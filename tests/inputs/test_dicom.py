@@ -104,7 +104,7 @@ def test_a_faulty_series_is_refused_and_a_tilted_one_is_placed(expected):
     gap[5].unlink()
     for level, path in enumerate(uneven[8:], 1):
         dataset = pydicom.dcmread(path)
-        dataset.ImagePositionPatient[2] += level
+        dataset.ImagePositionPatient[0] += level
         dataset.save_as(path)
     cut[3].write_bytes(cut[3].read_bytes()[:-100])
     empty[3].write_bytes(b"")
@@ -112,7 +112,7 @@ def test_a_faulty_series_is_refused_and_a_tilted_one_is_placed(expected):
     text = refused(*PREDICT)
     for cause in (
         "has a missing slice",
-        "has an uneven spacing",
+        "to the side of a straight stack",
         f"{cut[3]} is empty, cut short",
         f"{empty[3]} is empty",
     ):

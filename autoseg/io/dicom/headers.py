@@ -1,62 +1,40 @@
-"""What the header of one DICOM file says of it and of its frames. pydicom is imported when first needed."""
+"""What the header of one DICOM file says of it. pydicom is imported when first needed."""
 
+import hashlib
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from autoseg.core.volume import check_size
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import digest
+from autoseg.io.dicom.planes import Plane, frame_count, planes_of
 
 LABEL_MODALITIES = ("SEG", "RTSTRUCT")
-# What tells apart the volumes of a series that visits each position several times.
-_PHASES = (
-    *("EchoTime", "EffectiveEchoTime", "TemporalPositionIdentifier", "TemporalPositionIndex"),
-    *("DiffusionBValue", "ImageType", "AcquisitionNumber", "TriggerTime"),
-)
+MAKER = "autoseg"
+_NOBODY = ("", "anon", "anonymous", "anonymized", "anonymised", "unknown", "none")  # what anonymisers give everyone
+_PHOTOGRAPHS = ("XC", "OP", "ES", "GM", "DMS", "OT")  # in other modalities, colour is an overlay or a tint
 
 
-@dataclass(frozen=True, slots=True)
-class Plane:
-    """One frame. Positions are LPS millimetres; `across` and `down` are the steps to the next column and row."""
-
-    path: Path
-    uid: str
-    index: int
-    position: tuple[float, ...]
-    across: tuple[float, ...]
-    down: tuple[float, ...]
-    size: tuple[int, int]  # columns, rows
-    thickness: float | None
-    slope: float
-    intercept: float
-    phase: tuple[str, ...]
-
-    @property
-    def normal(self) -> np.ndarray:
-        normal = np.cross(self.across, self.down)
-        return normal / np.linalg.norm(normal) if normal.any() else np.array([0, 0, 1.0])
-
-    def affine(self, step: np.ndarray) -> np.ndarray:
-        """(column, row, slice) to LPS."""
-        return np.vstack([np.column_stack([self.across, self.down, step, self.position]), (0, 0, 0, 1)])
-
-
-@dataclass(frozen=True, slots=True)
-class Instance:
+class Instance(NamedTuple):
     """One file. `unfit` says why it is no part of a volume, if it is none."""
 
     path: Path
     uid: str
-    series: str
+    series: str  # empty where an anonymiser has removed it
+    series_number: str
+    description: str
     modality: str
-    patient: str
+    patient: str  # a digest of the ID, or empty
     frame_of_reference: str
     planes: tuple[Plane, ...]
     unfit: str
+    channels: int
+    is_colour: bool
     refers_to: tuple[str, ...]  # the series that a file of labels was drawn on
+    is_prediction: bool  # whether it is a file of labels just as autoseg wrote it
 
 
 def read_dataset(path: Path, *, pixels: bool = False) -> Any:
@@ -65,50 +43,11 @@ def read_dataset(path: Path, *, pixels: bool = False) -> Any:
     # Scanners and anonymisers break the standard in many harmless ways, and pydicom remarks on each.
     warnings.filterwarnings("ignore", module="pydicom")
     dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        is_big_endian = dataset.original_encoding[1] is False
+        syntax = pydicom.uid.ExplicitVRBigEndian if is_big_endian else pydicom.uid.ImplicitVRLittleEndian
+        dataset.file_meta.TransferSyntaxUID = syntax
     return dataset
-
-
-def frame_of(dataset: Any, index: int) -> Callable[[str], Any]:
-    """Returns a lookup of a frame's attributes: in its functional groups, the shared ones, and then the file."""
-    per_frame, shared = (dataset.get(f"{kind}FunctionalGroupsSequence") or [] for kind in ("PerFrame", "Shared"))
-    holders = (*shared, *per_frame[index : index + 1])
-    items = [group.value[0] for holder in holders for group in holder if group.VR == "SQ" and group.value]
-    values = {element.keyword: element.value for item in items for element in item if not element.is_empty}
-    return lambda keyword: values.get(keyword, dataset.get(keyword))
-
-
-def planes_of(dataset: Any, path: Path) -> tuple[Plane, ...]:
-    """Returns a plane for each frame, or none if any frame lacks its place in the patient."""
-    count, planes = int(dataset.get("NumberOfFrames") or 1), []
-    check_size((int(dataset.Columns or 0), int(dataset.Rows or 0), count), str(path))
-    stacked = not dataset.get("PerFrameFunctionalGroupsSequence")
-    for index in range(count):
-        value = frame_of(dataset, index)
-        position, orientation, spacing = map(value, ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))
-        thickness = float(value("SpacingBetweenSlices") or value("SliceThickness") or 0)
-        if not (position and orientation and spacing) or (stacked and index and not thickness):
-            return ()
-        row, column = np.array(orientation, float).reshape(2, 3)
-        spacing = np.array(spacing, float).reshape(2)
-        offset = np.cross(row, column) * index * thickness if stacked and index else 0
-        planes.append(
-            Plane(
-                path=path,
-                uid=str(dataset.get("SOPInstanceUID", "")),
-                index=index,
-                position=tuple((np.array(position, float) + offset).tolist()),
-                across=tuple((row * float(spacing[1])).tolist()),
-                down=tuple((column * float(spacing[0])).tolist()),
-                size=(int(dataset.Columns or 0), int(dataset.Rows or 0)),
-                thickness=abs(thickness) or None,
-                slope=float(value("RescaleSlope") or 1),
-                intercept=float(value("RescaleIntercept") or 0),
-                phase=tuple(str(value(keyword)) for keyword in _PHASES),
-            )
-        )
-    return tuple(planes)
 
 
 def read_instance(path: Path) -> Instance | None:
@@ -116,31 +55,94 @@ def read_instance(path: Path) -> Instance | None:
     dataset = read_dataset(path)
     if "DirectoryRecordSequence" in dataset:
         return None
-    if not dataset.get("SeriesInstanceUID"):
-        raise ValueError("it names no series")
-    modality, unfit = str(dataset.get("Modality") or "OT"), ""
-    planes: tuple[Plane, ...] = ()
-    if modality in (*LABEL_MODALITIES, "RTDOSE") or "Rows" not in dataset:
-        if modality in ("CT", "MR", "PT") and "Image" in getattr(dataset.get("SOPClassUID"), "name", ""):
-            raise ValueError("it ends before its image")
-        unfit = "it is no scan"
-    elif {"LOCALIZER", "SCOUT"} & set(np.atleast_1d(dataset.get("ImageType") or []).tolist()):
-        unfit = "it is a scout"
-    elif dataset.get("SamplesPerPixel", 1) != 1:
-        unfit = "it is in colour"
-    elif not (planes := planes_of(dataset, path)):
-        unfit = "it has no position in the patient"
+    modality, patient = str(dataset.get("Modality") or "OT"), str(dataset.get("PatientID") or "").strip()
+    unfit, is_labels = _unfit(dataset, modality, path), modality in LABEL_MODALITIES
+    is_colour = (dataset.get("SamplesPerPixel") or 1) != 1 or dataset.get(
+        "PhotometricInterpretation"
+    ) == "PALETTE COLOR"
     return Instance(
         path=path,
-        uid=str(dataset.get("SOPInstanceUID", "")),
-        series=str(dataset.SeriesInstanceUID),
+        uid=str(dataset.get("SOPInstanceUID") or ""),
+        series=str(dataset.get("SeriesInstanceUID") or ""),
+        series_number=str(dataset.get("SeriesNumber") or ""),
+        description=str(dataset.get("SeriesDescription") or ""),
         modality=modality,
-        patient=str(dataset.get("PatientID") or "").strip(),
+        patient="" if patient.lower() in _NOBODY else digest(ascii(patient)),
         frame_of_reference=next(iter(frames_of_reference(dataset)), ""),
-        planes=planes,
+        planes=() if unfit else planes_of(dataset, path),
         unfit=unfit,
-        refers_to=_referenced_series(dataset) if modality in LABEL_MODALITIES else (),
+        channels=3 if is_colour and modality in _PHOTOGRAPHS else 1,
+        is_colour=is_colour,
+        refers_to=referenced_series(dataset) if is_labels else (),
+        is_prediction=is_labels and dataset.get("Manufacturer") == MAKER and _is_unedited(path),
     )
+
+
+def _unfit(dataset: Any, modality: str, path: Path) -> str:
+    """Returns why the file is no slice of a scan, if it is none. An image without its pixels is an error."""
+    kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
+    if modality in (*LABEL_MODALITIES, "RTDOSE"):
+        return "it is no scan"
+    if "Rows" not in dataset or "SpectroscopyData" in dataset:
+        if not path.stat().st_size:
+            raise ValueError("it has no bytes")
+        if not kind and modality == "OT":
+            raise AutosegError(f"{path} does not say what it holds: it is not DICOM, or not all of it. Remove it.")
+        if "Image" in getattr(kind, "name", ""):
+            raise AutosegError(f"{path} holds no image: it was copied in part, or exported without. Export it again.")
+        return "it is no scan"
+    if {"LOCALIZER", "SCOUT"} & set(types := list(dataset.get("ImageType") or [])):
+        return "it is a scout"
+    if "TotalPixelMatrixRows" in dataset:
+        return "it is a tiled slide. Export its regions as pictures"
+    if 0x00651051 in dataset and str(dataset.get("Manufacturer")).startswith("UIH") and frame_count(dataset) == 1:
+        return "it is a grid of United Imaging's slices. Convert it with dcm2niix"
+    return "it is a screenshot" if {"SCREEN SAVE", "DOSE_INFO"} & set(types) else ""
+
+
+def content_stamp(dataset: Any) -> str:
+    """Returns a digest of a SEG's pixels or an RTSTRUCT's contours, which autoseg writes beside its version."""
+    content = hashlib.sha256(dataset.get("PixelData", b"").rstrip(b"\0"))
+    for outline in dataset.get("ROIContourSequence", ()):
+        content.update(str(outline.ReferencedROINumber).encode())
+        for contour in outline.get("ContourSequence", ()):
+            content.update(contour_points(contour).round(3).tobytes())
+    return f"mask {content.hexdigest()[:20]}"
+
+
+def contour_points(contour: Any) -> np.ndarray:
+    """Parses the points itself, since pydicom makes an object of each number, which takes most of the time."""
+    raw = contour.get_item("ContourData").value
+    return np.array(raw.strip(b" \0").split(b"\\") if isinstance(raw, bytes) else raw, float).reshape(-1, 3)
+
+
+def _is_unedited(path: Path) -> bool:
+    """Another program that saves the file names itself as its maker. The stamp tells of a change made in place."""
+    dataset = read_dataset(path, pixels=True)
+    versions = str(dataset.get("SoftwareVersions"))
+    return dataset.get("ApprovalStatus") != "APPROVED" and (
+        "mask " not in versions or content_stamp(dataset) in versions
+    )
+
+
+def attributes_of(path: Path) -> list[dict[Hashable, str]]:
+    """Returns every attribute of each frame, private and nested ones included, as text by its place in the header."""
+    from pydicom.dataelem import RawDataElement
+
+    def flattened(item: Any, place: tuple[int, ...]) -> Iterator[tuple[Hashable, str]]:
+        for tag in [tag for tag in item.keys() if tag != 0x52009230]:  # noqa: SIM118  (its elements would be parsed)
+            raw = item.get_item(tag)
+            is_opaque = tag.is_private and isinstance(raw, RawDataElement) and raw.VR != "SQ"
+            if not is_opaque and (raw := item[tag]).VR == "SQ":
+                for inner in raw.value[:1]:
+                    yield from flattened(inner, (*place, tag))
+            else:
+                yield (*place, tag), str(raw.value)[:200]
+
+    dataset = read_dataset(path)
+    common = {**dict(flattened(dataset, ())), "folder": str(path.parent)}
+    frames = dataset.get("PerFrameFunctionalGroupsSequence") or ()
+    return [common | dict(flattened(frame, (0,))) for frame in frames] or [common] * frame_count(dataset)
 
 
 def frames_of_reference(dataset: Any) -> list[str]:
@@ -150,12 +152,18 @@ def frames_of_reference(dataset: Any) -> list[str]:
 
 def referenced_images(path: Path) -> list[str]:
     """Returns the UIDs of the images that a file of labels names, as often as it names them."""
-    return [
-        str(element.value) for element in read_dataset(path).iterall() if element.keyword == "ReferencedSOPInstanceUID"
-    ]
+
+    def within(item: Any) -> Iterator[str]:
+        if uid := item.get("ReferencedSOPInstanceUID"):
+            yield str(uid)
+        for element in (item[tag] for tag in item.keys() if not tag.is_private and tag != 0x30060050):  # noqa: SIM118
+            for inner in element.value if element.VR == "SQ" else ():
+                yield from within(inner)
+
+    return list(within(read_dataset(path)))
 
 
-def _referenced_series(dataset: Any) -> tuple[str, ...]:
+def referenced_series(dataset: Any) -> tuple[str, ...]:
     items = [
         series
         for frame in dataset.get("ReferencedFrameOfReferenceSequence", ())
