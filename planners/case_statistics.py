@@ -9,14 +9,21 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.volume import bounding_box, box_shape, join_boxes
 from autoseg.datasets.cases import Case
+from autoseg.datasets.hounsfield import lacks_intercept
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
+from autoseg.datasets.smoothed import solid_values
 from autoseg.io.dicom.series import Series
-from autoseg.io.placement import Placement
 from autoseg.planners.case_record import record_case
 from autoseg.planners.label_facts import LabelInCase, measure_labels
 from autoseg.plans.fingerprint import CaseRecord
 from autoseg.plans.labels import Labels, values_in
+
+_PLACEMENTS = {
+    "lost header": ("Labels without a header take their image's geometry",),
+    "resampled": ("Labels on another grid than their image are placed by world position",),
+}
+_MOST_MASK_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,9 @@ class CaseStatistics:
     intensity: tuple[float, float]
     label_stats: dict[int, LabelInCase]
     outside_crop: set[int]
-    placement: Placement
+    notes: tuple[str, ...]  # what was assumed in reading it
+    mask_like: tuple[int, ...]  # the channels that hold only a few whole numbers
+    lacks_intercept: bool
     palette: dict[int, tuple[int, ...]]
 
 
@@ -46,6 +55,12 @@ def measure_case_statistics(
     reference = read_reference(case.labels, scan, labels)
     mask, dicom = reference.mask, scan.header.first if isinstance(scan.header, Series) else None
     values = values_in(mask)
+    declared = labels is not None and set(values) <= {*labels.values, labels.ignore}
+    if scan.grid.shape[0] == 1 and not declared and solid_values(mask) is not None:
+        raise AutosegError(
+            f"{case.label} holds {len(values):,} values, most of them only along edges: it was resized with "
+            "interpolation, or smoothed. Resize it with nearest neighbours, or list its values in dataset.json."
+        )
     if len(values) > MAX_LABELS:
         raise AutosegError(f"{case.label} holds {len(values):,} values; labels may have {MAX_LABELS}. Is it an image?")
     crop = bounding_box((scan.data != 0).any(axis=0))
@@ -74,9 +89,17 @@ def measure_case_statistics(
         intensity=(float(sparse[0].mean(dtype=float)), float(sparse[0].std(dtype=float))),
         label_stats=measure_labels(mask, scan.grid.spacing),
         outside_crop=outside,
-        placement=reference.placement,
+        notes=(*reference.notes, *_PLACEMENTS.get(reference.placement, ())),
+        mask_like=tuple(number for number, channel in enumerate(scan.data) if _is_mask_like(channel, sparse[number])),
+        lacks_intercept=lacks_intercept(scan.data[0]),
         palette=reference.palette,
     )
+
+
+def _is_mask_like(channel: np.ndarray, sample: np.ndarray) -> bool:
+    values = np.unique(sample)
+    is_few = len(values) <= _MOST_MASK_VALUES and values[0] == 0 and (values % 1 == 0).all()
+    return bool(is_few and channel.max() <= 255 and channel.any())
 
 
 def _content(data: np.ndarray) -> str | None:

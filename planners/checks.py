@@ -14,12 +14,15 @@ from autoseg.core.parallel import sort_out
 from autoseg.core.progress import say, warn
 from autoseg.core.volume import Grid, check_resampled
 from autoseg.datasets.cases import Case, Dataset
+from autoseg.datasets.channels import channel_key, modality_of
+from autoseg.datasets.manifest import is_manifest
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
 from autoseg.io.formats import format_of, open_source
 from autoseg.io.segments import read_segments
 from autoseg.planners.case_statistics import CaseStatistics, measure_case_statistics
 from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.labels import Labels, is_binary
+from autoseg.plans.preparation import FAT_HU
 
 T = TypeVar("T")
 _SAMPLES = 2_000_000  # foreground voxels, over the whole dataset
@@ -42,7 +45,9 @@ def examine(dataset: Dataset) -> Findings:
         problems.extend(_naming_case(case, problem) for case, problem in failed.items())
         return results
 
-    grids = attempt("Reading the headers", _grid, dataset.cases)
+    all_grids = attempt("Reading the headers", _grids, dataset.cases)
+    _order_channels(dataset, all_grids)
+    grids = {case: _first_grid(case, found, dataset.channels) for case, found in all_grids.items()}
     namings = attempt("Reading the labels' headers", _namings, dataset.cases)
     known = [grid.spacing for grid in grids.values() if grid]
     usual = tuple(np.percentile(known, 50, axis=0, method="lower").tolist()) if known else ()
@@ -67,10 +72,11 @@ def examine(dataset: Dataset) -> Findings:
     samples = min(_SAMPLES // max(len(cases), 1), 50_000) + 1
     measure = partial(measure_case_statistics, channels=dataset.channels, labels=labels, samples=samples)
     statistics = list(attempt("Reading the dataset", measure, cases).values())
-    for note in (*dataset.notes, *_placements(statistics)):
+    for note in (*dataset.notes, *_notes(statistics)):
         warn(note)
     if statistics:
         problems += (*_unlike(statistics), *_clashing_palettes(statistics))
+        problems += (*_masks_as_channels(dataset, statistics), *_offset_cts(statistics))
         labels = _labels(dataset, labels, statistics, problems)
     return Findings(statistics, labels, list(dict.fromkeys(problems)))
 
@@ -79,9 +85,28 @@ def _naming_case(case: Case, problem: str) -> str:
     return problem if case.name in problem else f"{case.name}: {problem}"
 
 
-def _grid(case: Case) -> Grid | None:
-    """Returns the scan's grid, or None for a picture, which has no spacing."""
-    return None if format_of(source := case.scan.sources[0]) == "pictures" else open_source(source).grid
+def _grids(case: Case) -> list[Grid]:
+    """Returns the grid of each of the scan's files, or none for a picture, which has no spacing."""
+    return [open_source(source).grid for source in case.scan.sources if format_of(source) != "pictures"]
+
+
+def _first_grid(case: Case, grids: list[Grid], channels: Sequence[str] | None) -> Grid | None:
+    keys = list(map(channel_key, case.scan.channels))
+    first = keys.index(channel_key(channels[0])) if channels and channel_key(channels[0]) in keys else 0
+    return grids[first] if first < len(grids) else None
+
+
+def _order_channels(dataset: Dataset, grids: dict[Case, list[Grid]]) -> None:
+    """Notes channels on different grids. Where only the files' names order them, the finest comes first."""
+    uneven = [case for case, found in grids.items() if not all(grid.matches(found[0]) for grid in found[1:])]
+    if not uneven:
+        return
+    names, listed = uneven[0].scan.channels, is_manifest(dataset.root) or dataset.patterns.images
+    if names and dataset.channels == names and not (listed or dataset.description.channels):
+        finest = min(zip(grids[uneven[0]], names, strict=True), key=lambda pair: pair[0].voxel_ml)[1]
+        dataset.channels = (finest, *(name for name in names if name != finest))
+    cases = first_few([case.name for case in uneven], most=1)
+    dataset.notes.append(f"Channels on another grid than the first are placed on it by world position: {cases}.")
 
 
 def _namings(case: Case) -> list[Naming] | None:
@@ -91,14 +116,27 @@ def _namings(case: Case) -> list[Naming] | None:
     return None if files[0] is None else [(segment.name, segment.number) for file in files for segment in file or ()]
 
 
-def _placements(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
-    notes = {
-        "lost header": "Labels without a header take their image's geometry",
-        "resampled": "Labels on another grid than their image are placed by world position",
-    }
-    for placement, note in notes.items():
-        if names := [stats.case.name for stats in statistics if stats.placement == placement]:
-            yield f"{note}: {first_few(names, most=1)}."
+def _notes(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
+    for note in dict.fromkeys(note for stats in statistics for note in stats.notes):
+        yield f"{note}: {first_few([stats.case.name for stats in statistics if note in stats.notes], most=1)}."
+
+
+def _masks_as_channels(dataset: Dataset, statistics: Sequence[CaseStatistics]) -> Iterator[str]:
+    """Another rater's labels in each case's folder would be learnt from as if they were a scan."""
+    names, listed = dataset.channels or (), is_manifest(dataset.root) or dataset.patterns.images
+    if len(names) > 1 and statistics[0].case.scan.channels and not (listed or dataset.description.channels):
+        for number, name in enumerate(names):
+            if not modality_of(name) and all(number in stats.mask_like for stats in statistics):
+                yield f"The files named {name} hold masks, not scans. Pick the channels with --images."
+
+
+def _offset_cts(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
+    offset = [stats.case.name for stats in statistics if stats.lacks_intercept]
+    if offset and any(stats.low[0] < FAT_HU and not stats.lacks_intercept for stats in statistics):
+        yield (
+            f"The values of {first_few(offset)} lie about 1000 above the other cases' Hounsfield units: they lack "
+            "their rescale intercept. Convert them again."
+        )
 
 
 def _unlike(statistics: Sequence[CaseStatistics]) -> Iterator[str]:

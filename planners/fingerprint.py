@@ -14,15 +14,14 @@ from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint
 from autoseg.plans.labels import Labels
 from autoseg.plans.preparation import FAT_HU
 
-_NOBODY = ("", "anon", "anonymous", "anonymized", "anonymised", "unknown", "none")  # what anonymisers give everyone
-
 
 def patients_of(
     dataset: Dataset, statistics: Sequence[CaseStatistics], groups: Mapping[str, str]
 ) -> list[tuple[str, ...]]:
     copies = {stats.case.name: stats.content for stats in statistics if stats.content}
-    ids = {stats.case.name: stats.patient for stats in statistics if (stats.patient or "").lower() not in _NOBODY}
-    return join_patients([case.name for case in dataset.cases], groups, copies, ids)
+    ids = {stats.case.name: stats.patient for stats in statistics if stats.patient}
+    shown = {case.name: case.patient for case in dataset.cases if case.patient}
+    return join_patients([case.name for case in dataset.cases], groups, copies, ids, shown)
 
 
 def take_fingerprint(

@@ -23,6 +23,8 @@ def plan(
     folds: int = 5,
     groups: PathLike | None = None,
     modality: str | Sequence[str] | None = None,
+    images: str | Sequence[str] | None = None,
+    label: str | None = None,
     init: PathLike | None = None,
     loss: str | None = None,
     cycles: int | None = None,
@@ -38,6 +40,7 @@ def plan(
 
     `time` is the wall clock of one fold, in seconds or as text such as "10m". The workspace is
     `runs/<dataset name>` unless one is given. With `init`, the plan keeps that model's network and fine-tunes it.
+    `dataset` is a folder or a CSV manifest. `images` and `label` are patterns that pick files in a case's folder.
     """
     options = {name: value for name, value in locals().items() if name not in ("dataset", "from_fingerprint", "init")}
     if (given := dataset or from_fingerprint) is None or (dataset and from_fingerprint):

@@ -7,10 +7,13 @@ from typer import Argument, Option
 
 import autoseg
 from autoseg.cli import Device, GpuMemory, Groups, Init, Mask, Modality, Network, NewWorkspace, Preset, Slabs, Time
+from autoseg.cli.check import Channels, Label
 
 
 def plan(
-    dataset: Annotated[Path | None, Argument(metavar="DATASET", help="A folder of labelled scans.")] = None,
+    dataset: Annotated[
+        Path | None, Argument(metavar="DATASET", help="A folder of labelled scans, or a CSV of them.")
+    ] = None,
     workspace: NewWorkspace = None,
     time: Time = None,
     device: Device = "auto",
@@ -20,6 +23,8 @@ def plan(
     folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
     groups: Groups = None,
     modality: Modality = None,
+    images: Channels = None,
+    label: Label = None,
     init: Init = None,
     loss: Annotated[str | None, Option(metavar="NAME", help="dice-ce, ce or dice.")] = None,
     cycles: Annotated[

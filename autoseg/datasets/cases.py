@@ -7,14 +7,16 @@ from autoseg.core.errors import AutosegError, several
 from autoseg.core.units import counted
 from autoseg.datasets.description import Description
 from autoseg.datasets.scans import Scan
-from autoseg.io.formats import files_of
+from autoseg.datasets.splits import Split
+from autoseg.io.formats import LabelFile, files_of, path_of
 from autoseg.plans.labels import Labels
 
 
 @dataclass(frozen=True)
 class Case:
     scan: Scan
-    labels: tuple[Path, ...]  # several only where they hold their segments by name
+    labels: tuple[LabelFile, ...]  # several only where they hold their segments by name
+    patient: str | None = None  # where the layout shows it
 
     @property
     def name(self) -> str:
@@ -22,25 +24,46 @@ class Case:
 
     @property
     def label(self) -> Path:
-        return self.labels[0]
+        return path_of(self.labels[0])
 
     @property
     def files(self) -> list[Path]:
         return [*self.scan.files, *(file for label in self.labels for file in files_of(label))]
 
 
+@dataclass(frozen=True)
+class Patterns:
+    """The values of --images and --label, which pick files within a case's folder."""
+
+    images: tuple[str, ...] = ()
+    label: str | None = None
+
+
 @dataclass
 class Dataset:
     """`channels` and `labels` are what dataset.json or the files' names declare. `cases` are those that pair up."""
 
-    root: Path
+    root: Path  # a folder, or a manifest
+    patterns: Patterns = field(default_factory=Patterns)
     description: Description = field(default_factory=lambda: Description.model_validate({}))
     cases: list[Case] = field(default_factory=list)
+    held_out: list[Case] = field(default_factory=list)  # its test set, which is never trained on
     unlabelled: list[Scan] = field(default_factory=list)
+    splits: list[Split] | None = None  # where the layout states the folds
     channels: tuple[str, ...] | None = None
     labels: Labels | None = None
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+
+    @property
+    def scans(self) -> list[Scan]:
+        return [*(case.scan for case in (*self.cases, *self.held_out)), *self.unlabelled]
+
+    @property
+    def single_organs(self) -> tuple[int, ...]:
+        """The values of the labels that dataset.json declares to be one connected component."""
+        names, labels = self.description.single_organs, self.labels
+        return tuple(labels.only(labels.find(name)).values[0] for name in names) if labels else ()
 
     def refusal(self, problems: list[str]) -> AutosegError:
         return several(f"{self.root} has {counted(len(problems), 'problem')}:", problems, most=len(problems))

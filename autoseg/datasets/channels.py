@@ -14,6 +14,7 @@ _ALIASES = {
 }
 SEQUENCES = ("t1", "t1ce", "t2", "flair", "adc", "dwi", "pd", "swi", "tof", "mra")
 _MODALITIES = {**dict.fromkeys((*SEQUENCES, "mr"), "MR"), "ct": "CT", "cta": "CT", "pet": "PT", "us": "US"}
+_MODALITIES |= {**dict.fromkeys(("dx", "cr", "xray"), "DX"), **{key: key.upper() for key in ("mg", "xa", "rf", "nm")}}
 LABEL_WORDS = ("seg", "segmentation", "label", "labels", "gt", "truth", "mask")
 
 
@@ -32,6 +33,11 @@ def split_word(name: str) -> tuple[str, str]:
     """`case_t1` is `t1` of `case`."""
     match = re.fullmatch(r"(.+)[_-]([^_-]+)", name)
     return (match[1], match[2]) if match else (name, "")
+
+
+def looks_like_mask(role: str) -> bool:
+    """Whether a file's name says that it is a mask, such as `brainmask` or `ROI_2`, and so no channel."""
+    return bool(re.search(r"mask(?!ed)|(^|[\W_])(roi|msk|seg|labels?|gt|truth)([\W_\d]|$)", role, re.IGNORECASE))
 
 
 def roles_of(names: Sequence[str], folder: str) -> list[str]:

@@ -35,6 +35,8 @@ class Description(_AnyCase):
     channel_names: dict[int, str] = Field({}, validation_alias=AliasChoices("channel_names", "modality"))
     labels: dict[str, int | list[int] | str] = {}
     regions_class_order: list[int] | None = None
+    single_organs: list[str] = []  # the labels that are one connected component in every patient
+    predictions_as_labels: bool = False  # whether autoseg's own unedited masks may be trained on
     training: list[_Pair] = []  # the Decathlon's list of files
     dataset: dict[str, _Files] = {}  # nnU-Net's optional list of files
 
@@ -51,7 +53,15 @@ class Description(_AnyCase):
 
 def read_description(path: Path) -> tuple[Description, Labels | None]:
     description = read_json(path, Description)
-    return description, _labels(description, path) if description.labels else None
+    labels = _labels(description, path) if description.labels else None
+    try:
+        for name in description.single_organs:
+            if not labels:
+                raise AutosegError("there are no labels to name. Add them.")
+            labels.find(name)
+    except AutosegError as error:
+        raise AutosegError(f"{path}, single_organs: {error}") from None
+    return description, labels
 
 
 def _labels(description: Description, path: Path) -> Labels:

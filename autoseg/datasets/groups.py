@@ -1,25 +1,19 @@
 """The CSV that says which cases belong to one patient."""
 
-import csv
-import io
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
-from autoseg.core.files import read_limited
 from autoseg.core.progress import warn
 from autoseg.datasets.scans import name_of, split_channel
+from autoseg.datasets.tables import read_tables
 
 _GROUP_WORDS = ("patient", "group", "subject")
 
 
 def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
     """The group of each case. The column of cases is known by its content, the other by its heading."""
-    try:
-        text = unicodedata.normalize("NFC", read_limited(path).decode("utf-8-sig"))
-    except UnicodeError as error:
-        raise AutosegError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     known = {case.casefold(): case for case in cases} | {case: case for case in cases}
 
     def case_of(cell: str) -> str | None:
@@ -30,8 +24,7 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
     def distinct_cases(choice: tuple[list[list[str]], int]) -> int:
         return len({case_of(row[choice[1]]) for row in choice[0]} - {None})
 
-    tables = [table for delimiter in ",;\t|" if (table := _rows(text, delimiter, path))]
-    choices = [(rows, column) for rows in tables for column in range(len(rows[0])) if len(rows[0]) > 1]
+    choices = [(rows, column) for rows in read_tables(path) for column in range(len(rows[0])) if len(rows[0]) > 1]
     if not choices or not distinct_cases(best := max(choices, key=distinct_cases)):
         raise AutosegError(f"{path} names no case of the dataset. Write rows such as: {cases[0]},patient_1")
     rows, column = best
@@ -54,17 +47,6 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
             )
         warn(f"{path} gives no group for {shown}: each counts as a patient of its own.")
     return groups
-
-
-def _rows(text: str, delimiter: str, path: Path) -> list[list[str]]:
-    """The rows that hold anything, stripped and padded to one length."""
-    try:
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        rows = [cells for row in reader if any(cells := [cell.strip() for cell in row])]
-    except csv.Error as error:
-        raise AutosegError(f"{path} is not a CSV file: {error}.") from error
-    width = max(map(len, rows), default=0)
-    return [row + [""] * (width - len(row)) for row in rows]
 
 
 def _group_column(head: list[list[str]], body: list[list[str]], case_column: int, path: Path) -> int:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
+from autoseg.io.segments import is_unnamed, number_in
 from autoseg.plans.labels import Labels
 
 _SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
@@ -28,23 +29,24 @@ def _keys(names: Sequence[str]) -> list[list[tuple[str, ...]]]:
     """
     present = set(map(_key, names))
     bare = (_key(re.sub(r"[ _-]+\(?[1-9]\)?$", "", name)) for name in names)
-    return [[_key(name)] if key in present else [_key(name), key] for name, key in zip(names, bare, strict=True)]
+    return [
+        [_key(name)] if key in present or is_unnamed(name) else [_key(name), key]
+        for name, key in zip(names, bare, strict=True)
+    ]
 
 
-def numbered(name: str) -> int | None:
-    """Returns N for a name such as `Segment_N` or `label N`."""
-    match = re.fullmatch(r"(?:segment|label)[ _]?([1-9][0-9]{0,6})", name.casefold())
-    return int(match[1]) if match else None
+def values_of(names: Sequence[str], labels: Labels, numbers: Sequence[int] = ()) -> list[int | None]:
+    """Returns the value that each segment of one case paints, or None where it is not among the labels.
 
-
-def values_of(names: Sequence[str], labels: Labels) -> list[int | None]:
-    """Returns the value that each segment of one case paints, or None where it is not among the labels."""
+    One that has a tool's default name, which is no label's, paints its number: that in `numbers`, or in its name.
+    """
     painted = labels.regions_class_order or [value for (value,) in labels.targets.values()]
     values = {_key(target): value for target, value in zip(labels.targets, painted, strict=True)}
     values |= {_key("ignore"): labels.ignore} if labels.ignore else {}
     found = (next((values[key] for key in keys if key in values), None) for keys in _keys(names))
-    numbers = (number if number in labels.values else None for number in map(numbered, names))
-    return [value or number for value, number in zip(found, numbers, strict=True)]
+    stated = zip(names, numbers or map(number_in, names), strict=True)
+    unnamed = (number if is_unnamed(name) and number in labels.values else None for name, number in stated)
+    return [value or number for value, number in zip(found, unnamed, strict=True)]
 
 
 def targets_of(cases: Collection[Sequence[Naming]]) -> dict[str, tuple[int, ...]]:
@@ -55,7 +57,7 @@ def targets_of(cases: Collection[Sequence[Naming]]) -> dict[str, tuple[int, ...]
     for (name, number), keys in keyed:
         key = keys[-1] if keys[-1] in known and keys[0] not in apart else keys[0]
         spellings[key][name] += keys[0] == key
-        numbers[key].add(numbered(name) or number)
+        numbers[key].add(number)
     used = [number for found in numbers.values() for number in found]
     kept = len(set(used)) == len(used) == len(numbers) and 0 < min(used, default=0) <= max(used) < 2**16
     return {
@@ -69,7 +71,7 @@ def describe_mapping(cases: Mapping[str, Sequence[Naming]], labels: Labels) -> l
     names, holders = defaultdict[int | None, set[str]](set), defaultdict[int | None, set[str]](set)
     for case, namings in cases.items():
         spelt = [name for name, _ in namings]
-        for name, value in zip(spelt, values_of(spelt, labels), strict=True):
+        for name, value in zip(spelt, values_of(spelt, labels, [number for _, number in namings]), strict=True):
             names[value].add(name)
             holders[value].add(case)
     lines = []

@@ -9,10 +9,13 @@ import numpy as np
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.volume import Volume, bounding_box
 from autoseg.datasets.cases import Case
-from autoseg.datasets.names import numbered, values_of
+from autoseg.datasets.names import values_of
 from autoseg.datasets.scans import load_scan
+from autoseg.datasets.smoothed import sharpened
+from autoseg.io.dicom.series import Series
+from autoseg.io.dicom.tree import read_tree
 from autoseg.io.faults import reading
-from autoseg.io.formats import read_mask
+from autoseg.io.formats import LabelFile, OrganFile, format_of, path_of, read_mask
 from autoseg.io.placement import Placement, place
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels, values_in
@@ -27,27 +30,28 @@ class Reference:
     unknown: tuple[int, ...] = ()
     placement: Placement = "same"
     palette: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # what was assumed in reading it
 
     def beside(self, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both masks for scoring: the prediction without the labels that cannot be judged."""
         return self.mask, prediction * ~np.isin(prediction, self.unknown) if self.unknown else prediction
 
 
-def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> Reference:
+def read_reference(files: Sequence[LabelFile], on: Volume, labels: Labels | None) -> Reference:
     """Named segments take their values from `labels`, or else keep their numbers. The smaller wins an overlap."""
-    if (segments := read_segments(paths[0])) is None:
-        label = read_mask(paths[0])
-        mask, placement = place(label, on)
-        return Reference(mask, (), placement, label.palette)
-    found = [(paths[0], part) for part in segments] + [(p, part) for p in paths[1:] for part in read_segments(p) or ()]
-    names = [segment.name for _, segment in found]
-    values = values_of(names, labels) if labels else [numbered(part.name) or part.number for _, part in found]
+    if (segments := read_segments(files[0])) is None:
+        return place_map(read_mask(path_of(files[0])), on, labels)
+    paths = list(map(path_of, files))
+    found = [(paths[0], part) for part in segments]
+    found += [(path_of(file), part) for file in files[1:] for part in read_segments(file) or ()]
+    names, numbers = [segment.name for _, segment in found], [segment.number for _, segment in found]
+    values = values_of(names, labels, numbers) if labels else [number or None for number in numbers]
     chosen = [(value, path, segment) for value, (path, segment) in zip(values, found, strict=True) if value]
     holders: dict[int, Path] = {}
     for value, path, segment in chosen:
         if holders.setdefault(value, path) != path:
             raise AutosegError(f"{path} and {holders[value]} both hold '{segment.name}'. Keep one.")
-    if names and not chosen:
+    if names and not chosen and not isinstance(files[0], OrganFile):
         raise AutosegError(f"{paths[0]} holds only {first_few(names)}, and none is a label. Add them to dataset.json.")
     drawn = []
     for value, path, segment in chosen:
@@ -59,7 +63,25 @@ def read_reference(paths: Sequence[Path], on: Volume, labels: Labels | None) -> 
     for _, value, box, inside in sorted(drawn, key=lambda patch: (-patch[0], patch[1])):
         mask[box][inside] = value
     unknown = set(labels.mask_values[1:].tolist() if labels else ()) - {value for value, _, _ in chosen}
-    return Reference(mask, tuple(sorted(unknown)))
+    return Reference(mask, tuple(sorted(unknown)), notes=_frame_notes(paths, on))
+
+
+def place_map(label: Volume, on: Volume, labels: Labels | None) -> Reference:
+    """Returns a plain map of values on the grid of `on`. Grey edges of a black and white mask are cut at a half."""
+    sharp = sharpened(label.data[0]) if not labels or labels.values in ((1,), (255,)) else None
+    if sharp is not None:
+        label = replace(label, data=np.minimum(sharp, labels.values[0] if labels else 255)[None])
+    mask, placement = place(label, on)
+    notes = () if sharp is None else ("Black and white masks with grey edges are cut at half their height",)
+    return Reference(mask, (), placement, label.palette, notes)
+
+
+def _frame_notes(paths: Sequence[Path], on: Volume) -> tuple[str, ...]:
+    frame = on.header.first.frame_of_reference if isinstance(on.header, Series) else ""
+    files = read_tree(*paths).labels if frame and format_of(paths[0]) == "dicom" else []
+    if any(file.frame_of_reference not in ("", frame) for file in files):
+        return ("Labels that name their series but another frame of reference are taken to lie in the series'",)
+    return ()
 
 
 def load_case(case: Case, model: ModelSpec) -> tuple[Volume, Reference]:

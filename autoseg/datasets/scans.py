@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -12,8 +12,16 @@ import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import Grid, Volume
-from autoseg.datasets.channels import LABEL_WORDS, SEQUENCES, channel_key, modality_of, roles_of, split_word
-from autoseg.io.formats import SEGMENTS_SUFFIX, Source, files_of, format_of, list_images, path_of, read_scan, stem_of
+from autoseg.datasets.channels import (
+    LABEL_WORDS,
+    SEQUENCES,
+    channel_key,
+    looks_like_mask,
+    modality_of,
+    split_word,
+)
+from autoseg.io.dicom.series import Series
+from autoseg.io.formats import Source, files_of, path_of, read_scan, stem_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,12 @@ class Scan:
     @property
     def files(self) -> list[Path]:
         return [file for source in self.sources for file in files_of(source)]
+
+    @property
+    def origin(self) -> tuple[str, str] | None:
+        """The folder and the description of a DICOM series, whose name is only a UID."""
+        source = self.sources[0]
+        return (str(source.first.path.parent), source.first.description) if isinstance(source, Series) else None
 
 
 def name_of(path: Path) -> str:
@@ -60,29 +74,49 @@ def by_named_channels(paths: Iterable[Path], channels: Collection[str]) -> dict[
         if word and not word.isdecimal() and word.lower() not in LABEL_WORDS:
             cases[case].append((word, path))
     return {
-        case: _named(case, files)
+        case: named_scan(case, files)
         for case, files in cases.items()
         if any(channel_key(word) in keys or modality_of(word) for word, _ in files)
     }
 
 
-def _named(case: str, files: Sequence[tuple[str, Path]]) -> Scan:
-    words, paths = zip(*sorted(files, key=lambda file: channel_key(file[0])), strict=True)
+def named_scan(case: str, files: Sequence[tuple[str, Path]], *, ordered: bool = False) -> Scan:
+    """Returns a scan of (role, file) pairs, sorted by role unless they are `ordered`. A lone file needs no name."""
+    words, paths = zip(*(files if ordered else sorted(files, key=lambda file: channel_key(file[0]))), strict=True)
     unnamed = all(word.isdecimal() for word in words) or (len(words) == 1 and not modality_of(words[0]))
     return Scan(case, paths, () if unnamed else words)
 
 
-def open_case_folder(folder: Path) -> tuple[Scan | None, list[Path]]:
-    """The scan in a folder of one case's files, and its labels. `mask` is the labels only where nothing else is."""
-    paths = [path for path in list_images(folder) if path.suffix.lower() != ".dcm"]
-    paths = [path for path in paths if format_of(path) != "pictures"] or paths  # such as a screenshot
-    files = list(zip(roles_of(list(map(name_of, paths)), name_of(folder)), paths, strict=True)) if paths else []
-    words = {path: re.split(r"[_. -]", role.lower())[-1] for role, path in files}
-    ranks = {path: LABEL_WORDS.index(word) for path, word in words.items() if word in LABEL_WORDS}
-    ranks |= {path: 0 for path in paths if path.name.lower().endswith(SEGMENTS_SUFFIX)}
-    images = [(role, path) for role, path in files if path not in ranks]
-    labels = [path for path, rank in ranks.items() if rank == min(ranks.values())]
-    return _named(name_of(folder), images) if images else None, labels
+def pick_channels(scans: Sequence[Scan], wanted: Sequence[str] | None, *, chosen: bool = False) -> list[Scan]:
+    """Returns the scans with only their files of the `wanted` channels, or else without those named like masks.
+
+    Unless the user has `chosen` the channels, a sequence that one case alone has stays, and is refused as an extra.
+    """
+    holders = Counter(channel_key(role) for scan in scans for role in scan.channels)
+    lone = {key for key, count in holders.items() if count == 1 < len(scans) and modality_of(key) and not chosen}
+    return [_with_channels(scan, wanted or (), lone) for scan in scans]
+
+
+def _with_channels(scan: Scan, wanted: Sequence[str], lone: Collection[str]) -> Scan:
+    files = [(role, path_of(source)) for role, source in zip(scan.channels, scan.sources, strict=False)]
+    if len(files) < 2 or isinstance(scan.sources[0], Series):
+        return scan
+    keys = set(map(channel_key, wanted))
+    # Beside a file that is named otherwise, `p1_t1` keeps its case in its role.
+    for case in {split_word(role)[0] for role, _ in files} if not keys <= {channel_key(r) for r, _ in files} else ():
+        bare = [(role.removeprefix(case).lstrip("_-") if split_word(role)[0] == case else role, p) for role, p in files]
+        files = bare if keys <= {channel_key(role) for role, _ in bare} else files
+    if keys and keys <= {channel_key(role) for role, _ in files}:
+        kept = [(role, path) for role, path in files if channel_key(role) in {*keys, *lone}]
+    else:
+        kept = [(role, path) for role, path in files if channel_key(role) in keys or not looks_like_mask(role)]
+    return named_scan(scan.name, kept or files, ordered=True)
+
+
+def by_position(scan: Scan, channels: Sequence[str]) -> Scan:
+    """Drops the files' names where the user has listed a file for each channel, and none is named after one."""
+    is_named = set(map(channel_key, scan.channels)) & set(map(channel_key, channels))
+    return scan if is_named or len(scan.sources) != len(channels) else replace(scan, channels=())
 
 
 def _in_order(scan: Scan, channels: Sequence[str]) -> list[Source]:
@@ -97,11 +131,12 @@ def _in_order(scan: Scan, channels: Sequence[str]) -> list[Source]:
     if missing := [name for name, key in zip(channels, wanted, strict=True) if key not in given]:
         raise AutosegError(
             f"{scan.name} lacks the channel {', '.join(missing)}: found only {_names(scan)}. "
-            f"Add it as {scan.name}_{missing[0]}."
+            f"Add it as {scan.name}_{missing[0]}, or pick the channels' files with --images."
         )
     if extra := [name for name, key in zip(scan.channels, given, strict=True) if key not in wanted]:
         raise AutosegError(
-            f"{scan.name} has the extra channel {', '.join(extra)}: only {', '.join(channels)} is expected. Remove it."
+            f"{scan.name} has the extra channel {', '.join(extra)}: only {', '.join(channels)} is expected. "
+            "Remove it, or pick the channels' files with --images."
         )
     return [scan.sources[given.index(key)] for key in wanted]
 

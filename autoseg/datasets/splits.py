@@ -81,8 +81,45 @@ def _balance(
 
 
 def read_splits(path: Path, patients: Iterable[tuple[str, ...]]) -> list[Split]:
-    """A file of folds, checked against the cases and their patients."""
-    splits = read_json(path, list[Split])
+    """Returns a file's folds, checked against the cases and their patients."""
+    return checked_splits(read_json(path, list[Split]), patients, path)
+
+
+def extend_splits(splits: Sequence[Split], patients: Sequence[tuple[str, ...]]) -> list[Split] | None:
+    """Returns folds for today's cases in which every known case stays where it was.
+
+    A new case joins its patient, and a new patient the smallest fold. It returns None if a patient now lies on both
+    sides of a fold, or a fold has nothing left on one.
+    """
+    known = {case for split in splits for case in (*split.train, *split.val)}
+    before = [(set(split.train), set(split.val)) for split in splits]
+    trains, vals = ([set[str]() for _ in splits] for _ in range(2))
+    crossed = set().union(*(val for _, val in before)) == known  # a single held-out set does not grow
+    for patient in sorted(patients, key=lambda patient: (known.isdisjoint(patient), -len(patient))):
+        smallest = min(range(len(splits)), key=lambda fold: len(vals[fold]), default=0) if crossed else None
+        for fold, (train, val) in enumerate(before):
+            sides = not train.isdisjoint(patient), not val.isdisjoint(patient)
+            if known.isdisjoint(patient):
+                sides = fold != smallest, fold == smallest
+            if all(sides):
+                return None
+            if any(sides):
+                (trains if sides[0] else vals)[fold].update(patient)
+    if not all(train and (val or not old.val) for train, val, old in zip(trains, vals, splits, strict=True)):
+        return None
+    return [
+        Split(train=_in_order(train, old.train), val=_in_order(val, old.val))
+        for train, val, old in zip(trains, vals, splits, strict=True)
+    ]
+
+
+def _in_order(cases: set[str], before: tuple[str, ...]) -> tuple[str, ...]:
+    """Keeps an unchanged side as it was, since its order is part of what a fold was trained on."""
+    return before if cases == set(before) else tuple(sorted(cases))
+
+
+def checked_splits(splits: list[Split], patients: Iterable[tuple[str, ...]], path: Path) -> list[Split]:
+    """Returns the folds that `path` states, unless one names a stranger or splits a patient."""
     patient_of = {case: patient for patient in patients for case in patient}
     for number, split in enumerate(splits):
         if strangers := [case for case in (*split.train, *split.val) if case not in patient_of]:

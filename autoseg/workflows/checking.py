@@ -6,12 +6,17 @@ from typing import NamedTuple
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.progress import warn
+from autoseg.datasets.cases import Dataset, Patterns
 from autoseg.datasets.groups import read_groups
-from autoseg.datasets.layouts import find_cases
-from autoseg.datasets.splits import Split, make_splits, read_splits
+from autoseg.datasets.layouts import find_cases, unused_files
+from autoseg.datasets.splits import Split, checked_splits, extend_splits, make_splits, read_splits
+from autoseg.io.dicom.series import Series
+from autoseg.io.dicom.tree import read_tree
+from autoseg.io.formats import format_of, path_of
 from autoseg.planners.checks import examine
 from autoseg.planners.fingerprint import patients_of, take_fingerprint
 from autoseg.plans.fingerprint import Fingerprint
+from autoseg.storage.outputs import Output
 from autoseg.workflows.arguments import PathLike, to_path
 
 
@@ -29,9 +34,13 @@ def check_dataset(
     modality: Sequence[str] | None = None,
     folds: int = 5,
     earlier_groups: Callable[[Sequence[str]], Mapping[str, str]] = lambda names: {},
+    patterns: Patterns | None = None,
+    earlier_splits: Sequence[Split] = (),
 ) -> CheckedDataset:
-    dataset = find_cases(root)
-    names, problems = [case.name for case in dataset.cases], []
+    dataset = find_cases(root, patterns)
+    names, problems = [case.name for case in dataset.cases], _own_predictions(dataset)
+    if names and (unused := [str(p) for p in unused_files(dataset) if not p.parent.name.lower().endswith("sts")]):
+        dataset.notes.append(f"Left out, as they are neither a case's channel nor its labels: {first_few(unused, 3)}.")
     try:
         grouped = read_groups(to_path(groups), names) if groups and names else earlier_groups(names)
     except AutosegError as error:
@@ -40,20 +49,57 @@ def check_dataset(
     findings = examine(dataset)
     patients, splits_file = patients_of(dataset, findings.statistics, grouped), root / "splits_final.json"
     try:
-        splits = read_splits(splits_file, patients) if splits_file.exists() else None
+        splits = read_splits(splits_file, patients) if splits_file.exists() else dataset.splits
+        splits = splits and checked_splits(splits, patients, root)
     except AutosegError as error:
         problems.append(str(error))
+    tested = {case.patient: case.name for case in dataset.held_out if case.patient}
+    problems += [
+        f"{root} has {case.name} for training and {tested[case.patient]}, the same patient, for testing. Move one."
+        for case in dataset.cases
+        if case.patient in tested
+    ]
     if problems := findings.problems + problems:
         raise dataset.refusal(problems)
     assert findings.labels
     fingerprint = take_fingerprint(dataset, findings.statistics, findings.labels, patients, modality)
     if splits is None:
         splits, why = make_splits(patients, {case.name: case.labels for case in fingerprint.cases}, folds)
+        kept = extend_splits(earlier_splits, patients) if len(earlier_splits) == len(splits) else None
+        if kept and kept != splits:
+            splits, why = kept, "each case stays in the fold that the workspace gave it"
         why = f"{len(splits)} folds: {why}" if splits else why
     else:
-        why = f"{len(splits)} folds, from the dataset's {splits_file.name}"
+        why = f"{len(splits)} folds, from the dataset's {splits_file.name if splits_file.exists() else 'manifest'}"
     _warn_of_rare_labels(fingerprint, splits)
     return CheckedDataset(fingerprint, splits, why)
+
+
+def refuse_own_predictions(dataset: Dataset) -> None:
+    """Refuses labels that are autoseg's unedited masks, unless dataset.json allows them."""
+    if problems := _own_predictions(dataset):
+        raise dataset.refusal(problems)
+
+
+def _own_predictions(dataset: Dataset) -> list[str]:
+    def is_ours(path: Path) -> bool:
+        if format_of(path) == "dicom":
+            return any(file.is_prediction for file in read_tree(path).labels)
+        return Output(path, "").measures() is not None
+
+    # An export's layout has left them out already.
+    cases = [case for case in dataset.cases if not isinstance(case.scan.sources[0], Series)]
+    paths = [path_of(label) for case in cases if not dataset.description.predictions_as_labels for label in case.labels]
+    if not (ours := [str(path) for path in paths if is_ours(path)]):
+        return []
+    return [
+        f"These labels are autoseg's own unedited predictions: {first_few(ours)}. Correct or replace them, or, "
+        'to train on them as they are, write "predictions_as_labels": true in dataset.json.'
+    ]
+
+
+def to_patterns(images: str | Sequence[str] | None, label: str | None) -> Patterns:
+    return Patterns((images,) if isinstance(images, str) else tuple(images or ()), label or None)
 
 
 def _warn_of_rare_labels(fingerprint: Fingerprint, splits: Sequence[Split]) -> None:

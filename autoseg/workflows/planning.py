@@ -3,15 +3,17 @@
 import contextlib
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from autoseg.core.errors import AutosegError
-from autoseg.core.files import encode_json, write_bytes
+from autoseg.core.files import encode_json, read_json, write_bytes
 from autoseg.core.progress import say, warn
 from autoseg.core.units import format_bytes, parse_duration, parse_gigabytes
+from autoseg.datasets.cases import Patterns
+from autoseg.datasets.manifest import is_manifest
 from autoseg.datasets.splits import Split, validated_share
 from autoseg.planners.nnunet_fingerprint import read_nnunet_fingerprint
 from autoseg.planners.planner import Request
@@ -25,7 +27,7 @@ from autoseg.reports.tables import print_plan
 from autoseg.runtime.machine import describe, device_kind
 from autoseg.storage.workspace import RUNS, Workspace
 from autoseg.workflows.arguments import PathLike, one_of, to_path
-from autoseg.workflows.checking import check_dataset
+from autoseg.workflows.checking import check_dataset, to_patterns
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Survey:
 
 
 def _name_of(source: Path) -> str:
+    if is_manifest(source):
+        return source.resolve().parent.name if source.stem.lower() == "manifest" else source.stem
     return source.resolve().name if source.name in ("", "..") else source.name
 
 
@@ -77,7 +81,9 @@ def survey(
         if workspace is None and source.exists():
             _check_same_dataset(space, source)
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
-        fingerprint, splits, why = check_dataset(source, groups, modalities, folds, partial(_earlier_groups, space))
+        earlier, patterns = partial(_earlier_groups, space), Patterns(parsed.images, parsed.label)
+        checked = check_dataset(source, groups, modalities, folds, earlier, patterns, _earlier_splits(space))
+        fingerprint, splits, why = checked
     else:
         fingerprint, splits, why = read_nnunet_fingerprint(source), [], "a fingerprint names no cases"
 
@@ -129,6 +135,13 @@ def _earlier_groups(space: Workspace, names: Sequence[str]) -> dict[str, str]:
     return groups
 
 
+def _earlier_splits(space: Workspace) -> list[Split]:
+    """Returns the workspace's folds, so that a new case does not move the others and outdate what is trained."""
+    with contextlib.suppress(AutosegError):
+        return read_json(space.splits_file, list[Split])
+    return []
+
+
 def _replace(space: Workspace, path: Path, value: Any, untouched: Callable[[], bool]) -> None:
     """Writes the file. One that differs is set aside first, unless it is known to hold no work of the user's."""
     content = encode_json(value)
@@ -158,7 +171,7 @@ def _parse_options(**options: Any) -> Options:
     given |= {name: one_of(name, given[name], kind) for name, kind in (("loss", Loss), ("mask", Mask)) if name in given}
     if "compartments" in given:
         given["compartments"] = _parse_level(str(given["compartments"]))
-    return Options(**given)
+    return Options(**given | asdict(to_patterns(given.get("images"), given.get("label"))))
 
 
 def _parse_level(text: str) -> Level:

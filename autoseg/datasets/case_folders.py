@@ -1,0 +1,92 @@
+"""The layouts with a folder for each case or patient: BraTS, KiTS, TotalSegmentator and ACDC."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from autoseg.datasets.cases import Case, Dataset
+from autoseg.datasets.channels import LABEL_WORDS, split_word
+from autoseg.datasets.folders import folders_in, open_case_folder, volumes_in
+from autoseg.datasets.scans import Scan, name_of
+from autoseg.io.formats import path_of
+
+_FRAME = re.compile(r".+_frame[0-9]+")
+_BRATS_VISIT = re.compile(r"(BraTS-[A-Z]+-[0-9]+)-[0-9]{3}")
+
+
+def add_frames(dataset: Dataset) -> None:
+    """Adds a case for each `X` beside its `X_gt`, where a folder holds several. That folder is their patient."""
+    if dataset.patterns.images or dataset.patterns.label:
+        return
+    folders = [dataset.root, *(folder for depth in (1, 2, 3) for folder in _folders_at(dataset.root, depth))]
+    frames = {folder: found for folder in folders if (found := _frames(folder))}
+    if not any(len(found) > 1 for found in frames.values()):
+        return
+    for folder, found in frames.items():
+        patient = None if folder == dataset.root and not _FRAME.fullmatch(name_of(found[0][0])) else name_of(folder)
+        is_test = any(part.lower() in ("test", "testing") for part in folder.relative_to(dataset.root).parts)
+        for image, label in found:
+            name = name_of(image)
+            scan = Scan(name if folder == dataset.root or str(patient) in name else f"{patient}_{name}", (image,))
+            if label:
+                (dataset.held_out if is_test else dataset.cases).append(Case(scan, (label,), patient))
+            else:
+                dataset.unlabelled.append(scan)
+
+
+def _frames(folder: Path) -> list[tuple[Path, Path | None]]:
+    """Returns the images that have a label named after them, and ACDC's frames that have none."""
+    files = {name_of(path): path for path in volumes_in(folder)}
+    labels = {split_word(name)[0]: path for name, path in files.items() if split_word(name)[1].lower() in LABEL_WORDS}
+    return [(path, labels.get(name)) for name, path in files.items() if name in labels or _FRAME.fullmatch(name)]
+
+
+def _folders_at(root: Path, depth: int) -> list[Path]:
+    return [inner for outer in _folders_at(root, depth - 1) for inner in folders_in(outer)] if depth else [root]
+
+
+def add_case_folders(dataset: Dataset) -> None:
+    """Adds a case for each folder, perhaps under folders such as BraTS's HGG and LGG, or a patient's."""
+    cases: dict[Path, Case] = {}
+    unlabelled: dict[Path, Scan] = {}
+    for depth in (1, 2, 3):
+        for folder in _folders_at(dataset.root, depth) if depth < 3 or not cases else ():
+            scan, labels = open_case_folder(folder, dataset.patterns)
+            is_part = any(parent in cases or parent in unlabelled for parent in folder.parents)
+            if len(plain := [label for label in labels if isinstance(label, Path)]) > 1:
+                dataset.problems.append(
+                    f"{plain[0]} and {plain[1].name} are both labels of {folder.name}. Remove one, or give --label: "
+                    "a pattern that picks one of them, or that picks all if each holds one organ."
+                )
+            if scan and labels:
+                cases[folder] = Case(scan, tuple(plain[:1] or labels))
+            elif labels and not is_part:
+                dataset.problems.append(f"{path_of(labels[0])} has no image beside it. Add it.")
+            elif scan and not is_part:
+                unlabelled[folder] = scan
+    names = _names([*cases, *unlabelled], dataset.root)
+    for folder, case in cases.items():
+        patient = _patient(folder, dataset.root, shared_name=names[folder] != case.name)
+        dataset.cases.append(Case(replace(case.scan, name=names[folder]), case.labels, patient))
+    if cases or dataset.patterns.images:
+        dataset.unlabelled += [replace(scan, name=names[folder]) for folder, scan in unlabelled.items()]
+
+
+def _names(folders: Sequence[Path], root: Path) -> dict[Path, str]:
+    """Returns the cases' names. `baseline` is no name if every patient has one: `patient1_baseline` is."""
+    counts = Counter(map(name_of, folders))
+    shared = any(count > 1 and not re.search(r"[0-9]{3}", name) for name, count in counts.items())
+    return {
+        folder: "_".join(name_of(Path(part)) for part in folder.relative_to(root).parts) if shared else name_of(folder)
+        for folder in folders
+    }
+
+
+def _patient(folder: Path, root: Path, *, shared_name: bool) -> str | None:
+    if visit := _BRATS_VISIT.fullmatch(folder.name):
+        return visit[1]
+    parent = folder.parent
+    is_patients = shared_name or folder.name.startswith(parent.name) or re.match(r"(?i)(pat|sub)\D*\d", parent.name)
+    return str(parent.relative_to(root)) if parent != root and is_patients else None
