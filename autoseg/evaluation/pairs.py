@@ -1,81 +1,204 @@
 """Which reference a mask is scored against, and the two on one grid."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 
-from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.errors import AutosegError
 from autoseg.core.progress import warn
-from autoseg.core.volume import Volume
+from autoseg.core.volume import Grid, Stack, Volume, check_size
+from autoseg.datasets.cases import Case, Patterns
 from autoseg.datasets.channels import LABEL_WORDS, split_word
+from autoseg.datasets.folders import folders_in, is_one_map, labels_in
 from autoseg.datasets.layouts import match_layout
-from autoseg.datasets.references import read_reference
+from autoseg.datasets.manifest import is_manifest
+from autoseg.datasets.references import Reference, place_map, read_reference
 from autoseg.datasets.scans import by_name, name_of
 from autoseg.io.dicom.tree import read_tree
-from autoseg.io.formats import KNOWN_FORMATS, format_of, list_images, open_grid, read_mask
-from autoseg.io.placement import share_outside
+from autoseg.io.faults import reading
+from autoseg.io.formats import KNOWN_FORMATS, LabelFile, files_of, format_of, list_images, open_grid, path_of, read_mask
+from autoseg.io.placement import is_bare, share_outside
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels
 
-Pair = tuple[Path, Sequence[Path]]  # a prediction, and its reference, which in DICOM may be several files
+Renumbering = Mapping[int, int]
+
+
+class Pair(NamedTuple):
+    """A prediction and its reference, as files or in memory, with what turns their values into those scored."""
+
+    prediction: Path | Volume
+    reference: Sequence[LabelFile] | Volume  # in DICOM, or by organ, it may be several files
+    prediction_values: Renumbering = MappingProxyType({})
+    reference_values: Renumbering = MappingProxyType({})
+    is_whole_scan: bool = False  # whether the prediction is known to cover all of its scan
+
+
+@dataclass
+class Pairing:
+    pairs: dict[str, Pair] = field(default_factory=dict)
+    no_prediction: list[str] = field(default_factory=list)
+    no_reference: list[str] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)  # by case
+    cases: dict[str, Case] = field(default_factory=dict)  # where the references are a dataset's
 
 
 def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Path]]:
-    """Returns the files of labels by case: of a file, a folder of masks, or a dataset in any layout."""
+    """Returns the masks in a file or folder by case. DICOM goes by its series, unless its own name is a partner's."""
     if not path.exists():
         raise AutosegError(f"{path} does not exist. Give a mask, or a folder of masks.")
-    if partners and path.is_dir() and (cases := match_layout(path, dicom=False).cases):
-        return {case.name: list(case.labels) for case in cases}
     named = by_name(list_images(path) if path.is_dir() else [path])
     if path.is_dir() and all(format_of(files[0]) == "dicom" for files in named.values()):
         named = {}
-        for file in read_tree(path).labels:  # by its series, as that one's mask is named, unless its own name pairs
+        for file in read_tree(path).labels:
             by_series = name_of(file.path) not in partners and file.refers_to
             named.setdefault(file.refers_to[0] if by_series else name_of(file.path), []).append(file.path)
     if not named:
-        raise AutosegError(f"{path} holds no masks: {KNOWN_FORMATS}.")
+        raise AutosegError(f"{path} holds no masks: {KNOWN_FORMATS}. In a folder a case, pick them with --label.")
     return named
 
 
-def find_pairs(source: Path, truth: Path) -> tuple[dict[str, Pair], list[str]]:
-    predictions = find_masks(source)
-    references = find_masks(truth, predictions)
-    if source.is_file() and truth.is_file():
-        return {name_of(truth): (source, [truth])}, []
+def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], list[str]]:
+    """Returns the cases and the problems of the dataset that the references are, or are the labels of."""
+    if is_manifest(truth) or truth.is_dir():
+        dataset = match_layout(truth, Patterns(label=label), dicom=False)
+        if (cases := [*dataset.cases, *dataset.held_out]) or is_manifest(truth):
+            return cases, dataset.problems
+    if truth.is_dir() and truth.absolute().name.lower() in ("labels", "labelstr", "masks", "derivatives"):
+        folder = truth.absolute()
+        dataset = match_layout(folder.parent, Patterns(label=label), dicom=False)
+        if not dataset.problems:
+            return [case for case in dataset.cases if case.label.is_relative_to(folder)], []
+    return [], []
+
+
+def _references(
+    truth: Path, predictions: Collection[str], label: str | None, found: Pairing
+) -> dict[str, list[LabelFile]]:
+    cases, problems = _cases_of(truth, label)
+    found.problems |= {problem: problem for problem in problems}
+    references: dict[str, list[LabelFile]] = {}
+    for case in cases:
+        names = [case.name, name_of(case.label)]
+        if not any(name in predictions for name in names) and format_of(case.scan.path) == "dicom":
+            names += [volume.name for volume in read_tree(case.scan.path).volumes]  # as `predict` names a series
+        name = next((name for name in names if name in predictions), case.name)
+        references[name], found.cases[name] = list(case.labels), case
+    if not cases and not problems:
+        references = {
+            name: [*files] for name, files in (_organ_folders(truth, label) or find_masks(truth, predictions)).items()
+        }
     for name in references.keys() - predictions:
         bare, word = split_word(name)
         if word.lower() in LABEL_WORDS and bare in predictions and bare not in references:
             references[bare] = references.pop(name)
-    pairs: dict[str, Pair] = {}
-    problems = []
+    return references
+
+
+def _organ_folders(truth: Path, label: str | None) -> dict[str, list[LabelFile]]:
+    """Returns the labels in a folder a case, where no images lie beside them."""
+    folders = folders_in(truth) if truth.is_dir() and not list_images(truth) else []
+    found = {name_of(folder): labels_in(folder, label) for folder in folders}
+    files = {name: labels for name, labels in found.items() if labels}
+    if is_one_map(list(files.values()), picked=bool(label)):
+        return {name: [path_of(labels[0])] for name, labels in files.items()}
+    return files
+
+
+def find_pairs(source: Path, truth: Path, label: str | None = None) -> Pairing:
+    """Pairs the masks with the references of their names, in a folder or in a dataset of any layout."""
+    predictions, found = find_masks(source), Pairing()
+    references = _references(truth, predictions, label, found)
+    if source.is_file() and truth.is_file() and not is_manifest(truth):
+        return Pairing({name_of(truth): Pair(source, [truth])})
     for name in sorted(predictions.keys() & references.keys()):
-        plain = [] if all(format_of(path) == "dicom" for path in references[name]) else references[name]
+        plain = [file for file in references[name] if isinstance(file, Path) and format_of(file) != "dicom"]
         if twins := next((files for files in (predictions[name], plain) if len(files) > 1), None):
-            problems.append(f"{twins[0]} and {twins[1].name} are both case {name}. Remove one.")
+            found.problems[name] = f"{twins[0]} and {twins[1].name} are both case {name}. Remove one."
         else:
-            pairs[name] = (predictions[name][0], references[name])
-    if not pairs and not problems:
+            found.pairs[name] = Pair(predictions[name][0], references[name])
+    if not found.pairs and not found.problems:
         raise AutosegError(
             f"No mask in {source} ({next(iter(predictions))}, ...) has the name of a reference in {truth} "
-            f"({next(iter(references))}, ...). Give them the same names."
+            f"({next(iter(references), 'none')}, ...). Give them the same names."
         )
-    for lack, names in (("reference", {*predictions} - {*references}), ("prediction", {*references} - {*predictions})):
-        if names:
-            warn(f"Not scored, for lack of a {lack}: {first_few(sorted(names))}.")
-    return pairs, problems
+    found.no_prediction = sorted(references.keys() - predictions)
+    found.no_reference = sorted(predictions.keys() - references)
+    return found
 
 
 def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np.ndarray]:
-    """Returns a volume on the prediction's grid, which is the scan's, with the reference and the prediction on it."""
-    predicted, (true, *_) = pair
-    if format_of(first := true if format_of(predicted) == "dicom" else predicted) == "dicom":
-        raise AutosegError(f"{predicted} and {true} are both DICOM, with no grid to meet on. Predict as NIfTI.")
-    on = read_mask(first) if read_segments(first) is None else open_grid(first)
-    prediction = on.data[0] if first == predicted and on.data.size else read_reference([predicted], on, labels).mask
-    reference = read_reference(pair[1], on, labels)
+    """Returns a volume on a grid that holds all of both masks, with the reference and the prediction on it.
+
+    That grid is the prediction's, which is the scan's. DICOM has none, and takes the reference's, widened.
+    """
+    predicted, true = pair.prediction, pair.reference
+    true_path = true.path if isinstance(true, Volume) else path_of(true[0])
+
+    def reference_on(on: Volume) -> Reference:
+        return place_map(true, on, labels) if isinstance(true, Volume) else read_reference(true, on, labels)
+
+    if isinstance(predicted, Volume):
+        on, prediction = predicted, predicted.data[0]
+    elif read_segments(predicted) is None:
+        on = read_mask(predicted)
+        prediction = on.data[0]
+    elif format_of(predicted) != "dicom":
+        prediction = read_reference([predicted], on := open_grid(predicted), labels).mask
+    elif not isinstance(true, Volume) and format_of(true_path) == "dicom":
+        raise AutosegError(f"{predicted} and {true_path} are both DICOM, with no grid to meet on. Predict as NIfTI.")
+    else:
+        on = _widened(true if isinstance(true, Volume) else open_grid(true_path), [predicted])
+        prediction = read_reference([predicted], on, labels).mask
+    reference = reference_on(on)
+    is_map = isinstance(true, Volume) or read_segments(true[0]) is None
+    if is_map:
+        outside = (
+            reference.placement == "resampled"
+            and share_outside(true if isinstance(true, Volume) else read_mask(true_path), on.grid) > 0
+        )
+    else:
+        wide = on if pair.is_whole_scan or isinstance(true, Volume) else _widened(on, list(map(path_of, true)))
+        outside = wide is not on and share_outside(replace(wide, data=reference_on(wide).mask[None]), on.grid) > 0
+    if outside:
+        raise AutosegError(f"{on.path} does not cover the labels of {true_path}. Are they of the same scan?")
     if reference.placement == "resampled":
-        if share_outside(read_mask(true), on.grid) > 0:
-            raise AutosegError(f"{predicted} does not cover the labels of {true}. Are they of the same scan?")
-        warn(f"{true} is on another grid than its prediction, and is placed by world position.")
-    return on, *reference.beside(prediction)
+        warn(f"{true_path} is on another grid than its prediction, and is placed by world position.")
+    reference = replace(reference, mask=_renumbered(reference.mask, pair.reference_values if is_map else {}))
+    return on, *reference.beside(_renumbered(prediction, pair.prediction_values))
+
+
+def _renumbered(mask: np.ndarray, values: Renumbering) -> np.ndarray:
+    if not values:
+        return mask
+    result = mask.astype(np.promote_types(mask.dtype, np.min_scalar_type(max(values.values()))))
+    for old, new in values.items():
+        result[mask == old] = new
+    return result
+
+
+def _widened(on: Volume, paths: Sequence[Path]) -> Volume:
+    """Returns `on` with its grid grown by whole voxels until it holds all that these files of labels may hold."""
+    if on.is_picture or isinstance(on.header, Stack):
+        return on
+    grids = [open_grid(path).grid for path in paths if format_of(path) != "dicom"]
+    points = [(grid.affine @ grid.corners)[:3].T for grid in grids if not is_bare(grid)]
+    for file in (file for path in paths if format_of(path) == "dicom" for file in files_of(path)):
+        from autoseg.io.dicom.labels import extent_of
+
+        with reading(file):
+            points.append(extent_of(file))
+    to_grid, shape = np.linalg.inv(on.grid.file_affine), np.array(on.grid.file_shape)
+    if not len(places := np.concatenate([np.empty((0, 3)), *points]) @ to_grid[:3, :3].T + to_grid[:3, 3]):
+        return on
+    low, high = np.ceil(places.min(axis=0) - 0.01), np.floor(places.max(axis=0) + 0.01) + 1
+    if (high <= 0).any() or (low >= shape).any() or ((low >= 0) & (high <= shape)).all():
+        return on  # it holds them already, or they are of another scan
+    low, high, affine = np.minimum(low, 0), np.maximum(high, shape), on.grid.file_affine.copy()
+    affine[:, 3] = affine @ (*low, 1)
+    check_size(wider := tuple((high - low).astype(int).tolist()), f"A grid around {on.path} and {paths[0]}")
+    return Volume(np.empty(0), Grid(wider, affine), on.path, on.header)

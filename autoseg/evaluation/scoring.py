@@ -20,7 +20,9 @@ from autoseg.evaluation.pairs import Pair, read_pair
 from autoseg.plans.labels import Labels, is_binary, values_in
 
 
-def score_pairs(pairs: dict[str, Pair], labels: Labels | None, tolerance: float) -> tuple[Evaluation | None, list[str]]:
+def score_pairs(
+    pairs: dict[str, Pair], labels: Labels | None, tolerance: float
+) -> tuple[Evaluation | None, dict[str, str]]:
     """Returns the scores of the pairs that can be scored, and why the others cannot."""
 
     def score_all(*, unify: bool) -> tuple[dict[str, _Scored], dict[str, str]]:
@@ -29,7 +31,7 @@ def score_pairs(pairs: dict[str, Pair], labels: Labels | None, tolerance: float)
     scored, failed = score_all(unify=True)
     if {result.binary for result in scored.values()} == {True, False}:
         scored, failed = score_all(unify=False)  # other pictures have more labels, so 1 and 255 are two
-    return _join(scored, labels, tolerance) if scored else None, list(failed.values())
+    return _join(scored, labels, tolerance) if scored else None, failed
 
 
 def is_binary_pair(on: Volume, labels: Labels | None, *masks: np.ndarray) -> bool:

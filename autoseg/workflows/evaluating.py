@@ -1,0 +1,110 @@
+"""Pairing what `evaluate` is given, and finding what its labels mean."""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from autoseg.core.errors import AutosegError
+from autoseg.core.files import read_json
+from autoseg.core.progress import warn
+from autoseg.core.volume import Volume
+from autoseg.datasets.description import read_description
+from autoseg.datasets.splits import Split
+from autoseg.evaluation.pairs import Pair, Pairing, find_pairs
+from autoseg.io.formats import OrganFile, format_of, whole_numbers
+from autoseg.io.memory import open_image
+from autoseg.plans.labels import Labels
+from autoseg.storage.workspace import Workspace, find_workspace
+from autoseg.workflows.arguments import PathLike, to_path
+from autoseg.workflows.naming import Targets, description_near, known_labels, labels_in_receipt, renumbering
+
+
+def as_path(given: Any) -> Path | None:
+    return to_path(given) if isinstance(given, PathLike) else None
+
+
+def pair_up(predictions: Any, references: Any, label: str | None, spacing: Sequence[float] | None) -> Pairing:
+    """Pairs two paths, two images in memory, two lists of them, or two mappings of them by name."""
+    if (source := as_path(predictions)) and (truth := as_path(references)):
+        return find_pairs(source, truth, label)
+    masks, truths = _by_name(predictions), _by_name(references)
+    found = Pairing(no_prediction=sorted(truths.keys() - masks), no_reference=sorted(masks.keys() - truths))
+    for name in (name for name in masks if name in truths):
+        mask = as_path(masks[name]) or _in_memory(masks[name], f"The prediction {name}", spacing)
+        path = as_path(truths[name])
+        found.pairs[name] = Pair(mask, [path] if path else _in_memory(truths[name], f"The reference {name}", spacing))
+    if not found.pairs:
+        raise AutosegError("No prediction has the name of a reference. Give two images, or two mappings by name.")
+    return found
+
+
+def _by_name(images: Any) -> dict[str, Any]:
+    if isinstance(images, Mapping):
+        return {str(name): image for name, image in images.items()}
+    return {str(number): image for number, image in enumerate(images if isinstance(images, list | tuple) else [images])}
+
+
+def _in_memory(image: Any, what: str, spacing: Sequence[float] | None) -> Volume:
+    if getattr(image, "ndim", 0) == 3 and not hasattr(image, "affine") and spacing is None:
+        raise AutosegError(f"{what} is an array, which has no spacing. Give spacing=, or an image that has one.")
+    data, grid, header = open_image(image, None, spacing, what)
+    data = data.astype("u1") if data.dtype == bool else data
+    return whole_numbers(Volume(grid.to_canonical(data), grid, Path(what), header))
+
+
+def settle_labels(
+    found: Pairing, truth: Path | None, workspace: PathLike | None, dataset_json: PathLike | None
+) -> Labels | None:
+    """Returns the labels to score, and tells each pair how its values become those, where their names say so."""
+    labels = known_labels(workspace, dataset_json, truth)
+    receipts = {n: labels_in_receipt(p.prediction) for n, p in found.pairs.items() if isinstance(p.prediction, Path)}
+    if labels is None and any(map(_has_names, found.pairs.values())):
+        labels = _labels_of_the_model(receipts.values())
+    model = find_workspace(workspace).plan().labels.targets if workspace is not None else None
+    beside = description_near(truth) if truth and workspace is not None and dataset_json is None else None
+    declared = read_description(beside)[1] if beside else None
+    for_references = renumbering(declared.targets if declared else None, labels)
+    for name, pair in found.pairs.items():
+        by_name = isinstance(pair.prediction, Path) and format_of(pair.prediction) == "dicom"
+        found.pairs[name] = pair._replace(
+            prediction_values={} if by_name else renumbering(receipts.get(name) or model, labels),
+            reference_values=for_references,
+            is_whole_scan=receipts.get(name) is not None,
+        )
+    for side, changes in (
+        ("predictions", {item for pair in found.pairs.values() for item in pair.prediction_values.items()}),
+        ("references", set(for_references.items())),
+    ):
+        if changes:
+            told = ", ".join(f"{old} as {new or 'background'}" for old, new in sorted(changes))
+            warn(f"Going by the labels' names, the {side}' values are scored so: {told}.")
+    return labels
+
+
+def _has_names(pair: Pair) -> bool:
+    files = [pair.prediction, *([] if isinstance(pair.reference, Volume) else pair.reference)]
+    return any(isinstance(f, OrganFile) or (isinstance(f, Path) and format_of(f) == "dicom") for f in files)
+
+
+def _labels_of_the_model(receipts: Collection[Targets | None]) -> Labels:
+    """Returns the labels that the masks' receipts name, or else those of the only workspace."""
+    with contextlib.suppress(ValueError):  # regions, or the masks of several models
+        if all(receipts) and receipts:
+            return Labels(targets={name: values for targets in receipts for name, values in (targets or {}).items()})
+    try:
+        return find_workspace(None).plan().labels
+    except AutosegError:
+        raise AutosegError(
+            "These files have their labels by name. Give their values with -w or --dataset-json."
+        ) from None
+
+
+def are_whole_folds(names: Collection[str], masks: Path | None, workspace: PathLike | None) -> bool:
+    """Whether the cases are just those that some folds validate on, so that the others were trained on."""
+    with contextlib.suppress(AutosegError):
+        inside = [Workspace(folder) for folder in (masks.absolute().parents if masks else ())]
+        space = next((space for space in inside if space.splits_file.is_file()), None) or find_workspace(workspace)
+        folds = [set(split.val) for split in read_json(space.splits_file, list[Split])]
+        return set().union(*(fold for fold in folds if fold <= {*names})) == {*names}
+    return False
