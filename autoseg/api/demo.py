@@ -34,6 +34,7 @@ def demo(folder: PathLike = "demo", *, time: str | float = "60s") -> Evaluation:
     first = next(iter(predict(scans, masks, workspace=workspace).values()))
     evaluation = evaluate(masks, references, workspace=workspace)
     overlay = root / "overlay.png"
-    write_bytes(overlay, draw_overlay(View.of(read_scan([scans / first.name]), read_mask(first).data[0])))
+    view, names = View.of(read_scan([scans / first.name]), read_mask(first).data[0]), {v: n for n, v in LABELS.items()}
+    write_bytes(overlay, draw_overlay(view, title=first.name, names=names))
     print(f"Mean Dice on 4 unseen phantoms: {evaluation.mean['dice']:.3f}\nOverlay: {overlay}")
     return evaluation

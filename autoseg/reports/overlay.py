@@ -1,18 +1,22 @@
 """A picture of a mask on its scan."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 from scipy import ndimage
 
 from autoseg.core.colours import colour_of
-from autoseg.core.volume import Grid, Volume
+from autoseg.core.volume import Grid, Stack, Volume
+from autoseg.io.dicom.series import Series
 from autoseg.plans.labels import values_in
 
 _PANEL = 360  # the longest side of a plane, in pixels
+_LINE = 20  # the height of a line of text
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,29 @@ class View:
     mask: np.ndarray
     reference: np.ndarray | None = None
     is_picture: bool = False
+    is_placed: bool = True  # whether its left and right are known
 
     @staticmethod
     def of(scan: Volume, mask: np.ndarray, reference: np.ndarray | None = None) -> "View":
-        return View(scan.grid, scan.data, mask, reference, scan.is_picture)
+        unplaced = isinstance(scan.header, Stack) or (
+            isinstance(scan.header, Series) and not scan.header.planes[0].placed
+        )
+        return View(scan.grid, scan.data, mask, reference, scan.is_picture, not unplaced)
 
 
-def draw_overlay(view: View, values: Sequence[int] = (), patch_mm: Sequence[float] = ()) -> bytes:
+def draw_overlay(
+    view: View,
+    values: Sequence[int] = (),
+    patch_mm: Sequence[float] = (),
+    *,
+    title: str = "",
+    names: Mapping[int, str] | None = None,
+) -> bytes:
     """A PNG of the axial, coronal and sagittal planes at true scale, as radiologists view them.
 
     The planes are those where the mask is most wrong, or else has the most labels. The mask is filled, and the
     reference outlined. `values` are all labels in their order, for the colours. `patch_mm` is a box to draw.
+    With `names`, a legend below has the `title` and the labels that the masks hold.
     """
     grid, masks = view.grid, [view.mask] if view.reference is None else [view.mask, view.reference]
     found = sorted({value for mask in masks for value in values_in(mask)})
@@ -68,14 +84,49 @@ def draw_overlay(view: View, values: Sequence[int] = (), patch_mm: Sequence[floa
             half, middle = np.array([patch_mm[a] * scale / 2 for a in reversed(others)]), np.array(size) / 2
             corners = (*np.maximum(middle - half, 0), *np.minimum(middle + half, np.array(size) - 1))
             ImageDraw.Draw(panel).rectangle(corners, outline="white", width=2)
+        if view.is_placed and not view.is_picture:
+            left, right = "AP" if axis == 2 else "RL"
+            for text, x, anchor in ((left, 4, "lm"), (right, width - 4, "rm")):
+                ImageDraw.Draw(panel).text(
+                    (x, height / 2), text, "white", _font(), anchor, stroke_width=1, stroke_fill="black"
+                )
         return panel
 
     panels = list(map(panel_of, axes))
     sheet = Image.new("RGB", (sum(p.width + 4 for p in panels) - 4, max(p.height for p in panels)))
     for number, panel in enumerate(panels):
         sheet.paste(panel, (sum(p.width + 4 for p in panels[:number]), (sheet.height - panel.height) // 2))
-    sheet.save(file := io.BytesIO(), "PNG")
+    notes = PngInfo()
+    if names is not None:
+        entries = {names.get(value, str(value)): colour_of(order.index(value)) for value in found}
+        sheet = _with_legend(sheet, title, entries)
+        notes.add_text("Title", title)
+        notes.add_text("Description", ", ".join(entries))
+    sheet.save(file := io.BytesIO(), "PNG", pnginfo=notes)
     return file.getvalue()
+
+
+def _font() -> Any:
+    return ImageFont.load_default(_LINE - 6)
+
+
+def _with_legend(sheet: Image.Image, title: str, colours: Mapping[str, Sequence[int]]) -> Image.Image:
+    """Returns the sheet above a line with the title, and lines with each label's colour and name."""
+    font, places, x, y = _font(), [], 4.0, sheet.height + _LINE
+    width = max(sheet.width, *(round(font.getlength(text)) + 2 * _LINE for text in (title, *colours)))
+    for name in colours:
+        length = font.getlength(name) + 1.5 * _LINE
+        x, y = (4, y + _LINE) if x + length > width else (x, y)
+        places.append((x, y))
+        x += length
+    whole = Image.new("RGB", (width, y + _LINE + 4))
+    whole.paste(sheet)
+    pen = ImageDraw.Draw(whole)
+    pen.text((4, sheet.height + 2), title, "white", font)
+    for (x, y), (name, colour) in zip(places, colours.items(), strict=True):
+        pen.rectangle((x, y + 4, x + _LINE - 8, y + _LINE - 4), tuple(colour))
+        pen.text((x + _LINE - 2, y + 1), name, "white", font)
+    return whole
 
 
 def _level(masks: Sequence[np.ndarray], axis: int) -> int:
