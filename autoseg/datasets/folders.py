@@ -10,6 +10,7 @@ from autoseg.datasets.channels import LABEL_WORDS, roles_of
 from autoseg.datasets.scans import Scan, name_of, named_scan
 from autoseg.io.formats import SEGMENTS_SUFFIX, LabelFile, OrganFile, format_of, is_read_only, list_images, suffix_of
 
+_NO_PATTERNS = Patterns()
 _ORGAN_FOLDERS = re.compile(r"(seg|segmentation|label|mask|organ|structure|annotation|roi)s?", re.IGNORECASE)
 _LABEL_WORD = re.compile(rf"^({'|'.join(LABEL_WORDS)})([_. -]+|$)|[_. -]+({'|'.join(LABEL_WORDS)})$", re.IGNORECASE)
 
@@ -59,7 +60,7 @@ def is_one_map(cases: Sequence[Sequence[LabelFile]], *, picked: bool) -> bool:
     return len(names) == len(cases) and (one_name or len(set(names)) == len(names) > 2)
 
 
-def open_case_folder(folder: Path, patterns: Patterns) -> tuple[Scan | None, list[LabelFile]]:
+def open_case_folder(folder: Path, patterns: Patterns = _NO_PATTERNS) -> tuple[Scan | None, list[LabelFile]]:
     """Returns the scan, with every file that may be a channel, and the labels."""
     case, paths = name_of(folder), volumes_in(folder)
     files = list(zip(roles_of(list(map(name_of, paths)), case), paths, strict=True)) if paths else []

@@ -151,7 +151,7 @@ def _add_dicom(found: Inputs, source: Path, channels: Sequence[str], modality: s
 def _in_folders(folders: Sequence[Path], channels: Sequence[str], *, nested: bool) -> list[Scan]:
     """Returns a scan for each folder. For a model of one channel, only `nested` folders with one scan count."""
     scans, keys = [], set(map(channel_key, channels))
-    for scan in filter(None, (open_case_folder(folder, Patterns())[0] for folder in folders)):
+    for scan in filter(None, (open_case_folder(folder)[0] for folder in folders)):
         if len(channels) > 1:
             cases = {split_word(name_of(path))[0] for path in scan.files if split_word(name_of(path))[1]}
             fits = bool(keys & set(map(channel_key, scan.channels))) and cases <= {scan.name}

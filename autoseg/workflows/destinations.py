@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from autoseg.core.errors import AutosegError
+from autoseg.datasets.folders import open_case_folder
 from autoseg.datasets.layouts import find_cases
-from autoseg.datasets.scans import Scan, open_case_folder
+from autoseg.datasets.scans import Scan
 from autoseg.io.dicom.series import Series
 from autoseg.io.formats import DICOM_SUFFIXES, format_of, list_images, mask_suffix, path_of, suffix_of
 from autoseg.storage.outputs import Output
