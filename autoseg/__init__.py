@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from autoseg.api.evaluate import evaluate as evaluate
     from autoseg.api.export import export as export
     from autoseg.api.mesh import mesh as mesh
+    from autoseg.api.models import models as models
     from autoseg.api.plan import plan as plan
     from autoseg.api.predict import predict as predict
     from autoseg.api.report import report as report

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, several
@@ -16,6 +17,7 @@ from autoseg.reports.volumes import warn_of_masks, write_volumes
 from autoseg.storage.outputs import reserved
 from autoseg.workflows.arguments import Folds, PathLike, one_of, to_path
 from autoseg.workflows.destinations import Format, check_not_among_labels, check_not_in_dataset, mask_paths
+from autoseg.workflows.foreign import check_one_orientation
 from autoseg.workflows.models import ModelRequest
 
 
@@ -31,6 +33,10 @@ def predict(
     tta: bool = True,
     fast: bool | None = None,
     precision: str = "auto",
+    exact: bool = False,
+    orientation: str | None = None,
+    labels: str | Sequence[str] | None = None,
+    trust_trainer: bool = False,
     probabilities: bool = False,
     preview: bool = False,
     format: str | None = None,
@@ -40,7 +46,8 @@ def predict(
 ) -> dict[str, Path]:
     """Writes a mask for each scan in a file or folder into the folder `masks`, and returns their paths by case.
 
-    `model` is an exported model or a model folder of nnU-Net v2, in place of a workspace. `format` is "nifti",
+    `model` is an exported model or a folder or zip of nnU-Net v2, or a public model's name, in place of a workspace.
+    `exact` takes no shortcut. `labels` are those of a public model that are wanted. `format` is "nifti",
     "dicom-seg" or "rtstruct"; by default the scan's own. `shard`, as "I/N", takes every Nth scan. `fast` runs fewer
     tiles; by default, if `select` found that to lose nothing.
     A scan that fails does not stop the others: the error, which names every such scan, is raised at the end.
@@ -49,10 +56,13 @@ def predict(
     format_name = None if format is None else one_of("format", format, Format)
     if not source.exists():
         raise AutosegError(f"{source} does not exist. Give a scan, or a folder of scans.")
-    pipeline = ModelRequest(workspace, model, config, folds, device, tta, fast, precision).load()
+    options = device, tta, fast, precision, exact, orientation, labels, trust_trainer
+    pipeline = ModelRequest(workspace, model, config, folds, *options).load()
     preparation = pipeline.model.preparation
     modality = None if skip_intensity_check else modality_of(preparation.channel_names[0])
     inputs = find_scans(source, preparation.channel_names, modality, pictures=preparation.pictures)
+    if orientation is None:
+        check_one_orientation(preparation, inputs.scans)
     paths = mask_paths(source, inputs.scans, target, int(pipeline.model.learnt.mask_values.max()), format_name)
     folder, due = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
     check_not_in_dataset(folder, pipeline.dataset)

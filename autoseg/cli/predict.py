@@ -14,7 +14,13 @@ def predict(
     masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
     workspace: Workspace = None,
     model: Annotated[
-        Path | None, Option("-m", "--model", metavar="MODEL", help="Or an exported model, or a folder of nnU-Net v2.")
+        Path | None,
+        Option(
+            "-m",
+            "--model",
+            metavar="MODEL",
+            help="Or an archive, an nnU-Net model, or a public name.",
+        ),
     ] = None,
     config: Trained = None,
     folds: Ensembled = None,
@@ -25,6 +31,14 @@ def predict(
         Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
     ] = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16 or fp16.")] = "auto",
+    exact: Annotated[bool, Option("--exact", help="Run every tile, mirroring and fold, without int8.")] = False,
+    orientation: Annotated[
+        str | None, Option(metavar="CODE", help="That of an nnU-Net model's training scans, such as LPS; or stored.")
+    ] = None,
+    labels: Annotated[str | None, Option(metavar="A,B", help="Only these labels of a public model.")] = None,
+    trust_trainer: Annotated[
+        bool, Option("--trust-trainer", help="Run an nnU-Net model from a trainer that autoseg does not know.")
+    ] = False,
     probabilities: Annotated[bool, Option("--probabilities", help="Also save each label's probabilities.")] = False,
     preview: Annotated[bool, Option("--preview", help="Also save a picture of each mask on its scan.")] = False,
     format: Annotated[

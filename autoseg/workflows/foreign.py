@@ -25,12 +25,14 @@ from autoseg.plans.labels import Labels
 from autoseg.plans.orientation import CODES, code_of
 from autoseg.plans.preparation import Preparation
 from autoseg.storage.archive import is_archive
+from autoseg.storage.workspace import Run
 
 _AS_STORED = "STORED"
 
 
 def is_foreign(path: Path) -> bool:
-    return bool(public_model(path)) or is_nnunet_zip(path) or not is_archive(path)
+    """Returns whether a path is anything but an exported model or a fold of autoseg's."""
+    return is_nnunet_zip(path) or not (is_archive(path) or Run(path).model_file.is_file())
 
 
 def public_model(path: Path) -> PublicModel | None:

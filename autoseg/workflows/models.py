@@ -12,7 +12,7 @@ from autoseg.inference.loading import load_predictor, nnunet_predictor
 from autoseg.inference.predictor import CasePredictor
 from autoseg.inference.screening import joined
 from autoseg.inference.segmenting import Pipeline
-from autoseg.nnunet.folder import open_stages
+from autoseg.nnunet.folder import ModelFolder
 from autoseg.plans.configuration import Precision
 from autoseg.plans.selection import sparing_lesions
 from autoseg.runtime.devices import Runtime, memory_guard
@@ -22,6 +22,7 @@ from autoseg.storage.runs import Chosen, choose_model, current_selection
 from autoseg.storage.validity import Validity
 from autoseg.storage.workspace import Run, find_workspace
 from autoseg.workflows.arguments import Folds, PathLike, one_of, parse_folds, to_path
+from autoseg.workflows.foreign import ForeignRequest, is_foreign
 
 
 def choose(validity: Validity, config: str | None, folds: Folds | None, verb: str) -> Chosen:
@@ -51,26 +52,32 @@ class ModelRequest:
     tta: bool
     fast: bool | None
     precision: str
+    exact: bool = False
+    orientation: str | None = None
+    labels: str | Sequence[str] | None = None
+    trust_trainer: bool = False
 
     def load(self) -> Pipeline:
         names = None if self.folds is None else parse_folds(self.folds)
-        if self.model is not None and (self.workspace is not None or self.config is not None):
+        path = None if self.model is None else to_path(self.model)
+        foreign = path if path and is_foreign(path) else None
+        if path and (self.workspace is not None or (self.config is not None and not foreign)):
             raise AutosegError("-m names the model by itself. Leave out -w and --config.")
+        if not foreign and (self.orientation is not None or self.labels is not None):
+            raise AutosegError("--orientation and --labels are for models that nnU-Net trained. Leave them out.")
         with memory_guard("Use fewer --folds, or another --device."):
-            if self.model is None:
-                space = find_workspace(self.workspace)
-                chosen = choose(Validity(space), self.config, names, "Predicting with")
-                return replace(self._of_runs(chosen), dataset=space.plan().dataset)
-            if is_archive(path := to_path(self.model)):
+            if foreign:
+                options = self.config, names, self.orientation, self.labels, self.trust_trainer
+                return ForeignRequest(foreign, *options, self._of_folders).load()
+            if path and is_archive(path):
                 return self._of_archive(path, names)
-            if Run(path).model_file.is_file():  # such as one that was set aside
+            if path:  # such as a fold that was set aside
                 say(f"Predicting with the fold in {path}.")
                 _note_served(chosen := Chosen([[Run(path)]]))
                 return self._of_runs(chosen)
-            stages = open_stages(path, names)
-            say(f"Predicting with {', after '.join(map(str, stages))}.")
-            files = [file for stage in stages for file in stage.files]
-            return self._pipeline([nnunet_predictor(stages, self._runtime())], files, Chosen([]))
+            space = find_workspace(self.workspace)
+            chosen = choose(Validity(space), self.config, names, "Predicting with")
+            return replace(self._of_runs(chosen), dataset=space.plan().dataset)
 
     @property
     def _precision(self) -> str:
@@ -93,6 +100,10 @@ class ModelRequest:
             _note_served(chosen)
             return self._of_runs(chosen)
 
+    def _of_folders(self, stages: Sequence[ModelFolder]) -> Pipeline:
+        files = [file for stage in stages for file in stage.files]
+        return self._pipeline([nnunet_predictor(stages, self._runtime())], files, Chosen([]))
+
     def _of_runs(self, chosen: Chosen) -> Pipeline:
         files = [run.weights_file for runs in chosen.members for run in runs]
         return self._pipeline([load_predictor(runs, self._runtime()) for runs in chosen.members], files, chosen)
@@ -101,10 +112,12 @@ class ModelRequest:
         fast = chosen.fast if self.fast is None else self.fast
         if fast and chosen.fast:
             say("It runs fewer tiles, which lost no Dice in validation. --no-fast runs them all.")
-        predictors = [predictor.with_speed(mirror=self.tta, fast=fast) for predictor in predictors]
+        shortcuts = {"coarse_to_fine": not self.exact, "int8": not self.exact and self._precision == "auto"}
+        predictors = [predictor.with_speed(mirror=self.tta, fast=fast, **shortcuts) for predictor in predictors]
         stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
         settings = [(stage.model, stage.window) for stage in stages], [predictor.roi for predictor in predictors]
         maker = digest(list(map(file_digest, files)), settings, chosen.postprocessing, fast, self._precision)
+        maker = digest(maker, "exact") if self.exact else maker
         records = [run.provenance() for runs in chosen.members for run in runs]
         envelope = joined([record.envelope for record in records if record and record.envelope])
         return Pipeline(predictors, chosen.postprocessing, maker, envelope=envelope)

@@ -7,7 +7,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.progress import say, warn
 from autoseg.nnunet.export import differences, write_folder
 from autoseg.storage.model import load_network
-from autoseg.workflows.models import Chosen
+from autoseg.storage.runs import Chosen
 
 
 def export_for_nnunet(path: Path, chosen: Chosen) -> Path:

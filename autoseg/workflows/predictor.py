@@ -51,6 +51,10 @@ class Predictor:
         tta: bool = True,
         fast: bool | None = None,
         precision: str = "auto",
+        exact: bool = False,
+        orientation: str | None = None,
+        labels: str | Sequence[str] | None = None,
+        trust_trainer: bool = False,
         skip_intensity_check: bool = False,
     ) -> None:
         options = {name: value for name, value in locals().items() if name not in ("self", "skip_intensity_check")}

@@ -10,7 +10,6 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import file_digest, read_json, write_json
 from autoseg.core.progress import warn
 from autoseg.core.record import Record
-from autoseg.nnunet.folder import open_stages
 from autoseg.plans.model import ModelSpec
 from autoseg.plans.plan import Init
 from autoseg.plans.provenance import History
@@ -20,6 +19,7 @@ from autoseg.storage.runs import choose_runs, current_selection
 from autoseg.storage.validity import NO_RECORD, Validity
 from autoseg.storage.workspace import Run, Workspace
 from autoseg.trainers.transfer import PretrainedWeights
+from autoseg.workflows.foreign import is_foreign, open_foreign
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def open_pretrained(path: Path, into: Workspace) -> Start:
 
 
 def _open(path: Path) -> Start:
-    if is_archive(path):
+    if is_archive(path) and not is_foreign(path):
         with open_archive(path) as (_, members):
             return start_from(members[0][0])
     if Run(path).model_file.is_file():
@@ -58,8 +58,8 @@ def _open(path: Path) -> Start:
     if (space := Workspace(path)).plan_file.is_file():
         selection = current_selection(validity := Validity(space))
         return start_from(choose_runs(validity, next(iter(selection.members)) if selection else None, None)[0])
-    folder = open_stages(path, None)[0]
-    return Start(folder.model, folder.networks[0].state_dict(), file_digest(folder.files[0]))
+    with open_foreign(path) as (folder, *_):
+        return Start(folder.model, folder.networks[0].state_dict(), file_digest(folder.files[0]))
 
 
 def start_from(run: Run) -> Start:

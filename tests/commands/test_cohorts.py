@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from autoseg.inference import cohort, segmenting
-from autoseg.inference.window import SlidingWindow
+from autoseg.inference.window import _Sweep
 from tests.helpers import balls, dice, load, ok, read, refused, save
 
 
@@ -48,11 +48,9 @@ def test_the_next_scan_is_read_while_this_one_runs_and_a_bad_one_stops_no_other(
 def test_fast_skips_the_tiles_outside_the_body_and_makes_its_own_masks(workspace, monkeypatch):
     image, truth = balls(99)
     save(Path("wide.nii.gz"), np.pad(image, [(0, 90), (0, 90), (0, 0)], constant_values=-1000))
-    tiles, cut = [], SlidingWindow._cut
-    monkeypatch.setattr(
-        SlidingWindow, "_cut", lambda self, image, batch: tiles.extend(batch) or cut(self, image, batch)
-    )
-    ok("predict", "-i", "wide.nii.gz", "-o", "masks")
+    tiles, cut = [], _Sweep._cut
+    monkeypatch.setattr(_Sweep, "_cut", lambda self, batch: tiles.extend(batch) or cut(self, batch))
+    ok("predict", "-i", "wide.nii.gz", "-o", "masks", "--exact")
     full = len(tiles)
     assert "Wrote 1 mask" in ok("predict", "-i", "wide.nii.gz", "-o", "masks", "--fast")
     assert len(tiles) - full < full / 8

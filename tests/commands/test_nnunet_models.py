@@ -1,6 +1,7 @@
 import json
 import pathlib
 import shutil
+import zipfile
 from pathlib import Path
 
 import nibabel
@@ -10,7 +11,16 @@ import torch
 from PIL import Image
 
 from tests.helpers import balls, load, ok, read, refused, save, write
-from tests.nnunet_models import PEER, configuration, edit_pickle, in_peer, network_of, write_checkpoint, write_model
+from tests.nnunet_models import (
+    PEER,
+    configuration,
+    edit_pickle,
+    in_peer,
+    network_of,
+    reoriented,
+    write_checkpoint,
+    write_model,
+)
 
 VOLUME = configuration((2.5, 1.6, 1.8), (12, 16, 16))
 REGIONS = {"labels": {"background": 0, "whole": [1, 2], "core": 2}, "order": [1, 2]}
@@ -108,6 +118,7 @@ def test_the_masks_are_nnunets(peers_masks, title, in_slabs, monkeypatch):
         root / "scans",
         "-o",
         "ours",
+        *([] if "reorienting" in title or title == "pictures" else ["--orientation", "stored"]),
         "--precision",
         "fp32",
     )
@@ -175,12 +186,61 @@ def test_a_checkpoint_that_is_cut_short_is_named(model, size):
     assert f"{path} is cut short" in refusal(model)
 
 
-def test_a_custom_trainer_runs_if_its_network_is_the_plans_and_is_refused_by_name_if_not(model):
-    path = model / "fold_0/checkpoint_final.pth"
-    write_checkpoint(path, network_of(VOLUME, 1, 3, conv_bias=False), "3d_fullres", trainer_name="MyTrainer")
-    assert predicted(model)[0].any()
+def test_an_unknown_trainer_runs_only_if_it_is_trusted_and_its_weights_fit(model):
+    path, network = model / "fold_1/checkpoint_final.pth", network_of(VOLUME, 1, 3, conv_bias=False)
+    for known in ("nnUNetTrainer_4000epochs_NoMirroring", "nnUNetTrainer_2000_epochs_DA5NoMirroring"):
+        write_checkpoint(path, network, "3d_fullres", trainer_name=known)
+        assert predicted(model)[0].any()
+    write_checkpoint(path, network, "3d_fullres", trainer_name="nnUNetTrainerGELU")
+    assert "trainer nnUNetTrainerGELU" in refusal(model)
+    assert predicted(model, "--trust-trainer")[0].any()
     write_checkpoint(path, network_of(VOLUME, 1, 3, norm_op=torch.nn.BatchNorm3d), "3d_fullres", trainer_name="MyBN")
-    assert "trainer MyBN" in refusal(model)
+    assert "trainer MyBN" in refusal(model, "--trust-trainer")
+
+
+def test_a_fold_with_only_its_best_checkpoint_is_used_and_one_without_any_is_named(model):
+    expected = predicted(model)[0]
+    (model / "fold_1/checkpoint_final.pth").rename(model / "fold_1/checkpoint_best.pth")
+    (model / "fold_2").mkdir()
+    mask, text = predicted(model, "--overwrite", "--quiet")
+    assert np.array_equal(mask, expected)
+    assert "fold_1 may be unfinished" in text
+    assert "fold_2 has neither" in text
+
+
+def test_a_zip_runs_as_its_folder_does(model):
+    def zipped(folder):
+        return shutil.make_archive("model", "zip", folder)
+
+    expected = predicted(model)[0]
+    for folder in (model, model.parent):
+        assert np.array_equal(predicted(zipped(folder), "--overwrite")[0], expected)
+    root = Path("results/Dataset002")
+    write_model(root, "3d_lowres", VOLUME)
+    expected = predicted(write_model(root, "3d_cascade_fullres", VOLUME | {"previous_stage": "3d_lowres"}))[0]
+    assert np.array_equal(predicted(zipped("results"), "--overwrite")[0], expected)
+    write_model(root, "2d", configuration((2, 2), (16, 16)))
+    path = zipped("results")
+    assert "--config 2d" in refusal(path)
+    assert "__2d, fold 0" in predicted(path, "--config", "2d")[1]
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("../plans.json", "{}")
+    assert "leaves its folder" in refusal(path)
+
+
+def test_scans_of_several_orientations_need_the_models_orientation(model):
+    scan, command = nibabel.load("scan.nii.gz"), ("predict", "-m", model, "-i", "scans", "-o", "masks", "--folds", 0)
+    Path("scans").mkdir()
+    for code in ("RAS", "LPS", "SLA"):
+        nibabel.save(reoriented(scan, code), f"scans/{code}.nii.gz")
+    assert "SLA: SLA" in refused(*command)
+    assert "no orientation" in refused(*command, "--orientation", "LRS")
+    ok(*command, "--orientation", "stored")
+    as_stored = {code: reoriented(nibabel.load(f"masks/{code}.nii.gz"), "RAS").get_fdata() for code in ("RAS", "SLA")}
+    assert not np.array_equal(*as_stored.values())
+    ok(*command, "--orientation", "sla")
+    for code in ("RAS", "LPS", "SLA"):
+        assert np.array_equal(reoriented(nibabel.load(f"masks/{code}.nii.gz"), "RAS").get_fdata(), as_stored["SLA"])
 
 
 @pytest.mark.parametrize(
@@ -220,3 +280,19 @@ def test_a_cascade_needs_its_coarse_stage_beside_it(model):
     assert "__3d_lowres is missing" in refusal(cascade)
     write_model(model.parent, "3d_lowres", VOLUME, folds=(2,))
     assert "after nnUNetTrainer__nnUNetPlans__3d_lowres, fold 2" in predicted(cascade)[1]
+
+
+def test_the_default_skips_passes_and_gives_the_mask_of_exact(model, monkeypatch):
+    image, passes = np.full((48, 48, 36), -100, np.int16), []
+    image[30:34, 5:9, 20:23] = 300
+    save(Path("scan.nii.gz"), image, np.diag([1.8, 1.6, 2.5, 1]))
+
+    def threshold(self, network, batch):
+        passes.append(len(batch))
+        return torch.cat([0 * batch, 5 * batch, 0 * batch - 9], 1)
+
+    monkeypatch.setattr("autoseg.runtime.devices.Runtime.infer", threshold)
+    assert np.array_equal(predicted(model)[0], image > 0)
+    quick = sum(passes)
+    assert np.array_equal(predicted(model, "--exact")[0], image > 0)
+    assert sum(passes) - quick == 2 * 5**3 > 4 * quick
