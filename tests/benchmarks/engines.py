@@ -15,6 +15,7 @@ import torch
 
 from autoseg.nnunet.folder import open_stages
 from autoseg.runtime.devices import Runtime, has_native_bf16
+from autoseg.runtime.engines import engines_for
 from autoseg.runtime.slabs import Recycler, SlabUNet
 from tests.benchmarks.harness import hardware
 from tests.benchmarks.speed.inputs import liver_model
@@ -40,6 +41,16 @@ def exported(network, root):
 
 def slabs(network, runtime, root):
     return SlabUNet(network, runtime.dtype, Recycler())
+
+
+def exact(network, runtime, root):
+    """The slabs as `--exact` runs them, by Winograd's algorithm in fp32."""
+    return engines_for([network], runtime, 10**9)[0]
+
+
+def default(network, runtime, root):
+    """The same in int8, where the processor gains from it."""
+    return engines_for([network], runtime, 10**9, int8=True)[0]
 
 
 def eager(network, runtime, root):
@@ -74,7 +85,7 @@ def onnxruntime(network, runtime, root):
 
 def main():
     print(hardware())
-    engines = {engine.__name__: engine for engine in (slabs, openvino, compiled, eager, onnxruntime)}
+    engines = {engine.__name__: engine for engine in (slabs, exact, default, openvino, compiled, eager, onnxruntime)}
     with tempfile.TemporaryDirectory() as scratch:
         network = open_stages(liver_model(root := Path(scratch)), None)[0].networks[0]
         expected = slabs(network, Runtime("cpu", "fp32", True), root)(TILE)

@@ -56,12 +56,24 @@ def agreement(root, arguments):
         in_peer("predict", json.dumps(jobs, default=str), env=environment)
     for name, folder in folders.items():
         for precision in ("fp32", "auto"):
-            options = "-o", root / f"{precision}-{name}", "--precision", precision, "--overwrite"
+            options = (
+                "-o",
+                root / f"{precision}-{name}",
+                "--precision",
+                precision,
+                "--overwrite",
+                "--orientation=stored",
+            )
             timed(AUTOSEG, "predict", "-m", folder, "-i", root / "new", *options)
             # These networks are too small to be run slab by slab, as those of full size are.
             with patch("autoseg.runtime.engines._SLAB_VALUES", 0), patch("autoseg.runtime.slabs._SLAB_BYTES", 2**18):
                 autoseg.predict(
-                    root / "new", root / f"slabs-{precision}-{name}", model=folder, precision=precision, overwrite=True
+                    root / "new",
+                    root / f"slabs-{precision}-{name}",
+                    model=folder,
+                    precision=precision,
+                    overwrite=True,
+                    orientation="stored",
                 )
         for kind, way in itertools.product(KINDS, ("", "slabs-")):
             places = "truth", f"nnunet-{name}", f"{way}fp32-{name}", f"{way}auto-{name}"

@@ -1,0 +1,119 @@
+"""What the default shortcuts cost and save, with the trained workspaces after --trained and their test scans."""
+
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import nibabel
+import numpy as np
+import torch
+from scipy import ndimage
+
+import autoseg
+from autoseg.inference import window
+from autoseg.runtime import engines
+from autoseg.runtime.convolutions import convolve
+from tests.benchmarks.harness import AUTOSEG, PEER, peer_environment, timed
+from tests.helpers import dice, load, read
+
+
+def scans_of(workspace):
+    """Returns the test scans that lie beside the workspace's dataset, with their labels."""
+    test = Path(read(workspace / "plan.json")["dataset"]).parent / "test"
+    return list(zip(*(sorted((test / kind).glob("*.nii.gz")) for kind in ("images", "labels")), strict=True))
+
+
+def forced_int8():
+    """Runs int8 whatever the tile's size. Without VNNI, the same integers are multiplied in floating point."""
+    stack = ExitStack()
+    if not engines.int8_pays(torch.float32):
+
+        def product(x, scale, _, weight, scales, __, bias, stride, padding, *rest):
+            return convolve(x.float(), weight * (scale * scales).view(-1, *[1] * (x.ndim - 1)), stride, padding, bias)
+
+        stack.enter_context(patch.object(torch.ops.onednn, "qconv_prepack", lambda weight, *_: weight.float()))
+        stack.enter_context(patch.object(torch.ops.onednn, "qconv_pointwise", product))
+    stack.enter_context(patch.object(engines, "int8_pays", lambda dtype: True))
+    stack.enter_context(patch.object(engines, "_SLAB_VALUES", 0))
+    stack.enter_context(patch("autoseg.runtime.int8._LEAST_CHANNELS", 8))  # so a narrow network is as hard a case
+    return stack
+
+
+def found_components(truth, mask, voxel_ml):
+    """Returns, for each true connected component over 0.1 ml, whether the mask has its label in it."""
+    found = []
+    for value, box in enumerate(ndimage.find_objects(truth), 1):
+        if box:
+            components = ndimage.label(truth[box] == value, np.ones((3, 3, 3)))[0]
+            sizes = np.bincount(components.ravel())
+            hits = np.bincount(components[mask[box] == value], minlength=len(sizes))
+            found += (hits > 0)[1:][sizes[1:] * voxel_ml > 0.1].tolist()
+    return np.array(found, bool)
+
+
+def shortcuts(root, arguments):
+    for workspace in arguments.trained:
+        results, cases = {}, scans_of(workspace)
+        for way in ("exact", "default", "int8"):
+            scores, found, passes, seconds = [], [], [], 0
+            cut = window._Sweep._cut
+            counting = patch.object(window._Sweep, "_cut", lambda s, b, n=passes, f=cut: n.append(len(b)) or f(s, b))
+            with forced_int8() if way == "int8" else ExitStack(), counting:
+                predictor = autoseg.Predictor(workspace=workspace, exact=way == "exact")
+                for image, label in cases:
+                    scan, truth = nibabel.load(image), load(label).astype(np.uint8)
+                    scan = nibabel.Nifti1Image(np.asarray(scan.dataobj), scan.affine)
+                    seconds -= time.process_time()
+                    mask = np.asarray(predictor(scan).dataobj)
+                    seconds += time.process_time()
+                    values = [values[0] for values in predictor.labels.values()]
+                    scores.append([dice(mask == v, truth == v) if (truth == v).any() else np.nan for v in values])
+                    found += found_components(truth, mask, np.prod(scan.header.get_zooms()) / 1000).tolist()
+            results[way] = means, found = np.nanmean(scores, 0), np.array(found)
+            change, lost = means - results["exact"][0], results["exact"][1] & ~found
+            print(
+                f"  {workspace.name}, {len(cases)} scans, {way}: {sum(passes)} passes, {seconds:.1f} s of a processor; "
+                f"Dice {means.mean():.4f}, labels move by {change.min():+.4f} to {change.max():+.4f}; "
+                f"{found.sum()} of {len(found)} true components found, {lost.sum()} lost",
+                flush=True,
+            )
+
+
+def released(root, arguments):
+    """Beside another installation of autoseg, which must be able to open the workspaces."""
+    for workspace in arguments.trained if arguments.old else ():
+        scans = scans_of(workspace)[0][0].parent
+        old, new = (
+            timed(
+                program, "predict", "-w", workspace, "-i", scans, "-o", root / f"{name}-{workspace.name}", "--overwrite"
+            )
+            for name, program in (("old", arguments.old), ("new", AUTOSEG))
+        )
+        print(
+            f"  {workspace.name}: {old.seconds:.1f} s before, {new.seconds:.1f} s now: {old.seconds / new.seconds:.2f}"
+        )
+
+
+def mirrored(root, arguments):
+    """The first workspace's model on its longest test scan, by both tools at their defaults, with all mirrorings."""
+    for workspace in arguments.trained[:1]:
+        folder, scans = root / "exported", root / "longest"
+        if not folder.exists():
+            autoseg.export(folder, workspace=workspace, folds="0", nnunet=True)
+            checkpoint = torch.load(path := folder / "fold_0/checkpoint_final.pth")
+            torch.save(checkpoint | {"inference_allowed_mirroring_axes": (0, 1, 2)}, path)
+            scans.mkdir()
+            longest = max((image for image, _ in scans_of(workspace)), key=lambda image: nibabel.load(image).shape[2])
+            (scans / "ct_0000.nii.gz").write_bytes(longest.read_bytes())
+        command = "-m", folder, "-i", scans, "-o", root / "nnunet", "-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1
+        theirs = timed(PEER / "nnUNetv2_predict_from_modelfolder", *command, env=peer_environment(root))
+        print(f"  nnU-Net: {theirs.seconds:.1f} s, {theirs.peak_gb:.2f} GB", flush=True)
+        for options in ([], ["--precision", "fp32"], ["--precision", "fp32", "--exact"]):
+            usage = timed(AUTOSEG, "predict", "-m", folder, "-i", scans, "-o", root / "ours", "--overwrite", *options)
+            same = np.mean(load(root / "nnunet/ct.nii.gz") == load(root / "ours/ct.nii.gz"))
+            print(
+                f"  autoseg {' '.join(options)}: {usage.seconds:.1f} s, {usage.peak_gb:.2f} GB, "
+                f"{theirs.seconds / usage.seconds:.1f} times faster; {same:.4%} of the voxels agree",
+                flush=True,
+            )
