@@ -72,6 +72,7 @@ class Fingerprint(Record):
     pictures: bool
     median_share_after_crop: float
     foreground_outside_crop: bool
+    groups_file: str | None = None  # the CSV of --groups, which also tells the patients of later cases
 
     @property
     def patients(self) -> list[tuple[str, ...]]:

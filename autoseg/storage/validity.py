@@ -3,11 +3,10 @@
 import contextlib
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import read_json
-from autoseg.datasets.layouts import Dataset, open_dataset
+from autoseg.datasets.layouts import Dataset, open_planned
 from autoseg.datasets.splits import Split
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.labels import Labels, default_name
@@ -85,7 +84,7 @@ class Validity:
     @cached_property
     def _dataset(self) -> Dataset | None:
         with contextlib.suppress(AutosegError, OSError):
-            return self._given or (open_dataset(Path(self.plan.dataset)) if self.plan.dataset else None)
+            return self._given or (open_planned(self.plan) if self.plan.dataset else None)
         return None
 
     @cached_property

@@ -10,8 +10,9 @@ from autoseg.core.files import write_json
 from autoseg.core.progress import say, warn
 from autoseg.core.units import counted
 from autoseg.datasets.channels import channel_key
-from autoseg.datasets.layouts import Case, Dataset, open_dataset
-from autoseg.datasets.splits import Split, read_splits
+from autoseg.datasets.groups import read_groups
+from autoseg.datasets.layouts import Case, Dataset, open_planned
+from autoseg.datasets.splits import Split, extend_splits, join_patients, read_splits
 from autoseg.planners.checks import examine
 from autoseg.planners.fingerprint import patients_of, take_fingerprint
 from autoseg.plans.configuration import Configuration
@@ -22,6 +23,7 @@ from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
 from autoseg.storage.validity import same_labels
 from autoseg.storage.workspace import Workspace
+from autoseg.workflows.checking import refuse_own_predictions
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,10 @@ def open_project(space: Workspace, update: Literal["changed", "new"] | None = No
     space.tidy()
     if plan.dataset is None:
         raise AutosegError(f"{space.plan_file} was made from a fingerprint alone. Run `autoseg plan DATASET`.")
-    if not Path(plan.dataset).is_dir():
+    if not Path(plan.dataset).exists():
         raise _outgrown(space, f"The dataset is no longer at {plan.dataset}.")
-    dataset = open_dataset(Path(plan.dataset))
-    _check_meaning(space, fingerprint, dataset.labels, dataset.channels)
+    dataset = open_planned(plan)
+    _check_meaning(space, fingerprint, dataset.labels, dataset.description.channels)
     cases = {case.name: case for case in dataset.cases}
     if update != "new":
         if gone := [case.name for case in fingerprint.cases if case.name not in cases]:
@@ -100,16 +102,22 @@ def _updated(project: Project) -> Project:
     space, old = project.space, project.fingerprint
     say("Checking the dataset again, as its files are not known to be those that were planned.")
     dataset = replace(project.dataset, cases=list(project.cases.values()))
+    refuse_own_predictions(dataset)
     findings = examine(dataset)
     if findings.problems or not findings.labels:
         raise dataset.refusal(findings.problems)
     _check_meaning(space, old, findings.labels, None)
     groups = {name: patient[0] for patient in old.patients for name in patient if name in project.cases}
+    if old.groups_file and project.cases.keys() - old.patient_of.keys():
+        if not Path(old.groups_file).is_file():
+            raise _outgrown(space, f"{old.groups_file} has gone, and the new cases need their patients from --groups.")
+        joined = join_patients(list(project.cases), groups, read_groups(Path(old.groups_file), list(project.cases)))
+        groups = {name: patient[0] for patient in joined for name in patient}
     patients = patients_of(dataset, findings.statistics, groups)
     new = take_fingerprint(dataset, findings.statistics, findings.labels, patients, None)
     if len(new.channels) != len(old.channels) or new.pictures != old.pictures:
         raise _outgrown(space, "The scans have other channels than when they were planned.")
-    new = new.replace(channels=old.channels)
+    new = new.replace(channels=old.channels, groups_file=old.groups_file)
     patient_of, splits = new.patient_of, project.splits
     for number, split in enumerate(splits):
         trained = {patient_of[name]: name for name in split.train if name in patient_of}
@@ -117,6 +125,8 @@ def _updated(project: Project) -> Project:
             twins = f"{leak} and {trained[patient_of[leak]]} are now the same patient or scan"
             raise _outgrown(space, f"{twins}, and fold {number} would validate on one and train on the other.")
     if splits and patient_of.keys() != old.patient_of.keys():
-        raise _outgrown(space, "The new cases cannot join the folds as they are.")
+        if not (extended := extend_splits(splits, patients)):
+            raise _outgrown(space, "The new cases cannot join the folds as they are.")
+        write_json(space.splits_file, splits := extended)
     write_json(space.fingerprint_file, new)
     return replace(project, fingerprint=new, splits=splits)

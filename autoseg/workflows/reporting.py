@@ -9,7 +9,7 @@ import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.units import format_shape
-from autoseg.datasets.layouts import Case, open_dataset
+from autoseg.datasets.layouts import Case, open_planned
 from autoseg.datasets.references import load_case, read_reference
 from autoseg.datasets.scans import load_scan, name_of
 from autoseg.evaluation.overlap import Evaluation
@@ -51,7 +51,7 @@ class WorkspacePage:
 
     @cached_property
     def _cases(self) -> dict[str, Case]:
-        return {case.name: case for case in open_dataset(Path(self._plan.dataset)).cases} if self._plan.dataset else {}
+        return {case.name: case for case in open_planned(self._plan).cases} if self._plan.dataset else {}
 
     def _case(self, name: str) -> Case:
         if name not in self._cases:

@@ -106,7 +106,7 @@ def _filters(project: Project, model: TrainingSpec) -> list[list[ComponentFilter
     # What a region paints is not the label that the fingerprint measured, unless it is that label alone.
     if served and model.labels.targets[served] != labels.values:
         return []
-    painted, single = set(labels.mask_values.tolist()), getattr(project.dataset, "single_organs", ())
+    painted, single = set(labels.mask_values.tolist()), project.dataset.single_organs
     rules = (
         filters_for(facts, labels, declared=facts.value in single)
         for facts in project.fingerprint.label_facts

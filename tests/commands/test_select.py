@@ -60,7 +60,6 @@ def test_postprocessing_is_kept_only_where_it_helps_and_spares_a_second_tumour(w
     spoil_validation(workspace, add_island)
     ok("select")
     assert read(workspace / "selection.json")["postprocessing"] == []  # nothing says that 850 is no tumour
-    pytest.importorskip("autoseg.datasets.cases")
     plan = read(workspace / "plan.json")
     dataset = shutil.copytree(plan["dataset"], Path("declared").resolve())
     write(dataset / "dataset.json", {"labels": {"label 205": 205, "label 850": 850}, "single_organs": ["label 850"]})

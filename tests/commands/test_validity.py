@@ -214,7 +214,6 @@ def test_a_fold_is_trained_on_with_new_cases_and_its_earlier_model_is_kept(data,
     before, weights = read("runs/balls/splits.json"), (FOLD / "weights.safetensors").read_bytes()
     for number in range(3):
         add_case(data, f"new{number}", 70 + number)
-    pytest.importorskip("autoseg.datasets.cases")
     command = ("train", "--fold", 0, "--continue", "--steps", 3)
     interrupt.append(1)
     refused(*command)
