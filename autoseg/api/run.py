@@ -23,6 +23,7 @@ from autoseg.storage.validity import Validity
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers.distributed import launched
 from autoseg.workflows.arguments import Folds, PathLike, parse_folds, to_path
+from autoseg.workflows.checking import to_patterns
 from autoseg.workflows.planning import Survey, publish, survey, workspace_for
 from autoseg.workflows.replanning import Begun
 
@@ -41,6 +42,8 @@ def run(
     network: str | None = None,
     groups: PathLike | None = None,
     modality: str | Sequence[str] | None = None,
+    images: str | Sequence[str] | None = None,
+    label: str | None = None,
     seed: int = 0,
     started: float | None = None,
 ) -> Selection | None:
@@ -59,11 +62,14 @@ def run(
     patients = groups and file_digest(to_path(groups))
     planning: dict[str, Any] = {"device": kind, "gpu_memory": gpu_memory, "preset": preset, "network": network}
     options = len(folds or "0"), *planning.values(), patients, modality
-    arguments = digest(str(source.resolve()), seconds, options)
+    picked = (to_patterns(images, label),) if images or label else ()
+    arguments = digest(str(source.resolve()), seconds, options, *picked)
     if _has_begun(space, arguments):
         say(f"Going on with the plan in {space.root}.")
     else:
-        found = survey(source, workspace=workspace, groups=groups, modality=modality, **planning)
+        found = survey(
+            source, workspace=workspace, groups=groups, modality=modality, images=images, label=label, **planning
+        )
         plan = _plan_within(found, seconds, len(folds or "0"), monotonic() - started)
         publish(found, plan)
         write_json(space.run_file, Begun(arguments=arguments, checksum=plan.checksum))
