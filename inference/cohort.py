@@ -150,14 +150,16 @@ class Cohort:
             else:
                 content = encode_mask(mask, scan, suffix_of(output.path))
             measures = measure_mask(case.name, mask, scan, labels, segmented.confidence)
-            output.write(content, measures.replace(warning=self.pipeline.warning(traits, measures.amounts)))
+            warning = self.pipeline.warning(traits, measures.amounts)
+            output.write(content, measures.replace(warning=warning, series=case.origin))
             for extra in self._extras(output, every=True).values():
                 extra.discard("outdated")
             if segmented.probabilities is not None:
                 content = nifti.encode(segmented.probabilities, scan, ".nii.gz", 1 / CERTAIN)
                 save_result(extras["probabilities"].path, content, extras["probabilities"].origin)
             if self.preview:
-                content = draw_overlay(View.of(scan, mask), labels.values)
+                names = {value: labels.name_of(value) for value in labels.values}
+                content = draw_overlay(View.of(scan, mask), labels.values, title=case.name, names=names)
                 save_result(extras["previews"].path, content, extras["previews"].origin)
 
 

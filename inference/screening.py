@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import Volume
 from autoseg.datasets.channels import modality_of
+from autoseg.datasets.hounsfield import lacks_intercept
 from autoseg.plans.fingerprint import ScanTraits
 from autoseg.plans.preparation import FAT_HU, Preparation
 from autoseg.plans.provenance import Envelope, Range
 
 _AIR_HU, _PADDING_HU = -500, -3100  # a CT's darkest values lie between these, if it shows any air
 _WINDOW_HU = -20  # a CT that was clipped to a window of soft tissue still reaches below this
+_SHIFTED_HU = 500  # a model whose foreground is brighter may itself have been trained on such offset scans
 _RINGING = 0.05  # of an MR's brightest value: interpolation leaves it less far below zero
 _INSIST = "or insist with --skip-intensity-check"
 # The least factor by which a measure must lie below, or above, those of all training cases. None: it does no harm.
@@ -38,6 +40,11 @@ def check_modality(scan: Volume, traits: ScanTraits, preparation: Preparation, e
                     f"{scan.path} has intensities from {values.min():g} to {values.max():g}, but the model was "
                     "trained on CT in Hounsfield units, which go well below zero. Give the original CT, not an MR "
                     f"or a windowed copy, {_INSIST}."
+                )
+            if channel.ct and channel.ct.mean < _SHIFTED_HU and lacks_intercept(values):
+                raise AutosegError(
+                    f"{scan.path} is offset by about 1000: it lacks its rescale intercept, and so is not in Hounsfield "
+                    f"units. Convert it from its DICOM again, {_INSIST}."
                 )
             continue
         never_negative = known[0] > _WINDOW_HU / 2 if known else modality is not None

@@ -15,6 +15,7 @@ from autoseg.inference.screening import check_modality, doubts
 from autoseg.inference.stage import OnProgress
 from autoseg.plans.fingerprint import ScanTraits
 from autoseg.plans.model import ModelSpec
+from autoseg.plans.plan import Plan
 from autoseg.plans.provenance import Envelope
 from autoseg.plans.selection import ComponentFilter
 
@@ -33,7 +34,7 @@ class Pipeline:
     predictors: Sequence[CasePredictor]
     postprocessing: Sequence[ComponentFilter]
     maker: str
-    dataset: str | None = None  # that it was trained on, if that is known
+    plan: Plan | None = None  # of its workspace, if it has one
     envelope: Envelope | None = None  # what its training cases were like, if it has a record
 
     @property

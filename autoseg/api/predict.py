@@ -1,24 +1,18 @@
 """`autoseg predict`."""
 
-import contextlib
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from autoseg.core.errors import AutosegError, several
-from autoseg.core.progress import say, warn
-from autoseg.core.units import counted
+from autoseg.core.errors import AutosegError
 from autoseg.datasets.channels import modality_of
 from autoseg.datasets.inputs import find_scans
 from autoseg.inference.cohort import Cohort
-from autoseg.io.dicom.series import Series
-from autoseg.reports.volumes import warn_of_masks, write_volumes
-from autoseg.storage.outputs import reserved
 from autoseg.workflows.arguments import Folds, PathLike, one_of, to_path
 from autoseg.workflows.destinations import Format, check_not_among_labels, check_not_in_dataset, mask_paths
 from autoseg.workflows.foreign import check_one_orientation
 from autoseg.workflows.models import ModelRequest
+from autoseg.workflows.predicting import predict_cohort
 
 
 def predict(
@@ -37,6 +31,7 @@ def predict(
     orientation: str | None = None,
     labels: str | Sequence[str] | None = None,
     trust_trainer: bool = False,
+    images: str | Sequence[str] | None = None,
     probabilities: bool = False,
     preview: bool = False,
     format: str | None = None,
@@ -50,6 +45,7 @@ def predict(
     `exact` takes no shortcut. `labels` are those of a public model that are wanted. `format` is "nifti",
     "dicom-seg" or "rtstruct"; by default the scan's own. `shard`, as "I/N", takes every Nth scan. `fast` runs fewer
     tiles; by default, if `select` found that to lose nothing.
+    `images` are patterns that pick the channels in each case's folder; by default the plan's.
     A scan that fails does not stop the others: the error, which names every such scan, is raised at the end.
     """
     source, target, part = to_path(scans), to_path(masks), _parse_shard(shard or "0/1")
@@ -60,34 +56,16 @@ def predict(
     pipeline = ModelRequest(workspace, model, config, folds, *options).load()
     preparation = pipeline.model.preparation
     modality = None if skip_intensity_check else modality_of(preparation.channel_names[0])
-    inputs = find_scans(source, preparation.channel_names, modality, pictures=preparation.pictures)
+    channels, planned = preparation.channel_names, pipeline.plan.options.images if pipeline.plan else ()
+    inputs = find_scans(source, channels, modality, pictures=preparation.pictures, images=images, planned=planned)
     if orientation is None:
         check_one_orientation(preparation, inputs.scans)
     paths = mask_paths(source, inputs.scans, target, int(pipeline.model.learnt.mask_values.max()), format_name)
     folder, due = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
-    check_not_in_dataset(folder, pipeline.dataset)
+    check_not_in_dataset(folder, pipeline.plan)
     check_not_among_labels(paths, overwrite=overwrite)
-    for line in inputs.skipped:
-        warn(f"Skipped {line}.")
-    for scan, path in due.items():
-        if isinstance(scan.sources[0], Series):
-            say(f"The series in {scan.path} gets the mask {path.name}.")
-
     cohort = Cohort(pipeline, overwrite, not skip_intensity_check, format_name, probabilities, preview)
-    sharing = Counter(scan.name for scan in inputs.scans)
-    with reserved(folder, pipeline.maker) if due and folder == target else contextlib.nullcontext():
-        results = cohort.predict({scan: path for scan, path in due.items() if sharing[scan.name] == 1})
-    for scan in due.keys() - results.keys():
-        results[scan] = f"{scan.path} would share the mask {scan.name} with another scan. Rename one."
-
-    made, kept = (sum(result is value for result in results.values()) for value in (True, False))
-    say(f"Wrote {counted(made, 'mask')} to {folder}{f', and kept {kept} that were finished' if kept else ''}.")
-    if (made + kept or (folder / "volumes.csv").exists()) and (table := write_volumes(folder)):
-        say(f"{table} has their volumes, the least confident first.")
-    warn_of_masks(folder, {path.name for path in due.values()}, pipeline.maker)
-    if problems := [str(results[scan]) for scan in due if isinstance(results[scan], str)] + inputs.problems:
-        total = len(due) + len(inputs.problems)
-        raise several(f"{len(problems)} of {total} scans have no mask:", problems, most=len(problems))
+    predict_cohort(cohort, inputs, due, folder, reserve=folder == target)
     return {scan.name: path for scan, path in due.items()}
 
 

@@ -7,10 +7,11 @@ from typer import Option
 
 import autoseg
 from autoseg.cli import Device, Ensembled, Trained, Workspace
+from autoseg.cli.check import Channels
 
 
 def predict(
-    scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, a folder of scans, or DICOM.")],
+    scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, a folder of scans, a CSV, or DICOM.")],
     masks: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The folder for the masks.")],
     workspace: Workspace = None,
     model: Annotated[
@@ -39,6 +40,7 @@ def predict(
     trust_trainer: Annotated[
         bool, Option("--trust-trainer", help="Run an nnU-Net model from a trainer that autoseg does not know.")
     ] = False,
+    images: Channels = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Also save each label's probabilities.")] = False,
     preview: Annotated[bool, Option("--preview", help="Also save a picture of each mask on its scan.")] = False,
     format: Annotated[

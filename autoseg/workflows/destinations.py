@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from autoseg.core.errors import AutosegError
+from autoseg.datasets.cases import Patterns
 from autoseg.datasets.folders import open_case_folder
 from autoseg.datasets.layouts import find_cases
 from autoseg.datasets.scans import Scan
 from autoseg.io.dicom.series import Series
 from autoseg.io.formats import DICOM_SUFFIXES, format_of, list_images, mask_suffix, path_of, suffix_of
+from autoseg.plans.plan import Plan
 from autoseg.storage.outputs import Output
 
 Format = Literal["nifti", "dicom-seg", "rtstruct"]
@@ -32,8 +34,9 @@ def mask_paths(source: Path, scans: Sequence[Scan], target: Path, highest: int, 
         raise AutosegError(f"{target} is a file. Give a folder for the masks with -o.")
     else:
         paths = [target / (scan.name + suffix) for scan, suffix in zip(scans, suffixes, strict=True)]
-    inputs = {file.resolve() for scan in scans for file in scan.files}
-    if (target.is_dir() and target.samefile(source)) or any(path.resolve() in inputs for path in paths):
+    existing = {path.resolve() for path in paths if path.exists()}
+    overwrites = existing and any(file.resolve() in existing for scan in scans for file in scan.files)
+    if overwrites or (target.is_dir() and target.samefile(source)):
         raise AutosegError(f"The masks in {target} would overwrite the scans, or pass for them. Choose another -o.")
     return paths
 
@@ -49,7 +52,8 @@ def check_not_among_labels(paths: Sequence[Path], *, overwrite: bool) -> None:
     if not (folder := paths[0].parent).is_dir():
         return
     theirs = ("foreign", "corrected") if overwrite else ("foreign",)
-    files = set(paths) & set(open_case_folder(folder)[1]) if open_case_folder(folder)[0] else set()
+    scan, labels = open_case_folder(folder)
+    files = set(paths) & set(map(path_of, labels)) if scan else set()
     for place in {folder.absolute(), folder.resolve()}:
         with contextlib.suppress(OSError):
             siblings = [path.name.lower() for path in place.parent.iterdir()]
@@ -63,12 +67,12 @@ def check_not_among_labels(paths: Sequence[Path], *, overwrite: bool) -> None:
         )
 
 
-def check_not_in_dataset(folder: Path, dataset: str | None) -> None:
+def check_not_in_dataset(folder: Path, plan: Plan | None) -> None:
     """Refuses a folder of training images or labels, where masks would become part of the dataset."""
-    if not dataset or not (folder.exists() or folder.resolve().is_relative_to(dataset)):
+    if not plan or not (dataset := plan.dataset) or not (folder.exists() or folder.resolve().is_relative_to(dataset)):
         return
     try:
-        cases = find_cases(Path(dataset)).cases
+        cases = find_cases(Path(dataset), Patterns(plan.options.images, plan.options.label)).cases
     except (AutosegError, OSError):
         return  # prediction does not need the dataset
     sources = [source for case in cases for source in (*case.scan.sources, *case.labels)]

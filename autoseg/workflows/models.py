@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest
@@ -44,14 +44,14 @@ def _note_served(chosen: Chosen) -> None:
 class ModelRequest:
     """The options of `predict` that name a model and say how it runs."""
 
-    workspace: PathLike | None
-    model: PathLike | None
-    config: str | None
-    folds: Folds | None
-    device: str
-    tta: bool
-    fast: bool | None
-    precision: str
+    workspace: PathLike | None = None
+    model: PathLike | None = None
+    config: str | None = None
+    folds: Folds | None = None
+    device: str = "auto"
+    tta: bool = True
+    fast: bool | None = None
+    precision: str = "auto"
     exact: bool = False
     orientation: str | None = None
     labels: str | Sequence[str] | None = None
@@ -77,7 +77,7 @@ class ModelRequest:
                 return self._of_runs(chosen)
             space = find_workspace(self.workspace)
             chosen = choose(Validity(space), self.config, names, "Predicting with")
-            return replace(self._of_runs(chosen), dataset=space.plan().dataset)
+            return replace(self._of_runs(chosen), plan=space.plan())
 
     @property
     def _precision(self) -> str:
@@ -121,7 +121,3 @@ class ModelRequest:
         records = [run.provenance() for runs in chosen.members for run in runs]
         envelope = joined([record.envelope for record in records if record and record.envelope])
         return Pipeline(predictors, chosen.postprocessing, maker, envelope=envelope)
-
-
-def load_pipeline(**options: Any) -> Pipeline:
-    return ModelRequest(**options).load()
