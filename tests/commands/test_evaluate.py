@@ -1,9 +1,19 @@
+import io
+import shutil
+import sys
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
-from tests.helpers import AFFINE, ok, read, refused, save, write
+import autoseg
+from autoseg.io.dicom import writing
+from autoseg.io.formats import read_scan
+from autoseg.plans.labels import Labels
+from tests.dicom_files import write_series
+from tests.helpers import AFFINE, balls, load, ok, read, refused, save, write
 
 EVALUATE = ("evaluate", "-p", "masks", "-r", "data/labels", "--json", "scores.json")
 
@@ -69,3 +79,64 @@ def test_the_json_replaces_only_earlier_scores():
     write("scores.json", {"mine": 1})
     assert "does not hold autoseg's scores" in refused(*EVALUATE)
     assert read("scores.json") == {"mine": 1}
+
+
+def test_references_without_a_prediction_are_named_and_are_an_error_unless_that_is_meant():
+    for name in "abc":
+        pair(name, [1, 0], [1, 0])
+    for name in "bc":
+        Path(f"masks/{name}.nii.gz").unlink()
+    assert "leave out 2 references" in refused(*EVALUATE)
+    assert read("scores.json")["unscored"]["no_prediction"] == ["b", "c"]
+    ok(*EVALUATE, "--subset")
+
+
+@pytest.mark.parametrize("contours", [False, True])
+def test_dicom_scores_as_nifti_does_beyond_a_cropped_mask(contours):
+    truth, predicted, labels = np.zeros((20, 8, 12), np.uint8), np.zeros((20, 8, 12), np.uint8), {"liver": (1,)}
+    truth[2:6, 2:6, 2:5] = predicted[2:6, 2:6, 2:5] = predicted[12:16, 2:6, 8:11] = 1
+    scan = read_scan([write_series("ct", truth)[0].parent])
+    Path("a.dcm").write_bytes(writing.encode(predicted.T, scan, Labels(targets=labels), contours=contours))
+    write("names.json", {"labels": {"liver": 1}})
+    cropped = save(Path("cropped.nii"), truth[:8, :, :6])
+    for prediction in ("a.dcm", save(Path("a.nii"), predicted)):
+        assert autoseg.evaluate(prediction, cropped, dataset_json="names.json").mean["dice"] == pytest.approx(2 / 3)
+    assert "does not cover" in refused("evaluate", "-p", cropped, "-r", "a.dcm", "--dataset-json", "names.json")
+
+
+@pytest.mark.parametrize("receipts", ["new", "released"])
+def test_labels_are_matched_by_the_names_in_the_receipts(receipts):
+    released = Path(__file__).parents[1] / "released/0bef061"
+    if receipts == "new":
+        ok("predict", "-i", released / "scans", "-o", "masks", "-m", released / "model.zip")
+    else:
+        shutil.copytree(released / "masks", "masks")
+    mask, values = nibabel.load("masks/new.nii.gz"), read(released / "workspace/plan.json")["labels"]["targets"]
+    swapped = np.select(
+        [load("masks/new.nii.gz") == values[name] for name in ("liver", "tumour")], [7, values["liver"][0]]
+    )
+    save(Path("data/labels/new.nii.gz"), swapped.astype(np.int16), mask.affine)
+    write("data/dataset.json", {"labels": {"Liver": 7, "Tumour": values["liver"][0]}})
+    for options in ((), ("-w", released / "workspace")):
+        assert "Going by the labels' names" in ok(*EVALUATE, *options)
+        assert [label["dice"] for label in read("scores.json")["labels"].values()] == [1, 1]
+
+
+def test_the_scores_are_saved_although_nobody_reads_what_is_printed(monkeypatch):
+    pair("a", [1, 0], [1, 0])
+    monkeypatch.setattr(sys, "stdout", closed := io.StringIO())
+    closed.close()
+    with pytest.raises(ValueError, match="closed file"):
+        autoseg.evaluate("masks", "data/labels", json="scores.json")
+    assert read("scores.json")["mean"]["dice"] == 1
+
+
+def test_images_in_memory_score_as_their_files_do():
+    truth, predicted = balls(0)[1], balls(1)[1]
+    paths = save(Path("prediction.nii"), predicted), save(Path("reference.nii"), truth)
+    expected = autoseg.evaluate(*paths).mean
+    assert autoseg.evaluate(nibabel.load(paths[0]), sitk.ReadImage(paths[1])).mean == pytest.approx(expected)
+    assert autoseg.evaluate({"a": nibabel.load(paths[0])}, {"a": paths[1]}).mean == pytest.approx(expected)
+    assert autoseg.evaluate([predicted.T], [truth.T], spacing=(3, 2, 2)).mean == pytest.approx(expected, rel=0.02)
+    with pytest.raises(autoseg.AutosegError, match="Give spacing="):
+        autoseg.evaluate(predicted, truth)
