@@ -82,7 +82,7 @@ def measure_case_statistics(
         spacing=scan.grid.spacing,
         shape=scan.grid.shape,
         shape_after_crop=box_shape(crop),
-        content=(content := _content(scan.data)),
+        content=(content := content_digest(scan.data)),
         record=record_case(case, scan, content),
         samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
         low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
@@ -102,7 +102,7 @@ def _is_mask_like(channel: np.ndarray, sample: np.ndarray) -> bool:
     return bool(is_few and channel.max() <= 255 and channel.any())
 
 
-def _content(data: np.ndarray) -> str | None:
+def content_digest(data: np.ndarray) -> str | None:
     """Returns a digest that copies of a scan share, whatever their type and axis order. A blank scan has none."""
     if data.min() == data.max():
         return None

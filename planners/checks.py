@@ -1,5 +1,6 @@
 """Reading a whole dataset for all that is wrong with it. `check` and `plan` share this."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ from autoseg.core.progress import say, warn
 from autoseg.core.volume import Grid, check_resampled
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import channel_key, modality_of
-from autoseg.datasets.manifest import is_manifest
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
 from autoseg.io.formats import format_of, open_source
 from autoseg.io.segments import read_segments
@@ -97,14 +97,18 @@ def _first_grid(case: Case, grids: list[Grid], channels: Sequence[str] | None) -
 
 
 def _order_channels(dataset: Dataset, grids: dict[Case, list[Grid]]) -> None:
-    """Notes channels on different grids. Where only the files' names order them, the finest comes first."""
+    """Notes channels on different grids. Unless their order is chosen, the labels' grid leads, or the finest."""
     uneven = [case for case, found in grids.items() if not all(grid.matches(found[0]) for grid in found[1:])]
     if not uneven:
         return
-    names, listed = uneven[0].scan.channels, is_manifest(dataset.root) or dataset.patterns.images
-    if names and dataset.channels == names and not (listed or dataset.description.channels):
-        finest = min(zip(grids[uneven[0]], names, strict=True), key=lambda pair: pair[0].voxel_ml)[1]
-        dataset.channels = (finest, *(name for name in names if name != finest))
+    case, names = uneven[0], uneven[0].scan.channels
+    if names and dataset.channels == names and not dataset.channels_are_chosen:
+        ranks = {name: (True, grid.voxel_ml) for name, grid in zip(names, grids[case], strict=True)}
+        with contextlib.suppress(AutosegError):  # a fault in the labels is listed when they are read
+            drawn_on = open_source(case.label).grid
+            ranks |= {name: (False, 0) for name, grid in zip(names, grids[case], strict=True) if grid.matches(drawn_on)}
+        first = min(names, key=ranks.__getitem__)
+        dataset.channels = (first, *(name for name in names if name != first))
     cases = first_few([case.name for case in uneven], most=1)
     dataset.notes.append(f"Channels on another grid than the first are placed on it by world position: {cases}.")
 
@@ -123,8 +127,8 @@ def _notes(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
 
 def _masks_as_channels(dataset: Dataset, statistics: Sequence[CaseStatistics]) -> Iterator[str]:
     """Another rater's labels in each case's folder would be learnt from as if they were a scan."""
-    names, listed = dataset.channels or (), is_manifest(dataset.root) or dataset.patterns.images
-    if len(names) > 1 and statistics[0].case.scan.channels and not (listed or dataset.description.channels):
+    names = dataset.channels or ()
+    if len(names) > 1 and statistics[0].case.scan.channels and not dataset.channels_are_chosen:
         for number, name in enumerate(names):
             if not modality_of(name) and all(number in stats.mask_like for stats in statistics):
                 yield f"The files named {name} hold masks, not scans. Pick the channels with --images."

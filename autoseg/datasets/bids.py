@@ -17,6 +17,7 @@ from autoseg.io.formats import LabelFile, OrganFile, format_of
 
 _CASE_ENTITY = re.compile(r"(sub|ses|run)-[^_]+")
 _LABEL_SUFFIX = re.compile(r"(d?seg|mask|msk|labels?|roi|lesion|segmentation|gt)(-\w+)?", re.IGNORECASE)
+_BRAIN = re.compile(r"(desc|label)-brain_mask")
 _SERIES_IN_TIME = ("func", "fmap", "perf")
 
 
@@ -35,6 +36,11 @@ def add_cases(dataset: Dataset) -> None:
             if "sourcedata" not in folders:
                 (labels if is_label else derived if "derivatives" in folders else images)[case].append(path)
     images = images or derived  # as where a dataset is shared in a template's space
+    drawn = {case: rest for case, paths in labels.items() if (rest := [p for p in paths if not _BRAIN.search(p.name)])}
+    labels = defaultdict(list, drawn or labels)  # a pipeline's brain masks are the labels only where nothing else is
+    kinds = {_role(paths[0]).rpartition("_")[2]: str(paths[0]) for paths in labels.values() if len(paths) == 1}
+    if len(kinds) > 1 and not dataset.patterns.label:
+        dataset.problems.append(f"{first_few([*kinds.values()])} are different kinds of labels. Pick one with --label.")
     for case, paths in labels.items():
         if case not in images:
             dataset.problems.append(f"{paths[0]} has no image named {case}_*. Add it.")
@@ -79,7 +85,6 @@ def _channels(paths: Sequence[Path], labels: Sequence[Path]) -> dict[str, Path]:
 
 
 def _labels(paths: Sequence[Path], dataset: Dataset) -> tuple[LabelFile, ...]:
-    paths = [path for path in paths if not re.search(r"(desc|label)-brain_mask", path.name)] or paths
     organs = [OrganFile(path, found[1]) for path in paths if (found := re.search(r"_label-([^_.]+)", path.name))]
     if len({organ.name for organ in organs}) == len(paths) and not any("_dseg" in path.name for path in paths):
         return tuple(organs)

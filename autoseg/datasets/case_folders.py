@@ -1,8 +1,9 @@
 """The layouts with a folder for each case or patient: BraTS, KiTS, TotalSegmentator and ACDC."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,9 +21,10 @@ def add_frames(dataset: Dataset) -> None:
     """Adds a case for each `X` beside its `X_gt`, where a folder holds several. That folder is their patient."""
     if dataset.patterns.images or dataset.patterns.label:
         return
-    folders = [dataset.root, *(folder for depth in (1, 2, 3) for folder in _folders_at(dataset.root, depth))]
+    folders = [dataset.root, *itertools.chain(*_folders_by_depth(dataset.root))]
     frames = {folder: found for folder in folders if (found := _frames(folder))}
-    if not any(len(found) > 1 for found in frames.values()):
+    counts = (sum(bool(gt or _FRAME.fullmatch(name_of(image))) for image, gt in found) for found in frames.values())
+    if max(counts, default=0) < 2:
         return
     for folder, found in frames.items():
         patient = None if folder == dataset.root and not _FRAME.fullmatch(name_of(found[0][0])) else name_of(folder)
@@ -37,22 +39,35 @@ def add_frames(dataset: Dataset) -> None:
 
 
 def _frames(folder: Path) -> list[tuple[Path, Path | None]]:
-    """Returns the images that have a label named after them, and ACDC's frames that have none."""
+    """Returns a folder's images with the labels named after them, unless its labels are named otherwise.
+
+    Beside ACDC's frames, the film that they are taken from is no case.
+    """
     files = {name_of(path): path for path in volumes_in(folder)}
-    labels = {split_word(name)[0]: path for name, path in files.items() if split_word(name)[1].lower() in LABEL_WORDS}
-    return [(path, labels.get(name)) for name, path in files.items() if name in labels or _FRAME.fullmatch(name)]
+    words = {name: word for name in files if (word := (split_word(name)[1] or name).lower()) in LABEL_WORDS}
+    best = min(words.values(), key=LABEL_WORDS.index, default=None)
+    labels = {split_word(name)[0]: files[name] for name, word in words.items() if word == best}
+    images = [name for name in files if name not in words]
+    frames = [name for name in images if _FRAME.fullmatch(name)]
+    is_acdc = frames and all(name in frames or name.endswith("_4d") for name in images)
+    if not (labels or is_acdc) or not labels.keys() <= {*images}:
+        return []
+    return [(files[name], labels.get(name)) for name in images if not is_acdc or name in frames]
 
 
-def _folders_at(root: Path, depth: int) -> list[Path]:
-    return [inner for outer in _folders_at(root, depth - 1) for inner in folders_in(outer)] if depth else [root]
+def _folders_by_depth(root: Path) -> Iterator[list[Path]]:
+    """Yields the folders one, two and three levels down."""
+    folders = [root]
+    for _ in range(3):
+        yield (folders := [inner for outer in folders for inner in folders_in(outer)])
 
 
 def add_case_folders(dataset: Dataset) -> None:
     """Adds a case for each folder, perhaps under folders such as BraTS's HGG and LGG, or a patient's."""
     cases: dict[Path, Case] = {}
     unlabelled: dict[Path, Scan] = {}
-    for depth in (1, 2, 3):
-        for folder in _folders_at(dataset.root, depth) if depth < 3 or not cases else ():
+    for depth, folders in enumerate(_folders_by_depth(dataset.root), 1):
+        for folder in folders if depth < 3 or not cases else ():
             scan, labels = open_case_folder(folder, dataset.patterns)
             is_part = any(parent in cases or parent in unlabelled for parent in folder.parents)
             if len(plain := [label for label in labels if isinstance(label, Path)]) > 1:

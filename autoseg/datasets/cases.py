@@ -51,6 +51,7 @@ class Dataset:
     unlabelled: list[Scan] = field(default_factory=list)
     splits: list[Split] | None = None  # where the layout states the folds
     channels: tuple[str, ...] | None = None
+    channels_are_chosen: bool = False  # by the user or a plan, rather than by what lies in the folders
     labels: Labels | None = None
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

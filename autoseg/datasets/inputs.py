@@ -23,6 +23,7 @@ from autoseg.io.formats import (
     list_images,
     open_source,
     passed_over,
+    path_of,
     suffix_of,
 )
 
@@ -58,6 +59,7 @@ def find_scans(
         return Inputs(pick_channels(scans, channels))
     patterns = (images,) if isinstance(images, str) else tuple(images or ())
     found = _in_dataset(source, channels, patterns or tuple(planned))
+    found = found or _picked(source, channels, patterns or tuple(planned), are_scans=bool(patterns))
     if patterns and not found:
         raise AutosegError(f"--images {' '.join(patterns)} picks no file in {source} or its cases' folders.")
     found = found or (_in_dataset(source, channels, ()) if planned else None)
@@ -77,16 +79,26 @@ def _in_dataset(source: Path, channels: Sequence[str], images: tuple[str, ...]) 
     dataset = match_layout(source, Patterns(images), channels, dicom=False)
     if is_manifest(source):
         return Inputs(dataset.scans, [], dataset.problems)
-    if images and not dataset.scans and (scan := open_case_folder(source.resolve(), Patterns(images))[0]):
-        return Inputs([by_position(scan, channels)])
     if not dataset.scans:
         return None
     unused = unused_files(dataset)
-    if not images and any(path.parent == source or is_dicom(path) for path in unused if format_of(path) != "pictures"):
+    has_pictures = format_of(dataset.scans[0].sources[0]) == "pictures"
+    loose = (path for path in unused if suffix_of(path) and (has_pictures or format_of(path) != "pictures"))
+    if not images and (any(path.parent == source for path in loose) or any(map(is_dicom, unused))):
         return None
     unclear = [scan for scan in dataset.scans if len(channels) == 1 < len(scan.channels)]
     skipped = [f"{scan.path.parent}: {_UNCLEAR}" for scan in unclear] + _passed_over(unused)
     return Inputs([scan for scan in dataset.scans if scan not in unclear], skipped)
+
+
+def _picked(folder: Path, channels: Sequence[str], images: tuple[str, ...], *, are_scans: bool) -> Inputs | None:
+    """Returns the case whose own folder this is. If `are_scans`, more files than one model takes are each a scan."""
+    if not (images and folder.is_dir() and (scan := open_case_folder(folder.resolve(), Patterns(images))[0])):
+        return None
+    skipped = _passed_over(passed_over(folder.resolve(), {*scan.files}))
+    if len(scan.sources) == len(channels):
+        return Inputs([by_position(scan, channels)], skipped)
+    return Inputs(_group(list(map(path_of, scan.sources)), channels), skipped) if are_scans else None
 
 
 def _in_tree(source: Path, channels: Sequence[str], modality: str | None, *, pictures: bool) -> Inputs:

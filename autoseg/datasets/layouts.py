@@ -77,7 +77,7 @@ def match_layout(
 
     Without `dicom`, a tree is not searched for series.
     """
-    dataset = Dataset(root, patterns or Patterns())
+    dataset = Dataset(root, patterns or Patterns(), channels_are_chosen=bool(patterns and patterns.images))
     if path := find_description(root):
         try:
             dataset.description, dataset.labels = read_description(path)
@@ -89,6 +89,7 @@ def match_layout(
         if not dataset.scans and len(dataset.problems) == before and (dicom or add_cases is not exports.add_export):
             add_cases(dataset)
     _settle_channels(dataset, tuple(channels or declared), chosen=bool(declared))
+    dataset.channels_are_chosen |= bool(channels or declared)
     if is_one_map([case.labels for case in (*dataset.cases, *dataset.held_out)], picked=bool(dataset.patterns.label)):
         for cases in (dataset.cases, dataset.held_out):
             cases[:] = [replace(case, labels=(case.label,)) for case in cases]
@@ -100,7 +101,7 @@ def match_layout(
 
 def _settle_channels(dataset: Dataset, wanted: tuple[str, ...], *, chosen: bool) -> None:
     """Keeps each scan's files that are channels, and names the dataset's channels after most cases' files."""
-    if dataset.patterns.images or manifest.is_manifest(dataset.root):
+    if dataset.channels_are_chosen:
         scans = [by_position(scan, wanted) for scan in dataset.scans]
         scans = pick_channels(scans, wanted, chosen=True) if wanted else scans
     else:

@@ -137,6 +137,7 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
             splits[name] = _split_of(stated["split"][number], name, path) if any(stated.get("split", ())) else "train"
             case = Case(scan, tuple(labels), " ".join(patient.casefold().split()) or None)
             (dataset.held_out if splits[name] == "test" else dataset.cases).append(case)
+    dataset.channels_are_chosen = True
     training = sorted(name for name, split in splits.items() if split != "test")
     folds = sorted({splits[name] for name in training} - {"train"}, key=lambda fold: (len(fold), fold))
     dataset.splits = [

@@ -90,7 +90,8 @@ def _references(
         references[name], found.cases[name] = list(case.labels), case
     if not cases and not problems:
         references = {
-            name: [*files] for name, files in (_organ_folders(truth, label) or find_masks(truth, predictions)).items()
+            name: [*files]
+            for name, files in (_organ_folders(truth, predictions, label) or find_masks(truth, predictions)).items()
         }
     for name in references.keys() - predictions:
         bare, word = split_word(name)
@@ -99,11 +100,13 @@ def _references(
     return references
 
 
-def _organ_folders(truth: Path, label: str | None) -> dict[str, list[LabelFile]]:
+def _organ_folders(truth: Path, predictions: Collection[str], label: str | None) -> dict[str, list[LabelFile]]:
     """Returns the labels in a folder a case, where no images lie beside them."""
     folders = folders_in(truth) if truth.is_dir() and not list_images(truth) else []
     found = {name_of(folder): labels_in(folder, label) for folder in folders}
     files = {name: labels for name, labels in found.items() if labels}
+    if files.keys().isdisjoint(predictions):
+        return {}
     if is_one_map(list(files.values()), picked=bool(label)):
         return {name: [path_of(labels[0])] for name, labels in files.items()}
     return files

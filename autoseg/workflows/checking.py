@@ -63,6 +63,8 @@ def check_dataset(
         raise dataset.refusal(problems)
     assert findings.labels
     fingerprint = take_fingerprint(dataset, findings.statistics, findings.labels, patients, modality)
+    if groups:
+        fingerprint = fingerprint.replace(groups_file=str(to_path(groups).resolve()))
     if splits is None:
         splits, why = make_splits(patients, {case.name: case.labels for case in fingerprint.cases}, folds)
         kept = extend_splits(earlier_splits, patients) if len(earlier_splits) == len(splits) else None

@@ -12,7 +12,7 @@ from autoseg.core.volume import Volume
 from autoseg.datasets.description import read_description
 from autoseg.datasets.splits import Split
 from autoseg.evaluation.pairs import Pair, Pairing, find_pairs
-from autoseg.io.formats import OrganFile, format_of, whole_numbers
+from autoseg.io.formats import SEGMENTS_SUFFIX, OrganFile, format_of, suffix_of, whole_numbers
 from autoseg.io.memory import open_image
 from autoseg.plans.labels import Labels
 from autoseg.storage.workspace import Workspace, find_workspace
@@ -66,7 +66,9 @@ def settle_labels(
     declared = read_description(beside)[1] if beside else None
     for_references = renumbering(declared.targets if declared else None, labels)
     for name, pair in found.pairs.items():
-        by_name = isinstance(pair.prediction, Path) and format_of(pair.prediction) == "dicom"
+        by_name = isinstance(pair.prediction, Path) and (
+            format_of(pair.prediction) == "dicom" or suffix_of(pair.prediction).lower() == SEGMENTS_SUFFIX
+        )
         found.pairs[name] = pair._replace(
             prediction_values={} if by_name else renumbering(receipts.get(name) or model, labels),
             reference_values=for_references,

@@ -82,6 +82,7 @@ def survey(
             _check_same_dataset(space, source)
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
         earlier, patterns = partial(_earlier_groups, space), Patterns(parsed.images, parsed.label)
+        groups = groups or _earlier_groups_file(space)
         checked = check_dataset(source, groups, modalities, folds, earlier, patterns, _earlier_splits(space))
         fingerprint, splits, why = checked
     else:
@@ -120,6 +121,15 @@ def _check_same_dataset(space: Workspace, source: Path) -> None:
         return
     if other and Path(other).exists() and not Path(other).samefile(source):
         raise AutosegError(f"{space.root} is the workspace of {other}. Name a workspace for {source} with -w.")
+
+
+def _earlier_groups_file(space: Workspace) -> str | None:
+    """Returns the --groups of the last plan, if the file is still there, since it may place new cases too."""
+    with contextlib.suppress(AutosegError):
+        if (path := space.fingerprint().groups_file) and Path(path).is_file():
+            say(f"Keeping together the patients in {path}, as the last plan did. --groups replaces them.")
+            return path
+    return None
 
 
 def _earlier_groups(space: Workspace, names: Sequence[str]) -> dict[str, str]:

@@ -137,6 +137,8 @@ def test_images_in_memory_score_as_their_files_do():
     expected = autoseg.evaluate(*paths).mean
     assert autoseg.evaluate(nibabel.load(paths[0]), sitk.ReadImage(paths[1])).mean == pytest.approx(expected)
     assert autoseg.evaluate({"a": nibabel.load(paths[0])}, {"a": paths[1]}).mean == pytest.approx(expected)
-    assert autoseg.evaluate([predicted.T], [truth.T], spacing=(3, 2, 2)).mean == pytest.approx(expected, rel=0.02)
+    assert autoseg.evaluate(
+        [predicted.T[:, ::-1, ::-1]], [truth.T[:, ::-1, ::-1]], spacing=(3, 2, 2)
+    ).mean == pytest.approx(expected)
     with pytest.raises(autoseg.AutosegError, match="Give spacing="):
         autoseg.evaluate(predicted, truth)

@@ -269,7 +269,7 @@ def test_slicers_default_names_go_by_their_values():
     sitk.WriteImage(segments, "data/labels/a.seg.nrrd")
     write("data/dataset.json", {"labels": {"liver": 1, "spleen": 2}})
     found = [facts.volume_mm3 for facts in autoseg.check("data").label_facts]
-    assert found == [12 * np.sum(TRUTH == value) for value in (1, 2)]
+    assert found == [12 * np.sum(value == TRUTH) for value in (1, 2)]
 
 
 def test_a_ct_without_its_intercept_is_refused_although_its_padding_is_negative(workspace, dataset):

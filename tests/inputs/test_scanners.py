@@ -112,7 +112,8 @@ def test_volumes_of_one_series_are_told_apart_by_any_attribute_or_by_their_order
 
 def test_volumes_of_one_file_are_told_apart_and_their_measures_may_be_per_frame():
     def per_frame(dataset, _):
-        measures = dataset.SharedFunctionalGroupsSequence[0].pop("PixelMeasuresSequence").value
+        measures = dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+        del dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
         frames = dataset.PerFrameFunctionalGroupsSequence
         for index, frame in enumerate(frames):
             frame.PlanePositionSequence[0].ImagePositionPatient[2] = 7 + 3 * (index % 12)
