@@ -35,6 +35,7 @@ def add_cases(dataset: Dataset) -> None:
             case = "_".join(word for word in name_of(path).split("_") if _CASE_ENTITY.fullmatch(word))
             if "sourcedata" not in folders:
                 (labels if is_label else derived if "derivatives" in folders else images)[case].append(path)
+    dataset.has_case_folders = bool(labels)
     images = images or derived  # as where a dataset is shared in a template's space
     drawn = {case: rest for case, paths in labels.items() if (rest := [p for p in paths if not _BRAIN.search(p.name)])}
     labels = defaultdict(list, drawn or labels)  # a pipeline's brain masks are the labels only where nothing else is

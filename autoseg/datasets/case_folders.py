@@ -81,6 +81,7 @@ def add_case_folders(dataset: Dataset) -> None:
                 dataset.problems.append(f"{path_of(labels[0])} has no image beside it. Add it.")
             elif scan and not is_part:
                 unlabelled[folder] = scan
+    dataset.has_case_folders = bool(cases)
     names = _names([*cases, *unlabelled], dataset.root)
     for folder, case in cases.items():
         patient = _patient(folder, dataset.root, shared_name=names[folder] != case.name)

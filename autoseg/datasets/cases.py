@@ -52,6 +52,7 @@ class Dataset:
     splits: list[Split] | None = None  # where the layout states the folds
     channels: tuple[str, ...] | None = None
     channels_are_chosen: bool = False  # by the user or a plan, rather than by what lies in the folders
+    has_case_folders: bool = False  # in which the patterns pick files
     labels: Labels | None = None
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

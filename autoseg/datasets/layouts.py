@@ -64,6 +64,10 @@ def find_cases(root: Path, patterns: Patterns | None = None, channels: Sequence[
         unlabelled = "None of its scans has labels, or all are for testing" if dataset.scans else None
         why = picked or unlabelled or f"It needs {'; or '.join(LAYOUTS.values())}"
         dataset.problems.append(f"{root} is not a dataset. {why}.")
+    if patterns and patterns != Patterns() and dataset.cases and not dataset.has_case_folders:
+        dataset.problems.append(
+            f"--images and --label pick files in a case's folder, and {root} has none. Leave them out."
+        )
     for scans, why in ((dataset.unlabelled, "have no label"), (dataset.held_out, "are for testing")):
         if dataset.cases and (names := [scan.name for scan in scans]):
             dataset.notes.append(f"Left out, as they {why}: {len(names)} of the scans ({first_few(names)}).")

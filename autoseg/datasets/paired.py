@@ -72,6 +72,9 @@ def add_paired(dataset: Dataset) -> None:
         add_export(dataset, image_folder, label_folder)
         if dataset.cases:
             return
+    dataset.has_case_folders = bool(inner or not pattern) and (
+        not dataset.patterns.images or any(map(Path.is_dir, images))
+    )
     dataset.cases += cases
     dataset.problems += problems
     dataset.problems += [f"{folder} holds no images: {KNOWN_FORMATS}." for folder in pairs[0] if not _entries(folder)]

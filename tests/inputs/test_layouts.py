@@ -300,3 +300,8 @@ def test_single_organs_must_be_labels(dataset):
     assert open_dataset(dataset).single_organs == (1,)
     write(dataset / "dataset.json", {"labels": {"liver": 1, "tumour": 2}, "single_organs": ["livre"]})
     assert "Did you mean 'liver'" in refused("check", dataset)
+
+
+def test_patterns_are_refused_where_they_would_pick_nothing(dataset):
+    assert "Leave them out" in refused("check", dataset, "--images", "case1*")
+    assert "--label gold picks no file" in refused("check", build("deepmedic", Path("other")), "--label", "gold")
