@@ -151,4 +151,5 @@ def in_processes(sampler: Sampler, first_step: int, processes: int) -> Iterator[
         augmenter._finish(timeout=2)
         for worker in workers:
             worker.kill()
+            worker.join()
         threading.excepthook = usual_hook

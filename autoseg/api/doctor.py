@@ -24,7 +24,7 @@ from autoseg.runtime import probe
 from autoseg.runtime.devices import Runtime
 from autoseg.runtime.machine import available_kind, describe, unusable_gpu
 
-_PACKAGES = ("autoseg", "torch", "numpy", "scipy", "SimpleITK", "nibabel", "pydicom", "batchgenerators", "acvl-utils")
+_PACKAGES = ("autoseg", "numpy", "scipy", "SimpleITK", "nibabel", "pydicom", "batchgenerators", "acvl-utils")
 _STEPS = 25
 
 
@@ -35,7 +35,7 @@ def doctor(*, device: str = "auto") -> dict[str, str]:
     """
     findings = {
         "system": f"{platform.system()} {platform.release()}, {platform.machine()}, Python {platform.python_version()}",
-        "packages": ", ".join(f"{name} {version(name)}" for name in _PACKAGES),
+        "packages": ", ".join([*(f"{name} {version(name)}" for name in _PACKAGES), f"torch {torch.__version__}"]),
         "limits": f"{counted(cores(), 'core')}, {format_bytes(memory_bytes())} of memory",
     }
     if reason := unusable_gpu():
