@@ -32,7 +32,7 @@ def tile_for(x: Tensor, weight: Tensor, stride: Sequence[int]) -> int | None:
 
 def convolve(parts: Sequence[Tensor], weight: Tensor, tile: int) -> Tensor:
     """Returns the padded convolution of the parts, joined along their channels. The result is channels-last."""
-    of_input, of_kernel, of_output = _matrices(tile)
+    of_input, of_kernel, of_output = matrices(tile)
     batch, _, depth, *plane = parts[0].shape
     kernels = torch.tensordot(of_kernel, weight.movedim(1, -1), ([1], [1])).movedim(-1, 2)
     padding = [size // 2 for size in weight.shape[3:]]
@@ -50,7 +50,7 @@ def convolve(parts: Sequence[Tensor], weight: Tensor, tile: int) -> Tensor:
 
 
 @cache
-def _matrices(tile: int) -> tuple[Tensor, ...]:
+def matrices(tile: int) -> tuple[Tensor, ...]:
     """Returns the Toom-Cook matrices for the input, the kernel and the output, each with a row for each mixture."""
     # Where the polynomials are evaluated. With infinity they lie evenly on a circle, which keeps rounding small.
     points = np.tan(np.pi * (np.arange(1, tile + 2) / (tile + 2) - 0.5))
@@ -58,8 +58,8 @@ def _matrices(tile: int) -> tuple[Tensor, ...]:
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    matrices = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile)
-    return tuple(torch.tensor(matrix, dtype=torch.float32).contiguous() for matrix in matrices)
+    arrays = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile)
+    return tuple(torch.tensor(matrix, dtype=torch.float32).contiguous() for matrix in arrays)
 
 
 def _windows(matrix: Tensor, tile: int, depth: int) -> list[tuple[slice, Tensor]]:
