@@ -18,7 +18,7 @@ from autoseg.runtime.machine import processor_name
 from autoseg.storage.workspace import Workspace
 from autoseg.trainers import trial
 from autoseg.workflows.project import open_project
-from autoseg.workflows.replanning import follow_memory
+from autoseg.workflows.replanning import _follow_memory
 from tests.helpers import fingerprint, model_for, ok, plan_for, read, write
 
 
@@ -112,8 +112,8 @@ def test_an_automatic_plan_shrinks_until_a_real_step_fits_and_another_is_refused
     monkeypatch.setattr(trial, "peak_bytes", lambda *_: answers.pop(0) if answers else None)
     ok("plan", dataset, "-w", "gpu", "--gpu-memory", "8GB")
     project = open_project(Workspace(Path("gpu")))
-    assert follow_memory(project, "3d_fullres", project.plan.budget.device, 1).plan.budget.memory_gb == 4.5
+    assert _follow_memory(project, "3d_fullres", project.plan.budget.device, 1).plan.budget.memory_gb == 4.5
     assert read("gpu/plan.json")["budget"]["memory_gb"] == 4.5
     ok("plan", dataset, "-w", "gpu", "--gpu-memory", "8GB", "--preset", "nnunet")
     with pytest.raises(AutosegError, match="smaller --gpu-memory"):
-        follow_memory(open_project(Workspace(Path("gpu"))), None, project.plan.budget.device, 1)
+        _follow_memory(open_project(Workspace(Path("gpu"))), None, project.plan.budget.device, 1)
