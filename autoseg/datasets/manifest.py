@@ -10,7 +10,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
-from autoseg.core.errors import AutosegError
+from autoseg.core.errors import AutosegError, first_few
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import LABEL_WORDS, modality_of
 from autoseg.datasets.scans import Scan, name_of
@@ -23,7 +23,7 @@ _LABEL_WORDS = (*LABEL_WORDS, "masks", "segmentations", "annotation", "ground")
 _FILLERS = ("path", "file", "filename", "filepath", "id", "name", "number", "no")
 _KINDS = {
     **dict.fromkeys(("case", ""), "case"),
-    **dict.fromkeys(("patient", "subject", "group", "participant", "patientid", "subjectid"), "patient"),
+    **dict.fromkeys(("patient", "subject", "group", "participant", "patientid", "subjectid", "pid", "mrn"), "patient"),
     **dict.fromkeys(("split", "fold", "set", "subset", "partition"), "split"),
     "caseid": "case",
 }
@@ -40,6 +40,7 @@ class _Columns:
     channels: dict[int, str]
     labels: dict[int, str]  # with the organ that the heading names, if any
     others: dict[str, int]  # "case", "patient" and "split"
+    ignored: list[str]
 
 
 def is_manifest(path: Path) -> bool:
@@ -66,8 +67,14 @@ def _words(heading: str) -> list[str]:
     return [word for word in words if word.casefold() not in _FILLERS]
 
 
+def _plain(cell: str) -> str:
+    """Returns a patient or a split without what typing and spreadsheets add: case, spaces, a full stop, `.0`."""
+    text = "".join(filter(str.isprintable, "".join(unicodedata.normalize("NFKC", cell).casefold().split())))
+    return re.sub(r"\.$|(?<=[0-9])[.,]0$", "", text)
+
+
 def _read(path: Path) -> tuple[_Columns, Table] | None:
-    """Returns the columns and the rows. The headings are the row above the first that names a file."""
+    """Returns the columns and the rows. The headings lie above the first row that names a file."""
 
     def is_file(cell: str) -> bool:
         place = Path(cell.replace("\\", "/"))
@@ -82,13 +89,15 @@ def _read(path: Path) -> tuple[_Columns, Table] | None:
     first = next((n for n in starts if not any(_is_heading(cell) for cell in table[n])), 0)
     if not first:
         return None
-    headings, rows = table[first - 1], [row for row in table[first:] if row != table[first - 1]]
-    columns = _Columns({}, {}, {})
+    headings = max(reversed(table[:first]), key=lambda row: sum(map(_is_heading, row)))  # not a title, nor units
+    rows = [row for row in table[first:] if row != headings]
+    columns = _Columns({}, {}, {}, [])
     for number, heading in enumerate(headings):
         words = _words(heading)
         organ = [word for word in words if word.casefold() not in _LABEL_WORDS]
         holds_files = any(is_file(row[number]) for row in rows)
-        kind = _KINDS.get("".join(words).casefold())
+        cells = {_plain(row[number]) for row in rows} - {""}
+        kind = "split" if cells and cells <= _SPLITS.keys() else _KINDS.get("".join(words).casefold())
         if kind and heading and (words or not holds_files):
             if kind not in columns.others or words:
                 columns.others[kind] = number
@@ -96,6 +105,8 @@ def _read(path: Path) -> tuple[_Columns, Table] | None:
             columns.labels[number] = "_".join(organ)
         elif holds_files:
             columns.channels[number] = "_".join(words)
+        elif heading and cells:
+            columns.ignored.append(heading)
     return (columns, rows) if columns.channels else None
 
 
@@ -133,10 +144,14 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
         elif not labels:
             dataset.unlabelled.append(scan)
         else:
-            patient = unicodedata.normalize("NFKC", stated["patient"][number]) if "patient" in stated else ""
+            patient = _plain(stated["patient"][number]) if "patient" in stated else ""
             splits[name] = _split_of(stated["split"][number], name, path) if any(stated.get("split", ())) else "train"
-            case = Case(scan, tuple(labels), " ".join(patient.casefold().split()) or None)
+            case = Case(scan, tuple(labels), patient or None)
             (dataset.held_out if splits[name] == "test" else dataset.cases).append(case)
+    if columns.ignored:
+        dataset.notes.append(f"These columns of {path} play no part: {first_few(columns.ignored)}.")
+    if "patient" in stated and (alone := [case.name for case in dataset.cases if not case.patient]):
+        dataset.notes.append(f"{path} gives no patient for {first_few(alone)}: each counts as a patient of its own.")
     dataset.channels_are_chosen = True
     training = sorted(name for name, split in splits.items() if split != "test")
     folds = sorted({splits[name] for name in training} - {"train"}, key=lambda fold: (len(fold), fold))
@@ -150,11 +165,11 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
 
 def _split_of(cell: str, case: str, path: Path) -> str:
     """Returns train, val, test, or the number of the fold that validates on the case."""
-    if fold := re.fullmatch(r"(?:fold[ _]?)?0*([0-9]+)(?:[.,]0+)?", cell.casefold()):
+    if fold := re.fullmatch(r"(?:fold_?)?0*([0-9]+)", _plain(cell)):
         return fold[1]
-    if cell.casefold() not in _SPLITS:
+    if _plain(cell) not in _SPLITS:
         raise AutosegError(f"{path} gives {case} the split '{cell}'. Write train, val, test or a fold's number.")
-    return _SPLITS[cell.casefold()]
+    return _SPLITS[_plain(cell)]
 
 
 def _shared_depth(folders: Sequence[Sequence[str]]) -> int:

@@ -152,6 +152,7 @@ def test_a_test_set_is_predicted_but_not_trained_on():
         lambda text: "\n".join(
             f'{n}," {line.replace(",", chr(34) + ", " + chr(34))}",' for n, line in enumerate(text.split("\n"))
         ),
+        lambda text: text.replace("patient\n", "patient\n-,NIfTI,NIfTI,text\n").replace("P1\n", "p 1.\n", 1),
     ],
     ids=[
         "bom and semicolons",
@@ -159,6 +160,7 @@ def test_a_test_set_is_predicted_but_not_trained_on():
         "tabs and backslashes",
         "another machine's paths",
         "quotes and numbers",
+        "units and typing",
     ],
 )
 def test_the_manifest_as_people_save_it(save_as):
