@@ -1,5 +1,6 @@
 """The layouts that keep images and labels apart: the Decathlon's, nnU-Net's, and images/ beside labels/."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from autoseg.datasets.cases import Case, Dataset, Patterns
@@ -16,6 +17,7 @@ from autoseg.io.formats import (
 )
 
 _FOLDERS = (("imagestr", "labelstr"), ("images", "labels"), ("images", "masks"))
+TEST_FOLDERS = (("imagests", "labelsts"),)
 
 
 def add_listed(dataset: Dataset) -> None:
@@ -40,10 +42,10 @@ def _entries(folder: Path) -> list[Path]:
     return list_images(folder) + [path for path in folders_in(folder) if files_of(path) or labels_in(path, None)]
 
 
-def add_paired(dataset: Dataset) -> None:
+def add_paired(dataset: Dataset, names: Sequence[tuple[str, str]] = _FOLDERS) -> None:
     """Adds a case for each label that has an image of its name."""
     folders = {folder.name.lower(): folder for folder in folders_in(dataset.root)}
-    if not (pairs := [(folders[a], folders[b]) for a, b in _FOLDERS if a in folders and b in folders]):
+    if not (pairs := [(folders[a], folders[b]) for a, b in names if a in folders and b in folders]):
         return
     image_folder, label_folder = pairs[0]
     images, labels = _entries(image_folder), _entries(label_folder)
@@ -80,8 +82,8 @@ def add_paired(dataset: Dataset) -> None:
     dataset.problems += [f"{folder} holds no images: {KNOWN_FORMATS}." for folder in pairs[0] if not _entries(folder)]
     used = {place for case in cases for path in map(path_of, case.scan.sources) for place in (path, path.parent)}
     spare = [path for path in images if path not in used]
-    names = [name for name, files in by_case(spare).items() if name_of(files[0]) == f"{name}_0000"]
-    names += [name for name, scan in named.items() if scan.path in spare and len(scan.sources) > 1]
-    scans = list(filter(None, map(scan_of, names)))
+    stems = [name for name, files in by_case(spare).items() if name_of(files[0]) == f"{name}_0000"]
+    stems += [name for name, scan in named.items() if scan.path in spare and len(scan.sources) > 1]
+    scans = list(filter(None, map(scan_of, stems)))
     grouped = {source for scan in scans for source in scan.sources}
     dataset.unlabelled += [*scans, *filter(None, (scan_of(name_of(path)) for path in spare if path not in grouped))]
