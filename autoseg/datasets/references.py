@@ -10,12 +10,12 @@ from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.volume import Volume, bounding_box
 from autoseg.datasets.cases import Case
 from autoseg.datasets.names import values_of
-from autoseg.datasets.scans import load_scan
+from autoseg.datasets.scans import Scan, load_scan
 from autoseg.datasets.smoothed import sharpened
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
 from autoseg.io.faults import reading
-from autoseg.io.formats import LabelFile, OrganFile, format_of, path_of, read_mask
+from autoseg.io.formats import LabelFile, OrganFile, format_of, open_source, path_of, read_mask
 from autoseg.io.placement import Placement, place
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels, values_in
@@ -84,6 +84,18 @@ def _frame_notes(paths: Sequence[Path], on: Volume) -> tuple[str, ...]:
     return ()
 
 
+def as_series(mask: Volume, scan: Scan) -> Volume:
+    """Gives a mask the header of its scan's DICOM series, if it is on that one's grid.
+
+    Labels are drawn in the series' own slices, which the mask of an uneven one does not know.
+    """
+    sources = [] if isinstance(mask.header, Series) else [s for s in scan.sources if format_of(s) == "dicom"]
+    for opened in map(open_source, sources):
+        if opened.grid.matches(mask.grid):
+            return replace(mask, grid=opened.grid, header=opened.header)
+    return mask
+
+
 def load_case(case: Case, model: ModelSpec) -> tuple[Volume, Reference]:
     scan = load_scan(case.scan, model.preparation.channel_names, model.admit)
     return scan, load_reference(case, scan, model)
@@ -91,7 +103,7 @@ def load_case(case: Case, model: ModelSpec) -> tuple[Volume, Reference]:
 
 def load_reference(case: Case, on: Volume, model: ModelSpec) -> Reference:
     """The labels that the model learns, on the grid of the case's scan or of a mask of it."""
-    labels, reference = model.labels, read_reference(case.labels, on, model.labels)
+    labels, reference = model.labels, read_reference(case.labels, as_series(on, case.scan), model.labels)
     mask, unknown = reference.mask, reference.unknown
     if labels.alias is not None:
         mask = np.where(mask == labels.alias, labels.values[0], mask)

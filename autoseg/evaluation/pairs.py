@@ -16,8 +16,9 @@ from autoseg.datasets.channels import LABEL_WORDS, split_word
 from autoseg.datasets.folders import folders_in, is_one_map, labels_in
 from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.manifest import is_manifest
-from autoseg.datasets.references import Reference, place_map, read_reference
-from autoseg.datasets.scans import by_name, name_of
+from autoseg.datasets.references import as_series, place_map, read_reference
+from autoseg.datasets.scans import Scan, by_name, name_of
+from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
 from autoseg.io.faults import reading
 from autoseg.io.formats import KNOWN_FORMATS, LabelFile, files_of, format_of, list_images, open_grid, path_of, read_mask
@@ -36,6 +37,7 @@ class Pair(NamedTuple):
     prediction_values: Renumbering = MappingProxyType({})
     reference_values: Renumbering = MappingProxyType({})
     is_whole_scan: bool = False  # whether the prediction is known to cover all of its scan
+    scan: Scan | None = None  # where the reference is a dataset's
 
 
 @dataclass
@@ -65,7 +67,8 @@ def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Pat
 def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], list[str]]:
     """Returns the cases and the problems of the dataset that the references are, or are the labels of."""
     if is_manifest(truth) or truth.is_dir():
-        dataset = match_layout(truth, Patterns(label=label), dicom=False)
+        is_flat = truth.is_dir() and list_images(truth, dicom=False)  # which saves searching it for DICOM
+        dataset = match_layout(truth, Patterns(label=label), dicom=not is_flat)
         if (cases := [*dataset.cases, *dataset.held_out]) or is_manifest(truth):
             return cases, dataset.problems
     if truth.is_dir() and truth.absolute().name.lower() in ("labels", "labelstr", "masks", "derivatives"):
@@ -84,7 +87,11 @@ def _references(
     references: dict[str, list[LabelFile]] = {}
     for case in cases:
         names = [case.name, name_of(case.label)]
-        if not any(name in predictions for name in names) and format_of(case.scan.path) == "dicom":
+        if (
+            not any(name in predictions for name in names)
+            and format_of(case.scan.path) == "dicom"
+            and not case.scan.origin
+        ):
             names += [volume.name for volume in read_tree(case.scan.path).volumes]  # as `predict` names a series
         name = next((name for name in names if name in predictions), case.name)
         references[name], found.cases[name] = list(case.labels), case
@@ -123,7 +130,9 @@ def find_pairs(source: Path, truth: Path, label: str | None = None) -> Pairing:
         if twins := next((files for files in (predictions[name], plain) if len(files) > 1), None):
             found.problems[name] = f"{twins[0]} and {twins[1].name} are both case {name}. Remove one."
         else:
-            found.pairs[name] = Pair(predictions[name][0], references[name])
+            found.pairs[name] = Pair(
+                predictions[name][0], references[name], scan=found.cases[name].scan if name in found.cases else None
+            )
     if not found.pairs and not found.problems:
         raise AutosegError(
             f"No mask in {source} ({next(iter(predictions))}, ...) has the name of a reference in {truth} "
@@ -135,44 +144,46 @@ def find_pairs(source: Path, truth: Path, label: str | None = None) -> Pairing:
 
 
 def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np.ndarray]:
-    """Returns a volume on a grid that holds all of both masks, with the reference and the prediction on it.
-
-    That grid is the prediction's, which is the scan's. DICOM has none, and takes the reference's, widened.
-    """
-    predicted, true = pair.prediction, pair.reference
-    true_path = true.path if isinstance(true, Volume) else path_of(true[0])
-
-    def reference_on(on: Volume) -> Reference:
-        return place_map(true, on, labels) if isinstance(true, Volume) else read_reference(true, on, labels)
-
-    if isinstance(predicted, Volume):
-        on, prediction = predicted, predicted.data[0]
-    elif read_segments(predicted) is None:
-        on = read_mask(predicted)
-        prediction = on.data[0]
-    elif format_of(predicted) != "dicom":
-        prediction = read_reference([predicted], on := open_grid(predicted), labels).mask
-    elif not isinstance(true, Volume) and format_of(true_path) == "dicom":
-        raise AutosegError(f"{predicted} and {true_path} are both DICOM, with no grid to meet on. Predict as NIfTI.")
+    """Returns a volume on a grid that holds all of both masks, with the reference and the prediction on it."""
+    on, prediction = _read_prediction(pair, labels)
+    true, values = pair.reference, pair.reference_values
+    if isinstance(true, Volume) or read_segments(true[0]) is None:
+        label = true if isinstance(true, Volume) else read_mask(path_of(true[0]))
+        path, reference = label.path, place_map(label, on, labels)
+        is_cut = reference.placement == "resampled" and share_outside(label, on.grid) > 0
     else:
-        on = _widened(true if isinstance(true, Volume) else open_grid(true_path), [predicted])
-        prediction = read_reference([predicted], on, labels).mask
-    reference = reference_on(on)
-    is_map = isinstance(true, Volume) or read_segments(true[0]) is None
-    if is_map:
-        outside = (
-            reference.placement == "resampled"
-            and share_outside(true if isinstance(true, Volume) else read_mask(true_path), on.grid) > 0
-        )
-    else:
-        wide = on if pair.is_whole_scan or isinstance(true, Volume) else _widened(on, list(map(path_of, true)))
-        outside = wide is not on and share_outside(replace(wide, data=reference_on(wide).mask[None]), on.grid) > 0
-    if outside:
-        raise AutosegError(f"{on.path} does not cover the labels of {true_path}. Are they of the same scan?")
+        path, values, on = path_of(true[0]), {}, as_series(on, pair.scan) if pair.scan else on
+        reference = read_reference(true, on, labels)
+        # What reaches beyond the scan itself, such as a couch, is no miss.
+        wide = on if pair.is_whole_scan or isinstance(on.header, Series) else _widened(on, list(map(path_of, true)))
+        whole = None if wide is on else replace(wide, data=read_reference(true, wide, labels).mask[None])
+        is_cut = whole is not None and share_outside(whole, on.grid) > 0
+    if is_cut:
+        raise AutosegError(f"{on.path} does not cover the labels of {path}. Are they of the same scan?")
     if reference.placement == "resampled":
-        warn(f"{true_path} is on another grid than its prediction, and is placed by world position.")
-    reference = replace(reference, mask=_renumbered(reference.mask, pair.reference_values if is_map else {}))
+        warn(f"{path} is on another grid than its prediction, and is placed by world position.")
+    reference = replace(reference, mask=_renumbered(reference.mask, values))
     return on, *reference.beside(_renumbered(prediction, pair.prediction_values))
+
+
+def _read_prediction(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray]:
+    """Returns the prediction's grid and its values. DICOM has no grid: it takes its series', or the reference's."""
+    predicted, true = pair.prediction, pair.reference
+    if isinstance(predicted, Volume) or read_segments(predicted) is None:
+        on = predicted if isinstance(predicted, Volume) else read_mask(predicted)
+        return on, on.data[0]
+    if format_of(predicted) != "dicom":
+        on = open_grid(predicted)
+    elif pair.scan and format_of(pair.scan.sources[0]) == "dicom":
+        on = open_grid(pair.scan.sources[0])
+    elif isinstance(true, Volume) or format_of(true[0]) != "dicom":
+        on = _widened(true if isinstance(true, Volume) else open_grid(true[0]), [predicted])
+    else:
+        raise AutosegError(
+            f"{predicted} and {path_of(true[0])} are both DICOM, with no grid to meet on. "
+            "Give -r the export with its series, or predict as NIfTI."
+        )
+    return on, read_reference([predicted], on, labels).mask
 
 
 def _renumbered(mask: np.ndarray, values: Renumbering) -> np.ndarray:

@@ -125,10 +125,10 @@ def open_source(source: Source, *, mask: bool = False) -> Opened:
         return only_series(source).open()
 
 
-def open_grid(path: Path) -> Volume:
+def open_grid(source: Source) -> Volume:
     """Returns a volume without voxels, for placing labels on a file's grid."""
-    opened = open_source(path, mask=True)
-    return Volume(np.empty(0), opened.grid, path, opened.header)
+    opened = open_source(source, mask=True)
+    return Volume(np.empty(0), opened.grid, path_of(source), opened.header)
 
 
 def passed_over(root: Path, used: Collection[Path], *, dicom: bool = True) -> list[Path]:

@@ -16,7 +16,7 @@ from autoseg.datasets.inputs import find_scans
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
 from autoseg.io.dicom import headers, tree, writing
-from autoseg.io.formats import read_scan
+from autoseg.io.formats import encode_mask, read_scan
 from autoseg.plans.labels import Labels
 from tests.dicom_files import item, read_seg, series_uid, write_rtstruct, write_series
 from tests.helpers import AFFINE, MASKS, balls, load, ok, refused, save, write
@@ -175,6 +175,11 @@ def test_a_protocol_of_two_spacings_gets_an_even_grid_and_labels_on_its_own_slic
     contours = pydicom.dcmread("labels.dcm").ROIContourSequence[0].ContourSequence
     assert sorted(float(contour.ContourData[2]) for contour in contours) == heights
     assert np.array_equal(written(volume, mask, contours=False), mask)
+    written(volume, mask, contours=True)
+    edit([Path("labels.dcm").rename("scans/labels.dcm")], Manufacturer="a planning system")
+    Path(f"{series_uid(files)}.nii").write_bytes(encode_mask(mask, volume, ".nii"))
+    write("scans/dataset.json", {"labels": {"ball": 1}})
+    assert autoseg.evaluate(f"{series_uid(files)}.nii", "scans").mean["dice"] == 1
     files[8].unlink()
     with pytest.raises(autoseg.AutosegError, match="missing slice"):
         volumes()
@@ -197,6 +202,7 @@ def test_radiographs_and_ultrasound_are_cases_with_their_own_spacing():
         assert facts.channels[0].name == modality
     mask = (volume := read_scan(files)).grid.to_canonical(TRUTH[None, ..., 6:7])[0]
     assert np.array_equal(written(volume, mask, contours=False), mask)
+    assert errors_of("labels.dcm") == []
 
 
 def encapsulate(dataset, syntax, frames):

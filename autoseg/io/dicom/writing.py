@@ -151,6 +151,8 @@ def _segmentation(slices: np.ndarray, series: Series, sources: dict[Path, Any], 
     options = {"content_label": "AUTOSEG", "omit_empty_frames": not series.is_uneven, **_identity(_SERIES_NUMBER)}
     dataset = highdicom.seg.Segmentation(images, pixels, "BINARY", segments, **options)
     _refer_to_sources(dataset, series, sources)
+    if not series.planes[0].placed:
+        dataset.PatientOrientation = images[0].PatientOrientation
     return dataset
 
 
