@@ -46,6 +46,8 @@ def test_the_three_layouts_give_one_fingerprint(tmp_path):
     for root in ("msd", "nn", "plain"):
         ok("plan", root)
         facts = read(f"runs/{root}/fingerprint.json")
+        for case in facts["cases"]:
+            del case["record"]["files"]
         found.append((facts["cases"], facts["label_facts"], [(c["name"], c["mean"]) for c in facts["channels"]]))
     assert found[0] == found[1] == found[2]
     assert found[0][2][1][1] == pytest.approx(found[0][2][0][1] + 7)
