@@ -11,11 +11,16 @@ from autoseg.workflows.arguments import PathLike, to_path
 from autoseg.workflows.reporting import WorkspacePage
 
 
-def report(output: PathLike | None = None, *, workspace: PathLike | None = None) -> Path:
-    """Writes one self-contained page on a workspace, by default as its report.html, and returns its path."""
+def report(output: PathLike | None = None, *, workspace: PathLike | None = None, test: bool = False) -> Path:
+    """Writes one self-contained page on a workspace, by default as its report.html, and returns its path.
+
+    With `test`, it also predicts the dataset's test set, and writes its scores into the page and test.json.
+    """
     space = find_workspace(workspace)
     path = space.root / "report.html" if output is None else to_path(output)
     check_replaceable(path, "html")
-    write_bytes(path, render(space.plan().name, WorkspacePage(space).sections()))
+    page = WorkspacePage(space)
+    tested = [page.test_section()] if test else []
+    write_bytes(path, render(space.plan().name, page.sections() + tested))
     say(f"Wrote {path}.")
     return path

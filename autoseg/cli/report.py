@@ -14,6 +14,7 @@ def report(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: report.html in the workspace.")
     ] = None,
+    test: Annotated[bool, Option("--test", help="Also predict and score the dataset's test set.")] = False,
 ) -> None:
     """Write one HTML page on the dataset, the plan, the training and the scores."""
     autoseg.report(**locals())

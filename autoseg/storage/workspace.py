@@ -165,6 +165,8 @@ class Workspace:
     continuing_file = _Inside("continuing.json")
     scores_file = _Inside("cross-validation.json")
     masks = _Inside("cross-validation")
+    test_file = _Inside("test.json")
+    test_masks = _Inside("test")
     cache = _Inside("cache")
 
     @property

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from autoseg.core.errors import AutosegError, explain
 from autoseg.core.files import partial_prefix, write_bytes
 from autoseg.core.parallel import map_cases
@@ -20,6 +22,7 @@ from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import postprocess
 from autoseg.inference.predictor import mask_of
 from autoseg.io.formats import encode_mask, list_images, mask_suffix, read_mask
+from autoseg.plans.labels import Labels
 from autoseg.plans.selection import ComponentFilter
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
@@ -33,8 +36,26 @@ from autoseg.workflows.project import Project, open_project
 Members = tuple[str, ...]  # a configuration, or a pair of them
 Cases = Mapping[str, str]  # the fold of each case
 Rules = Sequence[ComponentFilter]
+CaseScores = tuple[Confusion, Sequence[dict[str, Scores]]]  # with the distances by label and by region, if measured
 T = TypeVar("T")
 _TOLERANCE_MM = 2.0  # of the surface Dice, as `evaluate` has it by default
+
+
+def score_case(mask: np.ndarray, on: Volume, reference: Reference, labels: Labels, *, distances: bool) -> CaseScores:
+    pair, regions = reference.beside(mask), labels.targets if labels.has_regions else {}
+    if not distances:
+        return count_pairs(*pair), ()
+    judged = labels.without_ignored(*pair)
+    return count_pairs(*pair), measure_case(*judged, on.grid, regions, _TOLERANCE_MM, picture=on.is_picture)
+
+
+def join_scores(cases: Mapping[str, CaseScores], labels: Labels) -> Evaluation:
+    evaluation = evaluate_counts({name: counts for name, (counts, _) in cases.items()}, labels)
+    for name, (_, measured) in cases.items():
+        for table, more in zip((evaluation.labels[name], evaluation.regions[name]), measured, strict=False):
+            for key, scores in table.items():
+                scores |= more.get(key) or dict.fromkeys(GEOMETRIC)
+    return replace(evaluation, tolerance_mm=_TOLERANCE_MM if any(more for _, more in cases.values()) else None)
 
 
 class ValidationMasks:
@@ -113,27 +134,17 @@ class ValidationMasks:
             self.predict([members], {name: cases[name] for name in cases if not paths[name].exists()}, fast=fast)
         names = {path: name for name, path in paths.items()}
 
-        def finish(mask: Volume, reference: Reference) -> tuple[Confusion, Sequence[dict[str, Scores]]]:
+        def finish(mask: Volume, reference: Reference) -> CaseScores:
             content = encode_mask(mask.data[0], mask, mask.path.name.removeprefix(names[mask.path]))
             Output(space.masks / mask.path.name, "").write(content)
-            pair, regions = reference.beside(mask.data[0]), labels.targets if labels.has_regions else {}
-            if not distances:
-                return count_pairs(*pair), ()
-            judged = labels.without_ignored(*pair)
-            return count_pairs(*pair), measure_case(*judged, mask.grid, regions, _TOLERANCE_MM, picture=mask.is_picture)
+            return score_case(mask.data[0], mask, reference, labels, distances=distances)
 
         with space.lock("cross-validation", wait=True):
             space.scores_file.unlink(missing_ok=True)
             for path in list_images(space.masks) if space.masks.is_dir() else ():
                 Output(path, "").discard("current")
             results = self.map("Scoring the model", members, cases, finish, chosen.postprocessing, fast=fast)
-            evaluation = evaluate_counts({name: counts for name, (counts, _) in results.items()}, labels)
-            for name, (_, measured) in results.items():
-                for table, more in zip((evaluation.labels[name], evaluation.regions[name]), measured, strict=False):
-                    for key, scores in table.items():
-                        scores |= more.get(key) or dict.fromkeys(GEOMETRIC)
-            evaluation = replace(evaluation, tolerance_mm=_TOLERANCE_MM if distances else None)
-            store_scores(validity, chosen, evaluation)
+            store_scores(validity, chosen, evaluation := join_scores(results, labels))
         return evaluation
 
 

@@ -28,6 +28,9 @@ from autoseg.storage.scores import stored_scores, validation_of, with_headline
 from autoseg.storage.validity import NO_RECORD, Validity
 from autoseg.storage.workspace import Run, Workspace
 from autoseg.workflows.cross_validation import cross_validate
+from autoseg.workflows.models import ModelRequest
+from autoseg.workflows.project import open_project
+from autoseg.workflows.testing import score_test_set
 
 
 class WorkspacePage:
@@ -48,6 +51,14 @@ class WorkspacePage:
             with contextlib.suppress(AutosegError):  # the dataset has gone, as the plan's section says
                 sections += _attention(attending, self._case(_typical(self._fingerprint)))
         return sections
+
+    def test_section(self) -> Section:
+        """Predicts and scores the dataset's test set."""
+        pipeline = ModelRequest(workspace=self._space.root).load()
+        chosen = self._chosen or choose_model(self._validity, self._selection)
+        return scores_section(
+            f"The test set, by {chosen}", *score_test_set(open_project(self._space), chosen, pipeline)
+        )
 
     @cached_property
     def _cases(self) -> dict[str, Case]:

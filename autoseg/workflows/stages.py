@@ -207,7 +207,7 @@ class FoldTraining:
         if "parent" in changes:
             why.append("is stale, as its coarse stage has changed")
         space.set_aside(
-            run.folder, "is trained on" if self.pretrained and self.pretrained.continues else " and ".join(why)
+            run.folder, "is continued" if self.pretrained and self.pretrained.continues else " and ".join(why)
         )
         if later:
             warn(f"That leaves fold {self.fold} of {' and '.join(later)} stale, until it is trained again.")

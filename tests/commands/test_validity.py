@@ -239,3 +239,28 @@ def test_folds_that_were_trained_on_alike_stay_one_ensemble(data):
     ok("train", "--fold", "0,1", "--continue", "--steps", 1)
     assert autoseg.status().model == "3d_fullres, folds 0, 1"
     assert [len(seen["scans"]) for seen in read(FOLD / "provenance.json")["history"]["trainings"]] == [4, 4]
+
+
+def test_new_cases_of_one_patient_join_one_fold(data):
+    Path("groups.csv").write_text("case,patient\n" + "".join(f"case{n},{n}\n" for n in range(6)))
+    ok("plan", data, "--time", "20s", "--groups", "groups.csv")
+    for number, name in enumerate(("a", "b")):
+        add_case(data, name, 70 + number)
+    Path("groups.csv").write_text(Path("groups.csv").read_text() + "a,new\nb,new\n")
+    ok("train", "--fold", 0, "--continue", "--steps", 1)
+    assert any({"a", "b"} <= set(fold["val"]) for fold in read("runs/balls/splits.json"))
+
+
+def test_a_test_set_is_scored_on_request_without_its_copies_of_training_scans(data):
+    assert "no test set" in refused("report", "--test")
+    for folder in ("images", "labels"):
+        (data / folder).rename(data / f"{folder}Tr")
+    for name, seed in (("fresh", 70), ("copy", 0)):
+        for folder, array in zip(("imagesTs", "labelsTs"), balls(seed, values=VALUES), strict=True):
+            save(data / folder / f"{name}.nii.gz", array)
+    assert "The test set" not in autoseg.report().read_text()
+    assert "The test set" in autoseg.report(test=True).read_text()
+    ok("predict", "-i", data / "imagesTs/fresh.nii.gz", "-o", "masks")
+    expected, scores = autoseg.evaluate("masks/fresh.nii.gz", data / "labelsTs"), read("runs/balls/test.json")
+    assert (list(scores["cases"]), scores["unscored"]) == (["fresh"], ["copy"])
+    assert scores["mean"]["dice"] == pytest.approx(expected.mean["dice"])

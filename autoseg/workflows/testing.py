@@ -1,0 +1,80 @@
+"""Scoring a dataset's test set, on request. Nothing is ever chosen by it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.files import write_json
+from autoseg.core.progress import Progress, say, warn
+from autoseg.datasets.cases import Case, Dataset
+from autoseg.datasets.groups import read_groups
+from autoseg.datasets.paired import TEST_FOLDERS, add_paired
+from autoseg.datasets.references import load_case
+from autoseg.datasets.splits import join_patients
+from autoseg.evaluation.overlap import Evaluation
+from autoseg.inference.segmenting import Pipeline
+from autoseg.io.formats import encode_mask, mask_suffix
+from autoseg.planners.case_statistics import content_digest
+from autoseg.runtime.devices import memory_guard
+from autoseg.storage.outputs import Output
+from autoseg.storage.runs import Chosen
+from autoseg.storage.scores import summarise
+from autoseg.workflows.cross_validation import join_scores, score_case
+from autoseg.workflows.project import Project
+
+
+def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tuple[Evaluation, dict[str, str]]:
+    """Writes the test cases' masks into test/ and their scores into test.json, and returns these and their patients."""
+    space, model, cases = project.space, pipeline.model, _test_cases(project.dataset)
+    if not cases:
+        raise AutosegError(
+            f"{project.plan.dataset} has no test set. Add imagesTs/ with labelsTs/, or a manifest's split `test`."
+        )
+    if twice := [case.name for case in cases if case.name in project.cases]:
+        raise AutosegError(f"These test cases have the names of training cases: {first_few(twice)}. Rename them.")
+    patients = _patients(project, cases)
+    histories = [run.history() for runs in chosen.members for run in runs]
+    planned = {case.record.content for case in project.fingerprint.cases if case.record} - {None}
+    known, results = {patients[name] for name in project.cases}, {}
+    with Progress("Predicting the test set") as progress, memory_guard("Use `predict` with another --device."):
+        for number, case in enumerate(cases):
+            scan, reference = load_case(case, model)
+            content = content_digest(scan.data)
+            if content in planned or any(history.has_seen(content) for history in histories):
+                known.add(patients[case.name])
+            predictions = pipeline.start(scan, progress.part(number, len(cases), case.name))
+            mask = pipeline.finish(predictions, scan.grid.spacing, probabilities=False).mask
+            suffix = mask_suffix(case.scan.sources[0], model.learnt.mask_values.max())
+            Output(space.test_masks / f"{case.name}{suffix}", "").write(encode_mask(mask, scan, suffix))
+            results[case.name] = score_case(mask, scan, reference, model.learnt, distances=True)
+    if leaked := [name for name in results if patients[name] in known]:
+        warn(f"Not scored, as their patients are among the training cases too: {first_few(leaked)}.")
+    if not (results := {name: scores for name, scores in results.items() if patients[name] not in known}):
+        raise AutosegError("No test case is of a patient that is new to the model.")
+    evaluation = join_scores(results, model.learnt)
+    more = {"model": str(chosen), "summary": summarise(evaluation, patients), "unscored": leaked}
+    write_json(space.test_file, evaluation.to_json() | more)
+    say(f"Wrote {space.test_file}: the Dice on the test set is {evaluation.mean['dice'] or 0:.4f}.")
+    return evaluation, patients
+
+
+def _test_cases(dataset: Dataset) -> list[Case]:
+    """Returns the layout's test cases. Those in imagesTs/ are paired only now, so their faults stop no training."""
+    if dataset.held_out or not dataset.root.is_dir():
+        return dataset.held_out
+    test = Dataset(dataset.root, dataset.patterns, channels=dataset.channels)
+    add_paired(test, TEST_FOLDERS)
+    if test.problems:
+        raise test.refusal(test.problems)
+    if test.unlabelled:
+        warn(f"Not scored, for lack of labels: {first_few([scan.name for scan in test.unlabelled])}.")
+    return test.cases
+
+
+def _patients(project: Project, test: Sequence[Case]) -> dict[str, str]:
+    """Returns the patient of each training and test case, by the layout and the CSV of --groups."""
+    cases, path = [*project.cases.values(), *test], project.fingerprint.groups_file
+    names = [case.name for case in cases]
+    groups = read_groups(Path(path), names) if path and Path(path).is_file() else {}
+    shown = {case.name: case.patient for case in cases if case.patient}
+    return {name: patient[0] for patient in join_patients(names, groups, shown) for name in patient}
