@@ -13,6 +13,7 @@ import torch
 from acvl_utils.cropping_and_padding.padding import pad_nd_image
 from torch import Tensor
 
+from autoseg.core.volume import bounding_box
 from autoseg.images.logit_stream import LogitStream
 from autoseg.inference.accumulator import LogitAccumulator
 from autoseg.inference.scouting import core, scout_starts
@@ -80,13 +81,14 @@ class _Sweep:
         self._window, self._axis, self._on_progress, tile = window, axis, on_progress, window.tile
         self._corners = sorted(lay_tiles(image.shape[1:], tile, window.window.overlap, roi), key=itemgetter(axis))
         self._image, (_, *inner) = pad_nd_image(image, tile, return_slicer=True)
+        self._roi = None if roi is None else pad_nd_image(roi, tile)
         shape, starts = self._image.shape[1:], [sorted(set(along)) for along in zip(*self._corners, strict=True)]
         self._weights = [_blending_weights(*along, window.device) for along in zip(shape, tile, starts, strict=True)]
         self._flips = [[n - len(window.patch) for n in axes] for axes in mirrorings(window.window.mirror_axes)]
         self._passes, self._done, self._limit = len(self._flips) * len(window.forwards), 0, window.batch_size
 
-        # Scouts are the tiles that always run. The tiles of a ROI are no full grid, so each of them is one.
-        thinned = list(starts) if roi is not None or not window.is_unsettled else list(map(scout_starts, starts, tile))
+        # Scouts are the tiles that always run. What they leave uncovered of a ROI has logits of 0, so is unsettled.
+        thinned = list(map(scout_starts, starts, tile)) if window.is_unsettled else list(starts)
         if 1.5 * window.outputs * math.prod(shape) * tile[axis] / shape[axis] > _LOOKAHEAD_VALUES:
             thinned[axis] = starts[axis]
         self._scouts = deque(c for c in self._corners if all(map(contains, thinned, c)))
@@ -136,7 +138,11 @@ class _Sweep:
 
     def _unsettled(self, corners: Sequence[_Corner], but: set[_Corner]) -> list[_Corner]:
         def logits_of(corner: _Corner) -> Iterator[Tensor]:
-            return self._accumulator.peek(tuple(core(s, w[s]) for s, w in zip(corner, self._weights, strict=True)))
+            box = tuple(core(start, weights[start]) for start, weights in zip(corner, self._weights, strict=True))
+            if self._roi is not None:
+                within = zip(box, bounding_box(self._roi[box]), strict=True)
+                box = tuple(slice(outer.start + inner.start, outer.start + inner.stop) for outer, inner in within)
+            return self._accumulator.peek(box)
 
         assert self._window.is_unsettled
         return [c for c in corners if c not in but and any(map(self._window.is_unsettled, logits_of(c)))]

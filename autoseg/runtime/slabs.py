@@ -57,6 +57,8 @@ class _Upsampling:
 
     def __call__(self, x: Tensor, rows: slice) -> Tensor:
         step, halo = self._stride[0], math.ceil(self._padding[0] / self._stride[0])
+        if rows.stop - rows.start == x.shape[2] * step:
+            halo = 0
         coarse = rows_of(x, rows.start // step - halo, rows.stop // step + halo)
         y = self._transposed(
             coarse, self._weight, None, self._stride, [self._padding[0] + halo * step, *self._padding[1:]]
