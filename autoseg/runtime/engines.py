@@ -22,6 +22,7 @@ from autoseg.runtime.winograd import WinogradConvolution
 
 Forward = Callable[[Tensor], Tensor]
 _SLAB_VALUES = 2e7  # feature-map values of a tile, from which a CPU is quicker slab by slab
+_WINOGRAD_VALUES = 2e6  # and from which it is in 3D and single precision, for the sake of Winograd's convolutions
 # The error that rounding explains, as a share of the logits' spread.
 _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.05, torch.int8: 0.1}
 _OPERATOR_ERRORS = (AttributeError, RuntimeError, TypeError)  # of one that is gone, unsupported or changed
@@ -40,10 +41,12 @@ def engines_for(
 ) -> list[Forward]:
     """Returns each network as a function from tiles to their finest logits, in the quickest engine for that size."""
     native = runtime.precision == "fp32" or (runtime.precision == "bf16" and has_native_bf16())
-    unets = [network for network in networks if isinstance(network, UNet) and tile_values >= _SLAB_VALUES]
-    if unets and native and runtime.kind == "cpu" and torch.backends.mkldnn.is_available():
+    unets, large = [network for network in networks if isinstance(network, UNet)], tile_values >= _SLAB_VALUES
+    volumes = all(next(unet.parameters()).ndim == 5 for unet in unets)
+    gains = large or (runtime.precision == "fp32" and volumes and tile_values >= _WINOGRAD_VALUES)
+    if unets and gains and native and runtime.kind == "cpu" and torch.backends.mkldnn.is_available():
         dtype, recycler = runtime.dtype, Recycler()
-        if int8 and int8_pays(dtype) and _works(Int8Convolution, dtype):
+        if int8 and large and int8_pays(dtype) and _works(Int8Convolution, dtype):
             engines = [SlabUNet(unet, dtype, recycler, Int8Convolution) for unet in unets]
             if _agrees(lambda: engines[0], unets[0], _TOLERANCE[torch.int8]):
                 return list(engines)

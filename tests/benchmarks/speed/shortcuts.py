@@ -24,6 +24,12 @@ def scans_of(workspace):
     return list(zip(*(sorted((test / kind).glob("*.nii.gz")) for kind in ("images", "labels")), strict=True))
 
 
+def exported(workspace, folder):
+    """Returns the workspace's finest trained U-Net of one stage as a folder of nnU-Net."""
+    config = "3d_fullres" if (workspace / "models/3d_fullres").exists() else "3d_lowres"
+    return autoseg.export(folder, workspace=workspace, config=config, folds="0", nnunet=True)
+
+
 def forced_int8():
     """Runs int8 whatever the tile's size. Without VNNI, the same integers are multiplied in floating point."""
     stack = ExitStack()
@@ -100,7 +106,7 @@ def mirrored(root, arguments):
     for workspace in arguments.trained[:1]:
         folder, scans = root / "exported", root / "longest"
         if not folder.exists():
-            autoseg.export(folder, workspace=workspace, folds="0", nnunet=True)
+            exported(workspace, folder)
             checkpoint = torch.load(path := folder / "fold_0/checkpoint_final.pth")
             torch.save(checkpoint | {"inference_allowed_mirroring_axes": (0, 1, 2)}, path)
             scans.mkdir()

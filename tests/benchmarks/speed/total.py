@@ -15,11 +15,10 @@ import nibabel
 import numpy as np
 import torch
 
-import autoseg
 from autoseg.nnunet.public import MODELS
 from tests.benchmarks.harness import AUTOSEG, DATA, PEER, timed
 from tests.benchmarks.speed.inputs import ct
-from tests.benchmarks.speed.shortcuts import scans_of
+from tests.benchmarks.speed.shortcuts import exported, scans_of
 from tests.helpers import dice, load, read, write
 from tests.nnunet_models import reoriented, write_public
 
@@ -46,7 +45,7 @@ def both_tools(home, scan):
 def trained_parts(workspace, results):
     """Deals a trained model's labels to the five parts, so that each overlaps the next. Returns its spacing."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = autoseg.export(Path(scratch, "model"), workspace=workspace, folds="0", nnunet=True)
+        folder = exported(workspace, Path(scratch, "model"))
         plans, description = read(folder / "plans.json"), read(folder / "dataset.json")
         settings, count = plans["configurations"]["3d_fullres"], len(description["labels"]) - 1
         spacing, settings["spacing"] = np.take(settings["spacing"], plans["transpose_backward"]), [1.5] * 3
