@@ -1,7 +1,6 @@
-"""Winograd's minimal filtering (Lavin and Gray, CVPR 2016) along the first axis of a 3D convolution.
+"""The convolution of networks/winograd.py for the slabs: any run of rows, with its kernels transformed once.
 
-Eight rows take ten 2D convolutions in place of 24. Along that axis alone the transforms are products of a small matrix
-with whole slices, which cost little. They amplify rounding errors to about 1e-5, so this is for single precision only.
+It amplifies rounding errors to about 1e-5, so it is for single precision only.
 """
 
 import math
@@ -11,22 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from autoseg.networks.winograd import matrices
 from autoseg.runtime.convolutions import Convolution, channels_last, convolve
 
-_POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3 / 4, -3 / 4)  # at which the polynomials are evaluated, beside infinity
-_ROWS = len(_POINTS) - 1
+_ROWS = 8
+_INPUT, _KERNEL, _OUTPUT = matrices(_ROWS)
 _CHANNELS = range(16, 257)  # fewer leave little to save, and more are too few voxels for the weights' memory
-
-
-def _evaluation(terms: int) -> np.ndarray:
-    """Returns the matrix from a polynomial's coefficients to its values at the points."""
-    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
-
-
-_INPUT, _KERNEL, _OUTPUT = (
-    torch.tensor(matrix.tolist())
-    for matrix in (np.linalg.inv(_evaluation(_ROWS + 2)).T, _evaluation(3), _evaluation(_ROWS).T)
-)
 
 
 class WinogradConvolution(Convolution):
@@ -56,5 +45,5 @@ class WinogradConvolution(Convolution):
             convolve(planes.view(-1, *plane, channels).movedim(-1, 1), kernel, (1, 1), (1, 1)).movedim(1, -1)
             for planes, kernel in zip(transformed, self._kernels, strict=True)
         ]
-        y = _OUTPUT @ torch.stack(products, 1).flatten(2)
+        y = _OUTPUT.T @ torch.stack(products, 1).flatten(2)
         return y.view(samples, blocks * _ROWS, *plane, -1)[:, :count].contiguous().movedim(-1, 1)
