@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-# A voxel is settled as background once that leads every label by this many logits: odds of 55 to 1.
-_MARGIN = 4.0
+# A voxel is settled as background once that leads every label by this many logits: odds of 20 to 1.
+_MARGIN = 3.0
 # A tile matters to the voxels where it has at least this part of the blending weight along each axis.
 _LEAST_WEIGHT = 0.1
 

@@ -66,7 +66,7 @@ def shortcuts(root, arguments):
             cut = window._Sweep._cut
             counting = patch.object(window._Sweep, "_cut", lambda s, b, n=passes, f=cut: n.append(len(b)) or f(s, b))
             with forced_int8() if way == "int8" else ExitStack(), counting:
-                predictor = autoseg.Predictor(workspace=workspace, exact=way == "exact")
+                predictor = autoseg.Predictor(workspace=workspace, config=arguments.config, exact=way == "exact")
                 for image, label in cases:
                     scan, truth = nibabel.load(image), load(label).astype(np.uint8)
                     scan = nibabel.Nifti1Image(np.asarray(scan.dataobj), scan.affine)
