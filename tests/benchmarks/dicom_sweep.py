@@ -67,7 +67,7 @@ def by_protocol(folder):
     """
     text = next(filter(Path.is_file, folder.iterdir())).read_bytes()
     centre = re.findall(rb"asSlice\[0\]\.sPosition\.d(?:Sag|Cor|Tra)\s*=\s*(\S+)", text)[:3]
-    paths = folder.parent.glob(f"{folder.name.partition('_')[0]}_ground_truth.nii.gz") if len(centre) == 3 else ()
+    paths = folder.parent.glob(f"{folder.name}_ground_truth.nii.gz") if len(centre) == 3 else ()
     for values, affine in (volumes := volumes_in(paths)):
         affine[:3, 3] = LPS[:3, :3] @ np.array(centre, float) - affine[:3, :2] @ np.array(values.shape[:2]) / 2
     return volumes
