@@ -111,7 +111,7 @@ def test_a_fold_never_reads_its_validation_cases_to_train(dataset):
     split = read("runs/data/splits.json")[0]
     for seed, (cases, same) in enumerate(((split["val"], True), (split["train"], False))):
         for case in cases:
-            save(dataset / f"images/{case}.nii.gz", balls(50 + seed)[0])
+            save(dataset / f"images/{case}.nii.gz", balls(50 + 10 * seed + int(case[4:]))[0])
         assert "differs in data" in ok("train", "--fold", 0, "--steps", 3)
         assert (weights(Path("runs/data")) == before) == same  # so the cache is never stale, either
 
