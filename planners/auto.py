@@ -13,7 +13,7 @@ from autoseg.planners.fine_tuning import around, spacing_of
 from autoseg.planners.forecast import START_SECONDS, Forecaster
 from autoseg.planners.geometry import Geometry
 from autoseg.planners.presets import FULL_STEPS
-from autoseg.planners.recipes import Symmetry, short_recipe
+from autoseg.planners.recipes import Symmetry, elastic_share, short_recipe
 from autoseg.planners.topology import Topology, topology_for
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration, Window
@@ -140,13 +140,14 @@ class TimePlanner:
     ) -> Configuration:
         topology = self._topology(spacing, voxels).cut_to(self.role.most_stages)
         blocks = (1, 1, 2) if self.network == "resenc" else (2,)
+        elastic = elastic_share(self.fingerprint, len(spacing))
         configuration = Configuration(
             spacing=tuple(spacing.tolist()),
             patch_size=topology.patch,
             batch_size=batch,
             interpolation="area",
             network=topology.network(self.network, features, blocks, decoder=1),
-            recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated),
+            recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated, elastic=elastic),
             window=Window(overlap=0.5, mirror_axes=()),
         )
         return around(self.init, configuration)
