@@ -24,6 +24,7 @@ _VOXEL_SECONDS = 12e-9  # reading, normalising and resampling one voxel of one c
 _PATCH_WORK = 2500  # augmentation and loss, per voxel and channel or output of a patch
 _MUON_WORK = 1500  # per parameter
 _GUIDE_PASSES = 3  # drawing a guide, in such readings of the fine grid
+_WINOGRAD = 0.7  # of the time of the plain convolutions, which are what the probe measures
 _STEP_LAYERS = 40  # on a GPU, augmentation, loss and optimiser launch about as many kernels as so many layers
 _RUNTIME_BYTES = 2**29
 _LEAST_STEPS = 20
@@ -83,11 +84,18 @@ class Forecaster:
         """What a fold spends on files, whatever the configuration."""
         return self._file_seconds * ((1 - self._validated) / self._device.file_workers + 2 * self._validated)
 
+    def _winograd(self, configuration: Configuration) -> bool:
+        return self._device.kind == "cpu" and self._device.precision == "fp32" and configuration.network.ndim == 3
+
     def step_seconds(self, configuration: Configuration) -> float:
         cost = self._cost(configuration)
         around = _PATCH_WORK * prod(configuration.patch_size) * sum(self._channels(configuration))
         networks, _, patches = load_of(configuration, self._fingerprint)
-        work = configuration.batch_size * (3 * cost.work + around) * patches
+        work = (
+            configuration.batch_size
+            * (3 * cost.work * (_WINOGRAD if self._winograd(configuration) else 1) + around)
+            * patches
+        )
         work += networks * _MUON_WORK * cost.parameters if configuration.recipe.optimiser == "muon" else 0
         launches = networks * cost.layers + (0 if self._device.kind == "cpu" else _STEP_LAYERS)
         return work / (self._device.gflops * 1e9) + launches * self._device.layer_seconds
@@ -105,7 +113,7 @@ class Forecaster:
         # Each feature map is kept before and after its norm, and the backward pass holds some gradients more.
         cost = self._cost(configuration)
         value_bytes = 12 if self._device.precision == "fp32" else 6.5
-        if self._device.kind == "cpu" and self._device.precision == "fp32" and configuration.network.ndim == 3:
+        if self._winograd(configuration):
             value_bytes += 6  # Winograd's convolutions keep their transformed inputs too
         # Targets, and the loss's copies of the logits.
         outputs = 24 * self._channels(configuration)[1] * prod(configuration.patch_size)
