@@ -29,4 +29,4 @@ class Role:
     finish: Callable[[Configuration], Configuration] = lambda configuration: configuration  # adds the handover
 
 
-LOWRES, CASCADE, CANDIDATE, RSTN = "3d_lowres", "3d_cascade_fullres", "3d_candidate", "rstn"
+LOWRES, CASCADE, CANDIDATE, REFINE, RSTN = "3d_lowres", "3d_cascade_fullres", "3d_candidate", "3d_refine", "rstn"

@@ -25,7 +25,7 @@ from autoseg.trainers.handovers import training_for
 from autoseg.trainers.handovers.base import Pair
 from autoseg.trainers.loop import Clock, fit
 from autoseg.trainers.trainer import Trainer
-from autoseg.trainers.transfer import PretrainedWeights, transfer
+from autoseg.trainers.transfer import PretrainedWeights, copy_shared_levels, transfer
 from autoseg.trainers.validation import rehearse, try_one, validate
 
 _LEAST_TRAINING = 0.05  # of the budget, should the rest take far longer than was foreseen
@@ -100,14 +100,18 @@ def _prepare(job: Job) -> tuple[list[CachedCase], Stage | None, RoiRule | None]:
     cases = _preprocess(job, model)
     write_json(run.model_file, model)
     run.request_file.unlink(missing_ok=True)
-    if job.pretrained and not run.checkpoint_file.exists():
+    previous = run.previous()
+    coarse = load_stage([previous], job.runtime) if previous else None
+    if (job.pretrained or model.configuration.method.warm_start) and not run.checkpoint_file.exists():
         # As a checkpoint of step 0, it is also where the other processes start, and where a diverging run returns.
         first = Trainer(model, job.runtime, run)
-        say(f"Starting from the weights of --init: {transfer(job.pretrained, model, first.network)}.")
+        if job.pretrained:
+            say(f"Starting from the weights of --init: {transfer(job.pretrained, model, first.network)}.")
+        elif coarse:
+            copy_shared_levels(coarse.networks[0], first.network)
         first.save(TrainState())
-    if not (previous := run.previous()):
+    if not (previous and coarse):
         return cases, None, None
-    coarse = load_stage([previous], job.runtime)
     cases = [CachedCase(case.path, run.guides / case.path.name) for case in cases]
     pairs = list(map(Pair, _preprocess(job, previous.model()), cases))
     return cases, coarse, training_for(model.configuration).prepare(coarse, pairs, model, run)

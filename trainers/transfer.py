@@ -66,3 +66,21 @@ def _shared_outputs(old: Labels, new: Labels) -> dict[int, int]:
 
 def _output(labels: Labels, value: int | None) -> int:
     return labels.mask_values.tolist().index(value) - (1 if labels.has_regions else 0)
+
+
+@torch.no_grad()
+def copy_shared_levels(source: nn.Module, network: nn.Module) -> None:
+    """Copies each weight that has the same place and shape in both. One network may have more levels than the other."""
+    weights = _by_level(source)
+    for name, parameter in _by_level(network).items():
+        if name in weights and weights[name].shape == parameter.shape:
+            parameter.copy_(weights[name])
+
+
+def _by_level(network: nn.Module) -> dict[str, Tensor]:
+    """Returns the weights by name, with a decoder's levels counted from the finest, as the encoder's are."""
+
+    def from_finest(match: re.Match[str]) -> str:
+        return f"{match[1]}.{len(list(network.get_submodule(match[1]).children())) - int(match[2])}"
+
+    return {re.sub(r"^(decoder\.\w+)\.(\d+)", from_finest, name): w for name, w in network.state_dict().items()}

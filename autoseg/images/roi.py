@@ -46,6 +46,8 @@ def candidate_roi(
     found: np.ndarray, body: np.ndarray, spacing: Sequence[float], dilation_mm: float | None
 ) -> np.ndarray:
     """Returns what a coarse stage found, dilated, which may be nothing. Without a dilation it is the whole body."""
-    if dilation_mm is None:
-        return body
-    return distance_from(found, spacing, dilation_mm) <= np.float32(dilation_mm)
+    return body if dilation_mm is None else dilated(found, spacing, dilation_mm)
+
+
+def dilated(mask: np.ndarray, spacing: Sequence[float], millimetres: float) -> np.ndarray:
+    return distance_from(mask, spacing, millimetres) <= np.float32(millimetres)

@@ -19,6 +19,7 @@ class Handover(Record):
     views: ClassVar[tuple[int, ...]] = (0,)  # the axes that a 2D network slices along, in turn
     neighbours: ClassVar[tuple[int, ...]] = (0,)  # the slices that it sees, around the one that it labels
     first_part: ClassVar[str] = ""  # the name of the network's module that runs first, if it has several
+    warm_start: ClassVar[bool] = False  # whether training starts from the coarse stage's weights
 
     def previous_channels(self, labels: Labels) -> int:
         """Returns the number of input channels that hold the coarse stage's segmentation."""
@@ -59,6 +60,17 @@ class CandidateRegion(Handover):
     class_weights: bool  # whether the cross-entropy is weighted by the labels' rarity in the ROI
 
 
+class Refinement(Handover):
+    """The coarse stage's weights as the fine one's start, its foreground as the ROI, its probabilities as a vote."""
+
+    warm_start = True
+
+    kind: Literal["refinement"] = "refinement"
+    margin_mm: PositiveFloat  # around the coarse foreground
+    coarse_weight: Share  # the coarse probabilities' part in the final ones
+    anchored: tuple[str, ...] = ()  # the labels that the fine stage may find only where the coarse one suspects them
+
+
 class Saliency(Handover):
     """The coarse probabilities of one label, as a learnt gain on the image and a box to crop it to."""
 
@@ -76,4 +88,4 @@ class Saliency(Handover):
     anchor: Share = 0.5  # the coarse round's part in every later one, without which an error can feed on itself
 
 
-TrainedHandover = Annotated[CoarseLabels | CandidateRegion | Saliency, Field(discriminator="kind")]
+TrainedHandover = Annotated[CoarseLabels | CandidateRegion | Refinement | Saliency, Field(discriminator="kind")]

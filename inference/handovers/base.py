@@ -14,6 +14,7 @@ from autoseg.images.resampling import nearest
 from autoseg.images.roi import body_mask, spanned
 from autoseg.inference.stage import OnProgress, Stage
 from autoseg.plans.model import RoiRule
+from autoseg.plans.tiles import lay_tiles
 
 _AIR_HU = -1024  # scanners pad with less outside their field of view
 
@@ -78,3 +79,12 @@ def sweep(inputs: Inputs) -> Outputs:
     """Runs the sliding window over the whole image, or with --fast over the body."""
     roi = _body(inputs.scan, inputs.frame) if inputs.stage.fast and not inputs.scan.is_picture else None
     return Outputs(inputs.stage.sweep(inputs.image, roi=roi, on_progress=inputs.on_progress))
+
+
+def sweep_roi(inputs: Inputs, roi: np.ndarray) -> Outputs:
+    """Runs the tiles that the ROI needs. A fine stage has seen nothing else, so an empty ROI gives an empty mask."""
+    stage = inputs.stage
+    window = inputs.frame.shape, stage.model.configuration.tile, stage.window.overlap
+    search = Search(roi, len(lay_tiles(*window, roi)) if roi.any() else 0, len(lay_tiles(*window)))
+    logits = stage.sweep(inputs.image, roi=roi, on_progress=inputs.on_progress) if search.tiles else background(inputs)
+    return Outputs(logits, search)

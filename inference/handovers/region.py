@@ -6,9 +6,8 @@ from torch import Tensor
 from autoseg.images import label_maps
 from autoseg.images.resampling import nearest
 from autoseg.images.roi import body_mask, candidate_roi
-from autoseg.inference.handovers.base import Inputs, Outputs, Search, background, prepare
+from autoseg.inference.handovers.base import Inputs, Outputs, prepare, sweep_roi
 from autoseg.inference.stage import Stage
-from autoseg.plans.tiles import lay_tiles
 
 
 def find_in_body(coarse: Stage, image: Tensor, body_level: float | None) -> tuple[np.ndarray, np.ndarray]:
@@ -20,12 +19,8 @@ def find_in_body(coarse: Stage, image: Tensor, body_level: float | None) -> tupl
 
 
 def predict(inputs: Inputs) -> Outputs:
-    stage, coarse, rule, shape = inputs.stage, inputs.coarse, inputs.rule, inputs.frame.shape
+    coarse, rule = inputs.coarse, inputs.rule
     assert coarse and rule
     found, body = find_in_body(coarse, prepare(inputs.scan, coarse)[0], rule.body_level)
-    roi = nearest(candidate_roi(found, body, coarse.model.configuration.spacing, rule.dilation_mm), shape)
-    window = shape, stage.model.configuration.tile, stage.window.overlap
-    search = Search(roi, len(lay_tiles(*window, roi)) if roi.any() else 0, len(lay_tiles(*window)))
-    if not search.tiles:  # the fine stage has only seen the labels' surroundings, and would find them anywhere
-        return Outputs(background(inputs), search)
-    return Outputs(stage.sweep(inputs.image, roi=roi, on_progress=inputs.on_progress), search)
+    roi = candidate_roi(found, body, coarse.model.configuration.spacing, rule.dilation_mm)
+    return sweep_roi(inputs, nearest(roi, inputs.frame.shape))

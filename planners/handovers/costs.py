@@ -7,7 +7,7 @@ import numpy as np
 
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.plans.handover import VIEWS, CandidateRegion, Saliency
+from autoseg.plans.handover import VIEWS, CandidateRegion, Refinement, Saliency
 from autoseg.plans.tiles import count_tiles
 
 _ROUNDS = 0.7  # of the most that a saliency stage may take
@@ -36,12 +36,15 @@ def rounds_effort(configuration: Configuration, fingerprint: Fingerprint, shape:
 
 def roi_margin_mm(configuration: Configuration, previous: Configuration | None) -> float | None:
     """Returns how far from the labels the tiles reach, or None if they cover the whole scan."""
-    if not (isinstance(configuration.handover, CandidateRegion) and previous):
-        return None
-    stride_mm = np.mean(np.multiply(configuration.patch_size, configuration.spacing)) * (
-        1 - configuration.window.overlap
-    )
-    return configuration.handover.least_voxels * min(previous.spacing) + float(stride_mm) / 2
+    match configuration.handover:
+        case CandidateRegion(least_voxels=voxels) if previous:
+            margin_mm = voxels * min(previous.spacing)
+        case Refinement(margin_mm=margin_mm):
+            pass
+        case _:
+            return None
+    tile_mm = float(np.mean(np.multiply(configuration.patch_size, configuration.spacing)))
+    return margin_mm + tile_mm * (1 - configuration.window.overlap) / 2
 
 
 def _crop(configuration: Configuration, saliency: Saliency, fingerprint: Fingerprint) -> float:

@@ -16,7 +16,7 @@ from autoseg.datasets.layouts import open_dataset
 from tests.benchmarks.accuracy import DATASETS, groups
 from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed
 
-CONFIGURATIONS = ("3d_fullres", "3d_cascade_fullres", "3d_candidate", "3d_lowres", "rstn", "2d")
+CONFIGURATIONS = ("3d_fullres", "3d_cascade_fullres", "3d_candidate", "3d_refine", "3d_lowres", "rstn", "2d")
 
 
 def read(path):
@@ -25,7 +25,7 @@ def read(path):
 
 def train(name, workspace, arguments):
     options = ["--label", arguments.label] if name == "rstn" and arguments.label else []
-    if name == "3d_candidate":  # it finds its coarse stage trained, so it gets only the rest of the time
+    if name in ("3d_candidate", "3d_refine"):  # it finds its coarse stage trained, so it gets only the rest of the time
         share = read(workspace / "plan.json")["configurations"]["3d_lowres"]["time_share"]
         options = ["--time", f"{round((1 - share) * parse_duration(arguments.time))}s"]
     return timed(AUTOSEG, "train", "-w", workspace, "--fold", arguments.fold, "--config", name, *options)

@@ -17,7 +17,7 @@ from autoseg.inference.loading import load_predictor
 from autoseg.io.formats import read_mask, read_scan
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Workspace
-from autoseg.trainers.handovers.region import held_by_region
+from autoseg.trainers.handovers.roi import held_by_region
 from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed
 
 SHAPE = (512, 512, 480)

@@ -92,7 +92,7 @@ def test_rstn_serves_the_smallest_label_or_the_one_named(dataset):
     assert "already trained" in ok("train", "--fold", 0, "--config", "rstn", "--label", 1, "--steps", 3)
 
 
-@pytest.mark.parametrize("name", [CASCADE, CANDIDATE, "rstn"])
+@pytest.mark.parametrize("name", [CASCADE, CANDIDATE, "3d_refine", "rstn"])
 def test_no_stage_trains_on_a_case_that_its_fold_validates(dataset, name):
     """Other validation cases leave every weight as it was, though another fold's coarse stage has learnt them."""
     ok("plan", dataset, "-w", "runs/balls", "--time", "20s")
@@ -101,14 +101,14 @@ def test_no_stage_trains_on_a_case_that_its_fold_validates(dataset, name):
     ok("train", "--fold", 0, "--config", name, "--steps", 8)
     before, split = list(map(weights, stages)), read("runs/balls/splits.json")[0]
     for seed, (cases, same) in enumerate(((split["val"], True), (split["train"], False))):
-        for case in cases:
-            for folder, array in zip(("images", "labels"), balls(50 + seed), strict=True):
+        for number, case in enumerate(cases):
+            for folder, array in zip(("images", "labels"), balls(50 + 10 * seed + number), strict=True):
                 save(dataset / f"{folder}/{case}.nii.gz", array)
         assert "differs in data" in ok("train", "--fold", 0, "--config", name, "--steps", 8)
         assert [weights(stage) == old for stage, old in zip(stages, before, strict=True)] == [same] * len(stages)
 
 
-@pytest.mark.parametrize("name", [CASCADE, CANDIDATE, "rstn"])
+@pytest.mark.parametrize("name", [CASCADE, CANDIDATE, "3d_refine", "rstn"])
 def test_regions_an_ignore_label_and_two_channels_pass_through_every_cascade(dataset, name):
     labels = {"background": 0, "whole": [1, 2], "core": 2, "ignore": 3}
     description = {"channel_names": {"0": "T1", "1": "T2"}, "labels": labels, "regions_class_order": [1, 2]}

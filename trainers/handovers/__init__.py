@@ -3,10 +3,16 @@
 from autoseg.plans.configuration import Configuration
 from autoseg.trainers.handovers.base import HandoverTraining
 from autoseg.trainers.handovers.labels import CoarseLabelsTraining
+from autoseg.trainers.handovers.refinement import RefinementTraining
 from autoseg.trainers.handovers.region import CandidateRegionTraining
 from autoseg.trainers.handovers.saliency import SaliencyTraining
 
-_BY_KIND = {"labels": CoarseLabelsTraining, "region": CandidateRegionTraining, "saliency": SaliencyTraining}
+_BY_KIND = {
+    "labels": CoarseLabelsTraining,
+    "refinement": RefinementTraining,
+    "region": CandidateRegionTraining,
+    "saliency": SaliencyTraining,
+}
 
 
 def training_for(configuration: Configuration) -> HandoverTraining:

@@ -2,73 +2,41 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from autoseg.core.files import write_bytes, write_json
 from autoseg.core.progress import say, warn
-from autoseg.datasets.references import Reference
 from autoseg.images.resampling import nearest
 from autoseg.images.roi import body_mask, candidate_roi, distance_from
 from autoseg.inference.handovers.region import find_in_body
-from autoseg.inference.predictor import Prediction
 from autoseg.inference.stage import Stage
 from autoseg.networks.backbone import Backbone
 from autoseg.plans.handover import CandidateRegion
 from autoseg.plans.labels import Labels
-from autoseg.plans.model import RoiRule, Searched, TrainingSpec
-from autoseg.plans.tiles import lay_tiles
+from autoseg.plans.model import RoiRule, TrainingSpec
 from autoseg.storage.workspace import Run
-from autoseg.trainers.cache import Arrays, CachedCase, locations_in
-from autoseg.trainers.handovers.base import HandoverTraining, Pair, each_pair
-from autoseg.trainers.loss import Batch
+from autoseg.trainers.cache import Arrays, locations_in
+from autoseg.trainers.handovers.base import Pair, each_pair
+from autoseg.trainers.handovers.roi import RoiTraining
 
 _BODY_LEVELS = (1.0, 0.5, 0.25, 0.125, 0.0625)
 
 
-class CandidateRegionTraining(HandoverTraining):
+class CandidateRegionTraining(RoiTraining):
     def prepare(self, coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, run: Run) -> RoiRule:
         assert isinstance(self.configuration.handover, CandidateRegion)
         if not (run.region_file.exists() and all(pair.fine.is_whole for pair in pairs)):
             write_json(run.region_file, _write_rois(coarse, pairs, model, self.configuration.handover))
         return run.roi_rule()
 
-    def attach(self, batch: Batch, previous: Tensor, labels: Labels) -> Batch:
-        loss_mask = previous if batch.loss_mask is None else batch.loss_mask * previous
-        return replace(batch, targets=batch.targets * previous, loss_mask=loss_mask)
-
     def finish(self, network: nn.Module, labels: Labels, rule: RoiRule | None) -> None:
         """The class weights are to balance the labels. They also favour all over the background, which this undoes."""
         if rule and rule.class_weights and not labels.has_regions and self.configuration.recipe.loss != "dice":
             assert isinstance(network, Backbone)
             network.raise_background(math.log(min(rule.class_weights[1:]) / rule.class_weights[0]))
-
-    def effort(self, cases: Sequence[CachedCase]) -> float:
-        rois = [roi[0] > 0 for case in cases[:: 1 + len(cases) // 10] if (roi := case.open().previous) is not None]
-        window = self.configuration.tile, self.configuration.window.overlap
-        needed = sum(len(lay_tiles(roi.shape, *window, roi)) for roi in rois if roi.any())
-        return needed / sum(len(lay_tiles(roi.shape, *window)) for roi in rois)
-
-    def observe(self, prediction: Prediction, reference: Reference) -> tuple[int, ...] | None:
-        labelled = (reference.mask != 0) & (reference.mask != (prediction.stage.model.labels.ignore or 0))
-        if not (search := prediction.search):
-            return None
-        return held_by_region(prediction, labelled), labelled.sum(), search.tiles, search.sweep_tiles
-
-    def summarise(self, observed: Sequence[Any], labels: Labels) -> dict[str, Any]:
-        held, total, tiles, sweep_tiles = np.sum(observed, axis=0).tolist()
-        return {"searched": Searched(recall=held / total if total else None, tiles=tiles, sweep_tiles=sweep_tiles)}
-
-
-def held_by_region(prediction: Prediction, labelled: np.ndarray) -> int:
-    """Returns how many of a canonical mask's voxels lie in the prediction's candidate region."""
-    assert prediction.search
-    frame = prediction.frame
-    return int(np.count_nonzero(frame.view(labelled) & nearest(prediction.search.roi, frame.cropped_shape)))
 
 
 def _write_rois(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rule: CandidateRegion) -> RoiRule:
