@@ -19,7 +19,6 @@ from autoseg.inference.handovers import PREDICT_BY_KIND
 from autoseg.inference.handovers.base import Inputs, Outputs, background, prepare
 from autoseg.inference.stage import NotFiniteError, OnProgress, Stage
 from autoseg.plans.model import RoiRule
-from autoseg.plans.preparation import FAT_HU
 
 CERTAIN = 2**16 - 2
 _HELD_VALUES = 2**27
@@ -113,16 +112,6 @@ class CasePredictor:
             predict = PREDICT_BY_KIND[handover.kind if handover else None]
             outputs = Outputs(background(inputs)) if _is_blank(scan) else predict(inputs)
         return Prediction(**vars(outputs), path=scan.path, stage=stage, frame=frame)
-
-    def check_intensities(self, scan: Volume) -> None:
-        """Refuses what a CT model would turn into a plausible but wrong mask."""
-        for channel, values in zip(self.stage.model.preparation.channels, scan.data, strict=True):
-            if channel.expects_negatives and values.min() >= FAT_HU and not _is_blank(scan):
-                raise AutosegError(
-                    f"{scan.path} has intensities from {values.min():g} to {values.max():g}, but the model "
-                    "was trained on CT in Hounsfield units, which go well below zero. Give the original CT, not "
-                    "an MR or a windowed copy, or insist with --skip-intensity-check."
-                )
 
 
 def _is_blank(scan: Volume) -> bool:
