@@ -127,11 +127,13 @@ def _notes(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
 
 def _masks_as_channels(dataset: Dataset, statistics: Sequence[CaseStatistics]) -> Iterator[str]:
     """Another rater's labels in each case's folder would be learnt from as if they were a scan."""
-    names = dataset.channels or ()
-    if len(names) > 1 and statistics[0].case.scan.channels and not dataset.channels_are_chosen:
+    names = dataset.channels or [f"channel {number:04d}" for number in range(len(statistics[0].samples))]
+    in_folders = statistics[0].case.scan.channels and not dataset.channels_are_chosen
+    if len(names) > 1 and (in_folders or (dataset.is_listed and not dataset.description.channels)):
+        remedy = "Pick the channels with --images" if in_folders else "Remove that column, or list it in dataset.json"
         for number, name in enumerate(names):
             if not modality_of(name) and all(number in stats.mask_like for stats in statistics):
-                yield f"The files named {name} hold masks, not scans. Pick the channels with --images."
+                yield f"The files named {name} hold masks, not scans. {remedy}."
 
 
 def _offset_cts(statistics: Sequence[CaseStatistics]) -> Iterator[str]:

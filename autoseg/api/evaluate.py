@@ -19,7 +19,7 @@ from autoseg.reports.tables import print_scores
 from autoseg.storage.outputs import save_result
 from autoseg.storage.results import check_replaceable
 from autoseg.workflows.arguments import PathLike, to_path
-from autoseg.workflows.evaluating import are_whole_folds, as_path, pair_up, settle_labels
+from autoseg.workflows.evaluating import are_whole_folds, as_path, pair_up, planned_label, settle_labels
 
 
 def evaluate(
@@ -48,6 +48,7 @@ def evaluate(
     """
     if not 0 <= tolerance < math.inf:
         raise AutosegError(f"--tolerance must be 0 or more millimetres, not {tolerance}.")
+    label = label or planned_label(as_path(references), workspace)
     source, found = as_path(predictions), pair_up(predictions, references, label, spacing)
     labels = settle_labels(found, as_path(references), workspace, dataset_json)
     files = {kind: to_path(path) for kind, path in (("json", json), ("csv", csv), ("html", html)) if path is not None}

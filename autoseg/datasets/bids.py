@@ -17,6 +17,11 @@ from autoseg.io.formats import LabelFile, OrganFile, format_of
 
 _CASE_ENTITY = re.compile(r"(sub|ses|run)-[^_]+")
 _LABEL_SUFFIX = re.compile(r"(d?seg|mask|msk|labels?|roi|lesion|segmentation|gt)(-\w+)?", re.IGNORECASE)
+_SIGNS = (
+    "derivatives/",
+    "rawdata/sub-*/",
+    *(f"{'*/' * n}sub-*/{inner}/" for n in range(3) for inner in ("anat", "ses-*")),
+)
 _BRAIN = re.compile(r"(desc|label)-brain_mask")
 _SERIES_IN_TIME = ("func", "fmap", "perf")
 
@@ -24,7 +29,7 @@ _SERIES_IN_TIME = ("func", "fmap", "perf")
 def add_cases(dataset: Dataset) -> None:
     """Adds a case for each session of each subject, and for each run. The subject is its patient."""
     root = dataset.root
-    if not any(next(root.glob(pattern), None) for pattern in ("derivatives/", "sub-*/anat/", "sub-*/ses-*/")):
+    if not any(next(root.glob(pattern), None) for pattern in _SIGNS) and not root.absolute().name.startswith("sub-"):
         return
     images, derived, labels = (defaultdict[str, list[Path]](list) for _ in range(3))
     for path in files_under(root):

@@ -1,5 +1,6 @@
 """The layouts with a folder for each case or patient: BraTS, KiTS, TotalSegmentator and ACDC."""
 
+import contextlib
 import itertools
 import re
 from collections import Counter
@@ -7,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from autoseg.core.errors import AutosegError
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import LABEL_WORDS, split_word
 from autoseg.datasets.folders import folders_in, open_case_folder, volumes_in
 from autoseg.datasets.scans import Scan, name_of
-from autoseg.io.formats import path_of
+from autoseg.datasets.tables import read_tables
+from autoseg.io.formats import OrganFile, path_of
 
 _FRAME = re.compile(r".+_frame[0-9]+")
 _BRATS_VISIT = re.compile(r"(BraTS-[A-Z]+-[0-9]+)-[0-9]{3}")
@@ -81,13 +84,23 @@ def add_case_folders(dataset: Dataset) -> None:
                 dataset.problems.append(f"{path_of(labels[0])} has no image beside it. Add it.")
             elif scan and not is_part:
                 unlabelled[folder] = scan
-    dataset.has_case_folders = bool(cases)
+    dataset.has_case_folders, tested = bool(cases), _test_cases(dataset.root / "meta.csv") if cases else set()
     names = _names([*cases, *unlabelled], dataset.root)
     for folder, case in cases.items():
         patient = _patient(folder, dataset.root, shared_name=names[folder] != case.name)
-        dataset.cases.append(Case(replace(case.scan, name=names[folder]), case.labels, patient))
-    if cases or dataset.patterns.images:
+        group = dataset.held_out if folder.name in tested and isinstance(case.labels[0], OrganFile) else dataset.cases
+        group.append(Case(replace(case.scan, name=names[folder]), case.labels, patient))
+    if cases or dataset.patterns.images or not dataset.needs_labels:
         dataset.unlabelled += [replace(scan, name=names[folder]) for folder, scan in unlabelled.items()]
+
+
+def _test_cases(path: Path) -> set[str]:
+    """Returns the cases that TotalSegmentator's meta.csv keeps for testing."""
+    with contextlib.suppress(AutosegError):
+        for headings, *rows in read_tables(path):
+            if {"image_id", "split"} <= {*headings}:
+                return {row[headings.index("image_id")] for row in rows if row[headings.index("split")] == "test"}
+    return set()
 
 
 def _names(folders: Sequence[Path], root: Path) -> dict[Path, str]:

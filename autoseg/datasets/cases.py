@@ -52,6 +52,8 @@ class Dataset:
     splits: list[Split] | None = None  # where the layout states the folds
     channels: tuple[str, ...] | None = None
     channels_are_chosen: bool = False  # by the user or a plan, rather than by what lies in the folders
+    is_listed: bool = False  # by a manifest
+    needs_labels: bool = True  # whether folders without any labels are no dataset
     has_case_folders: bool = False  # in which the patterns pick files
     labels: Labels | None = None
     notes: list[str] = field(default_factory=list)

@@ -15,7 +15,7 @@ _ALIASES = {
 SEQUENCES = ("t1", "t1ce", "t2", "flair", "adc", "dwi", "pd", "swi", "tof", "mra")
 _MODALITIES = {**dict.fromkeys((*SEQUENCES, "mr"), "MR"), "ct": "CT", "cta": "CT", "pet": "PT", "us": "US"}
 _MODALITIES |= {**dict.fromkeys(("dx", "cr", "xray"), "DX"), **{key: key.upper() for key in ("mg", "xa", "rf", "nm")}}
-LABEL_WORDS = ("seg", "segmentation", "label", "labels", "gt", "truth", "mask")
+LABEL_WORDS = ("seg", "segmentation", "label", "labels", "gt", "truth", "segm", "mask")
 
 
 def channel_key(name: str) -> str:
@@ -31,7 +31,7 @@ def modality_of(channel: str) -> str | None:
 
 def split_word(name: str) -> tuple[str, str]:
     """`case_t1` is `t1` of `case`."""
-    match = re.fullmatch(r"(.+)[_-]([^_-]+)", name)
+    match = re.fullmatch(r"(.+?)[_-]+([^_-]+)", name)
     return (match[1], match[2]) if match else (name, "")
 
 
@@ -42,8 +42,9 @@ def looks_like_mask(role: str) -> bool:
 
 def roles_of(names: Sequence[str], folder: str) -> list[str]:
     """Returns the names of one case's files without the part that names the case."""
-    if all(name.casefold().startswith(folder.casefold()) for name in names):
-        return [name[len(folder) :].strip("_-. ") for name in names]
+    prefixed = [name.casefold().startswith(folder.casefold()) for name in names]
+    if 2 * sum(prefixed) > len(names):
+        return [name[len(folder) :].strip("_-. ") if cut else name for name, cut in zip(names, prefixed, strict=True)]
     words = [re.split(r"[_-]", name) for name in names]
     shared = next((n for n, column in enumerate(zip(*words, strict=False)) if len(set(column)) > 1), None)
     return ["_".join(parts[min(map(len, words)) - 1 if shared is None else shared :]) for parts in words]

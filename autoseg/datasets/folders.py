@@ -1,6 +1,7 @@
 """The scan and the labels among the files in one case's folder."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -56,8 +57,9 @@ def labels_in(folder: Path, pattern: str | None) -> list[LabelFile]:
 def is_one_map(cases: Sequence[Sequence[LabelFile]], *, picked: bool) -> bool:
     """Whether every case has one file of labels whose name tells no organ, and which is so a map of all labels."""
     names = [file.name for labels in cases for file in labels if isinstance(file, OrganFile)]
-    one_name = len(set(names)) == 1 and (picked or not names[0])
-    return len(names) == len(cases) and (one_name or len(set(names)) == len(names) > 2)
+    if picked:  # an odd name is a slip, and only several that recur are organs
+        return len(names) == len(cases) and sum(count > 1 for count in Counter(filter(None, names)).values()) < 2
+    return len(names) == len(cases) and (not any(names) or len(set(names)) == len(names) > 2)
 
 
 def open_case_folder(folder: Path, patterns: Patterns = _NO_PATTERNS) -> tuple[Scan | None, list[LabelFile]]:

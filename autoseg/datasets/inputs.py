@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few, several
@@ -63,7 +63,10 @@ def find_scans(
     if patterns and not found:
         raise AutosegError(f"--images {' '.join(patterns)} picks no file in {source} or its cases' folders.")
     found = found or (_in_dataset(source, channels, ()) if planned else None)
-    found = found or _in_tree(source, channels, modality, pictures=pictures)
+    found = found or _labelled_case(source, channels) or _in_tree(source, channels, modality, pictures=pictures)
+    if not found.scans and not found.problems:
+        deeper = _in_dataset(source, channels, (), needs_labels=False)
+        found = deeper if deeper and deeper.scans else found
     if not found.scans:
         if found.skipped or found.problems:
             raise several(f"{source} holds no scan that the model can take:", found.problems + found.skipped)
@@ -72,11 +75,13 @@ def find_scans(
     return found
 
 
-def _in_dataset(source: Path, channels: Sequence[str], images: tuple[str, ...]) -> Inputs | None:
+def _in_dataset(
+    source: Path, channels: Sequence[str], images: tuple[str, ...], *, needs_labels: bool = True
+) -> Inputs | None:
     """Returns the scans of a dataset in any layout, unless the folder holds other scans too."""
     if source.is_file() and not is_manifest(source):
         return None
-    dataset = match_layout(source, Patterns(images), channels, dicom=False)
+    dataset = match_layout(source, Patterns(images), channels, dicom=False, needs_labels=needs_labels)
     if is_manifest(source):
         return Inputs(dataset.scans, [], dataset.problems)
     if not dataset.scans:
@@ -84,11 +89,25 @@ def _in_dataset(source: Path, channels: Sequence[str], images: tuple[str, ...]) 
     unused = unused_files(dataset)
     has_pictures = format_of(dataset.scans[0].sources[0]) == "pictures"
     loose = (path for path in unused if suffix_of(path) and (has_pictures or format_of(path) != "pictures"))
-    if not images and (any(path.parent == source for path in loose) or any(map(is_dicom, unused))):
+    if not images and (
+        any(path.parent == source and not name_of(path).endswith("_4d") for path in loose) or any(map(is_dicom, unused))
+    ):
         return None
     unclear = [scan for scan in dataset.scans if len(channels) == 1 < len(scan.channels)]
     skipped = [f"{scan.path.parent}: {_UNCLEAR}" for scan in unclear] + _passed_over(unused)
     return Inputs([scan for scan in dataset.scans if scan not in unclear], skipped)
+
+
+def _labelled_case(folder: Path, channels: Sequence[str]) -> Inputs | None:
+    """Returns the case whose own folder this is, if it has labels and one scan with a name such as `imaging`."""
+    scan, labels = open_case_folder(folder.resolve()) if folder.is_dir() else (None, [])
+    if not (scan and labels) or len((scan := pick_channels([scan], None)[0]).sources) > 1 or channels[1:]:
+        return None
+    stem = name_of(scan.path)
+    if path_of(labels[0]).name.startswith(stem) or (any(map(str.isdigit, stem)) and not modality_of(stem)):
+        scan = replace(scan, name=stem)  # the file names the case
+    unused = passed_over(folder.resolve(), {*scan.files, *map(path_of, labels)})
+    return None if any(map(is_dicom, unused)) else Inputs([scan], _passed_over(unused))
 
 
 def _picked(folder: Path, channels: Sequence[str], images: tuple[str, ...], *, are_scans: bool) -> Inputs | None:
@@ -128,7 +147,7 @@ def _passed_over(paths: Sequence[Path]) -> list[str]:
     causes = defaultdict(list)
     for path in paths:
         is_read = suffix_of(path) or is_dicom(path)
-        cause = "it is a picture" if format_of(path) == "pictures" else "it is not one of a case's channels"
+        cause = "it is a picture" if format_of(path) == "pictures" else "not among a case's channels"
         causes[cause if is_read else f"it is in another format: {KNOWN_FORMATS}"].append(str(path))
     return [f"{first_few(names)}: {cause}" for cause, names in causes.items()]
 

@@ -75,13 +75,20 @@ def find_cases(root: Path, patterns: Patterns | None = None, channels: Sequence[
 
 
 def match_layout(
-    root: Path, patterns: Patterns | None = None, channels: Sequence[str] | None = None, *, dicom: bool = True
+    root: Path,
+    patterns: Patterns | None = None,
+    channels: Sequence[str] | None = None,
+    *,
+    dicom: bool = True,
+    needs_labels: bool = True,
 ) -> Dataset:
     """Returns what the first layout that fits finds, for a model of these `channels` if there is one.
 
-    Without `dicom`, a tree is not searched for series.
+    Without `dicom`, a tree is not searched for series. Without `needs_labels`, any folder of images is a case.
     """
-    dataset = Dataset(root, patterns or Patterns(), channels_are_chosen=bool(patterns and patterns.images))
+    dataset = Dataset(
+        root, patterns or Patterns(), channels_are_chosen=bool(patterns and patterns.images), needs_labels=needs_labels
+    )
     if path := find_description(root):
         try:
             dataset.description, dataset.labels = read_description(path)

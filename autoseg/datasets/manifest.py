@@ -152,7 +152,14 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
         dataset.notes.append(f"These columns of {path} play no part: {first_few(columns.ignored)}.")
     if "patient" in stated and (alone := [case.name for case in dataset.cases if not case.patient]):
         dataset.notes.append(f"{path} gives no patient for {first_few(alone)}: each counts as a patient of its own.")
-    dataset.channels_are_chosen = True
+    holders: dict[Path, Case] = {}
+    for case in (*dataset.cases, *dataset.held_out):
+        other = holders.setdefault(case.label, case)
+        if other is not case and not (case.patient and case.patient == other.patient):
+            dataset.problems.append(
+                f"{path} gives {case.label} to both {other.name} and {case.name}. Correct it, or give them one patient."
+            )
+    dataset.channels_are_chosen = dataset.is_listed = True
     training = sorted(name for name, split in splits.items() if split != "test")
     folds = sorted({splits[name] for name in training} - {"train"}, key=lambda fold: (len(fold), fold))
     dataset.splits = [

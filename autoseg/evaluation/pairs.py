@@ -13,7 +13,7 @@ from autoseg.core.progress import warn
 from autoseg.core.volume import Grid, Stack, Volume, check_size
 from autoseg.datasets.cases import Case, Patterns
 from autoseg.datasets.channels import LABEL_WORDS, split_word
-from autoseg.datasets.folders import folders_in, is_one_map, labels_in
+from autoseg.datasets.folders import folders_in, is_one_map, labels_in, open_case_folder
 from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.manifest import is_manifest
 from autoseg.datasets.references import as_series, place_map, read_reference
@@ -21,7 +21,17 @@ from autoseg.datasets.scans import Scan, by_name, name_of
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
 from autoseg.io.faults import reading
-from autoseg.io.formats import KNOWN_FORMATS, LabelFile, files_of, format_of, list_images, open_grid, path_of, read_mask
+from autoseg.io.formats import (
+    KNOWN_FORMATS,
+    LabelFile,
+    OrganFile,
+    files_of,
+    format_of,
+    list_images,
+    open_grid,
+    path_of,
+    read_mask,
+)
 from autoseg.io.placement import is_bare, share_outside
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels
@@ -85,6 +95,13 @@ def _references(
     cases, problems = _cases_of(truth, label)
     found.problems |= {problem: problem for problem in problems}
     references: dict[str, list[LabelFile]] = {}
+    if not cases and truth.is_dir() and name_of(truth.resolve()) in predictions:  # one case's own folder
+        scan, labels = open_case_folder(truth.resolve(), Patterns(label=label))
+        if scan and labels:
+            is_map = is_one_map([labels], picked=bool(label))
+            cases = [Case(scan, (path_of(labels[0]),) if is_map else tuple(labels))]
+    if cases and not label and len(cases[0].scan.channels) > 1 and cases[0].label.parent == cases[0].scan.path.parent:
+        warn(f"The references are the files such as {cases[0].label}. --label picks others.")
     for case in cases:
         names = [case.name, name_of(case.label)]
         if (
@@ -154,6 +171,8 @@ def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np
     else:
         path, values, on = path_of(true[0]), {}, as_series(on, pair.scan) if pair.scan else on
         reference = read_reference(true, on, labels)
+        if labels and len(reference.unknown) == len(labels.targets) and isinstance(true[0], OrganFile):
+            raise AutosegError(f"No file in {path.parent} is named after a label. Pick the labels with --label.")
         # What reaches beyond the scan itself, such as a couch, is no miss.
         wide = on if pair.is_whole_scan or isinstance(on.header, Series) else _widened(on, list(map(path_of, true)))
         whole = None if wide is on else replace(wide, data=read_reference(true, wide, labels).mask[None])

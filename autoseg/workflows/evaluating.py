@@ -9,7 +9,10 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.files import read_json
 from autoseg.core.progress import warn
 from autoseg.core.volume import Volume
+from autoseg.datasets.cases import Patterns
 from autoseg.datasets.description import read_description
+from autoseg.datasets.folders import matching
+from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.splits import Split
 from autoseg.evaluation.pairs import Pair, Pairing, find_pairs
 from autoseg.io.formats import SEGMENTS_SUFFIX, OrganFile, format_of, suffix_of, whole_numbers
@@ -37,6 +40,15 @@ def pair_up(predictions: Any, references: Any, label: str | None, spacing: Seque
     if not found.pairs:
         raise AutosegError("No prediction has the name of a reference. Give two images, or two mappings by name.")
     return found
+
+
+def planned_label(truth: Path | None, workspace: PathLike | None) -> str | None:
+    """Returns the --label that the workspace was planned with, if it picks files in the references."""
+    with contextlib.suppress(AutosegError):
+        if truth and truth.is_dir() and (label := find_workspace(workspace).plan().options.label):
+            dataset = match_layout(truth, Patterns(label=label), dicom=False)
+            return label if dataset.has_case_folders or matching(truth, label) else None
+    return None
 
 
 def _by_name(images: Any) -> dict[str, Any]:

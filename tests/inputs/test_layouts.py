@@ -96,7 +96,7 @@ def test_a_layout_goes_through_every_command_as_it_is(layout, channels, patients
     assert sorted(path.name.removesuffix(".nii.gz") for path in Path("masks").glob(MASKS)) == names
     for number, name in enumerate(names, 1):
         save(Path(f"masks/{name}.nii.gz"), balls(number)[1])
-    ok("evaluate", "-p", "masks", "-r", root, *options[-2:], "--json", "scores.json")
+    ok("evaluate", "-p", "masks", "-r", root, "--json", "scores.json")
     assert (sorted(read("scores.json")["cases"]), read("scores.json")["mean"]["dice"]) == (names, 1)
 
 
@@ -307,3 +307,45 @@ def test_single_organs_must_be_labels(dataset):
 def test_patterns_are_refused_where_they_would_pick_nothing(dataset):
     assert "Leave them out" in refused("check", dataset, "--images", "case1*")
     assert "--label gold picks no file" in refused("check", build("deepmedic", Path("other")), "--label", "gold")
+
+
+def test_public_sets_with_their_oddities():
+    for number in range(3):
+        image, labels = balls(number)
+        atlas, brats = f"atlas/R1/sub-{number}/ses-1/anat/sub-{number}_ses-1", f"brats/B_{number}/B_{number}"
+        images = (f"hecktor/imagesTr/C-{number}__CT", f"hecktor/imagesTr/C-{number}__PT", f"{atlas}_T1w")
+        odd = f"{brats}_seg" if number else "brats/B_0/W39_1998.09.19_Segm"
+        for name in (*images, f"{brats}_t1", f"{brats}_flair"):
+            save(Path(f"{name}.nii"), image)
+        for name in (f"hecktor/labelsTr/C-{number}", f"{atlas}_label-L_desc-T1lesion_mask", odd):
+            save(Path(f"{name}.nii"), labels.clip(0, 1))
+    for arguments in (["hecktor"], ["atlas"], ["brats"], ["brats", "--label", "*seg*"]):
+        assert "3 cases of 3 patients, with 1 label" in ok("check", *arguments)
+    root = build("totalsegmentator")
+    (root / "meta.csv").write_text("\ufeffimage_id;age;split\ns01;50;train\ns22;60;test\n")
+    assert [case.name for case in open_dataset(root).held_out] == ["s22"]
+
+
+def test_one_cases_folder_and_a_tree_without_labels_are_scans():
+    def names(path):
+        return [scan.name for scan in find_scans(Path(path), ["CT"]).scans]
+
+    assert names(build("totalsegmentator") / "s01") == ["s01"]
+    assert names(build("acdc", Path("acdc")) / "training/patient1") == ["patient1_frame01", "patient1_frame02"]
+    save(Path("kits/dataset/case_1/imaging.nii"), IMAGE)
+    assert names("kits") == ["case_1"]
+    write("names.json", {"labels": {"liver": 1, "tumour": 2}})
+    mask = save(Path("masks/s01.nii"), balls(1)[1])
+    assert autoseg.evaluate(mask, "data/s01", dataset_json="names.json").mean["dice"] == 1
+    save(Path("masks/p01.nii"), TRUTH)
+    with pytest.raises(autoseg.AutosegError, match="Pick the labels with --label"):
+        autoseg.evaluate("masks/p01.nii", build("deepmedic", Path("dm")), dataset_json="names.json")
+
+
+def test_a_manifest_cannot_give_labels_twice_or_as_a_channel():
+    path = build("manifest")
+    heading, *rows = path.read_text().split("\n")
+    path.write_text("\n".join([heading, *rows]).replace("drawn/1-1", "drawn/0-1"))
+    assert "to both 0-1 and 1-1" in refused("check", path)
+    path.write_text("\n".join([f"{heading},rater2", *(f"{row},{row.split(',')[2]}" for row in rows)]))
+    assert "rater2 hold masks" in refused("check", path)

@@ -1,6 +1,7 @@
 """A mask as a DICOM segmentation (SEG) or structure set (RTSTRUCT) that refers to its series."""
 
 import io
+import logging
 import re
 import warnings
 from datetime import datetime
@@ -42,6 +43,7 @@ _TISSUE = Code("85756007", "SCT", "Tissue")
 _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 _STUDY_COMPONENT = "1.2.840.10008.3.1.2.3.1"
 _SERIES_NUMBER = 9000
+logging.getLogger("highdicom").addHandler(logging.NullHandler())  # it remarks on every empty mask
 
 
 def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) -> bytes:
