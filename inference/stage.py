@@ -39,7 +39,7 @@ class Stage:
     mirror: bool = True
     fast: bool = False
     coarse_to_fine: bool = False
-    int8: bool = False  # not acted on: int8 costs too much Dice to be a default, and no option asks for it
+    int8: bool = False  # where the processor gains from it
 
     @property
     def window(self) -> Window:
@@ -58,7 +58,9 @@ class Stage:
 
     @cached_property
     def _engines(self) -> list[Forward]:
-        return engines_for(self.networks, self.runtime, self._values(self.model.configuration.patch_size), int8=False)
+        return engines_for(
+            self.networks, self.runtime, self._values(self.model.configuration.patch_size), int8=self.int8
+        )
 
     def forwards(self, part: str = "") -> list[Forward]:
         """Returns the networks, or their modules named `part`, as functions. A coarse mask is the last channel."""

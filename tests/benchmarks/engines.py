@@ -48,7 +48,7 @@ def exact(network, runtime, root):
     return engines_for([network], runtime, 10**9)[0]
 
 
-def default(network, runtime, root):
+def int8(network, runtime, root):
     """The same in int8, where the processor gains from it."""
     return engines_for([network], runtime, 10**9, int8=True)[0]
 
@@ -85,7 +85,7 @@ def onnxruntime(network, runtime, root):
 
 def main():
     print(hardware())
-    engines = {engine.__name__: engine for engine in (slabs, exact, default, openvino, compiled, eager, onnxruntime)}
+    engines = {engine.__name__: engine for engine in (slabs, exact, int8, openvino, compiled, eager, onnxruntime)}
     with tempfile.TemporaryDirectory() as scratch:
         network = open_stages(liver_model(root := Path(scratch)), None)[0].networks[0]
         expected = slabs(network, Runtime("cpu", "fp32", True), root)(TILE)

@@ -296,3 +296,11 @@ def test_the_default_skips_passes_and_gives_the_mask_of_exact(model, monkeypatch
     quick = sum(passes)
     assert np.array_equal(predicted(model, "--exact")[0], image > 0)
     assert sum(passes) - quick == 2 * 5**3 > 4 * quick
+
+
+def test_int8_says_when_it_cannot_run_and_is_never_exact(model):
+    expected = predicted(model)[0]
+    mask, text = predicted(model, "--precision", "int8", "--quiet")
+    assert "It runs in fp32" in text
+    assert np.array_equal(mask, expected)
+    assert "never runs in int8" in refusal(model, "--precision", "int8", "--exact")

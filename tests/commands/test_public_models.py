@@ -15,6 +15,7 @@ import autoseg
 from autoseg.inference import parts
 from autoseg.nnunet.public import MODELS
 from autoseg.runtime.devices import Runtime
+from tests.dicom_files import AFFINE, read_seg, write_series
 from tests.helpers import balls, load, ok, plain_dataset, read, refused, save, write
 from tests.nnunet_models import configuration, reoriented, write_model, write_public
 
@@ -155,3 +156,14 @@ def test_a_public_model_starts_a_fine_tuning():
     install("totalsegmentator-fast")
     ok("plan", plain_dataset(Path("balls")), "-w", "w", "--time", "20s", "--init", "totalsegmentator-fast")
     assert "keep their outputs" in ok("train", "-w", "w", "--fold", 0, "--steps", 1)
+
+
+def test_a_series_gets_a_dicom_segmentation_with_the_labels_names():
+    install("totalsegmentator-fast")
+    write_series("series", image := balls(0, shape=(21, 19, 14))[0])
+    ok("predict", "-m", "totalsegmentator-fast", "-i", "series", "-o", "masks")
+    ok("predict", "-m", "totalsegmentator-fast", "-i", "series", "-o", "out", "--format", "dicom-seg")
+    mask, names = load(next(Path("masks").glob("*.nii.gz"))), MODELS["totalsegmentator-fast"].parts[0].labels
+    segments = read_seg(next(Path("out").glob("*.dcm")), image.shape, AFFINE)
+    assert mask.any()
+    assert all(np.array_equal(segments[names[value - 1]], mask == value) for value in np.unique(mask[mask > 0]))

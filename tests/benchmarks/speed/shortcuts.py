@@ -1,4 +1,4 @@
-"""What the default shortcuts cost and save, with the trained workspaces after --trained and their test scans."""
+"""What coarse to fine and int8 cost and save, with the trained workspaces after --trained and their test scans."""
 
 import time
 from contextlib import ExitStack
@@ -61,12 +61,12 @@ def found_components(truth, mask, voxel_ml):
 def shortcuts(root, arguments):
     for workspace in arguments.trained:
         results, cases = {}, scans_of(workspace)
-        for way in ("exact", "default", "int8"):
+        for way, options in {"exact": {"exact": True}, "default": {}, "int8": {"precision": "int8"}}.items():
             scores, found, passes, seconds = [], [], [], 0
             cut = window._Sweep._cut
             counting = patch.object(window._Sweep, "_cut", lambda s, b, n=passes, f=cut: n.append(len(b)) or f(s, b))
             with forced_int8() if way == "int8" else ExitStack(), counting:
-                predictor = autoseg.Predictor(workspace=workspace, config=arguments.config, exact=way == "exact")
+                predictor = autoseg.Predictor(workspace=workspace, config=arguments.config, **options)
                 for image, label in cases:
                     scan, truth = nibabel.load(image), load(label).astype(np.uint8)
                     scan = nibabel.Nifti1Image(np.asarray(scan.dataobj), scan.affine)
