@@ -81,6 +81,9 @@ def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], list[str]]:
         dataset = match_layout(truth, Patterns(label=label), dicom=not is_flat)
         if (cases := [*dataset.cases, *dataset.held_out]) or is_manifest(truth):
             return cases, dataset.problems
+        tree = None if is_flat else read_tree(truth)
+        if tree and tree.volumes and tree.labels and all(file.is_prediction for file in tree.labels):
+            raise dataset.refusal(dataset.problems)  # an export whose only labels are autoseg's own
     if truth.is_dir() and truth.absolute().name.lower() in ("labels", "labelstr", "masks", "derivatives"):
         folder = truth.absolute()
         dataset = match_layout(folder.parent, Patterns(label=label), dicom=False)

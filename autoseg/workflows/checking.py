@@ -83,16 +83,18 @@ def refuse_own_predictions(dataset: Dataset) -> None:
         raise dataset.refusal(problems)
 
 
-def _own_predictions(dataset: Dataset) -> list[str]:
-    def is_ours(path: Path) -> bool:
-        if format_of(path) == "dicom":
-            return any(file.is_prediction for file in read_tree(path).labels)
-        return Output(path, "").measures() is not None
+def is_own_prediction(path: Path) -> bool:
+    """Whether a file of labels is just as `predict` wrote it."""
+    if format_of(path) == "dicom":
+        return any(file.is_prediction for file in read_tree(path).labels)
+    return Output(path, "").measures() is not None
 
+
+def _own_predictions(dataset: Dataset) -> list[str]:
     # An export's layout has left them out already.
     cases = [case for case in dataset.cases if not isinstance(case.scan.sources[0], Series)]
     paths = [path_of(label) for case in cases if not dataset.description.predictions_as_labels for label in case.labels]
-    if not (ours := [str(path) for path in paths if is_ours(path)]):
+    if not (ours := [str(path) for path in paths if is_own_prediction(path)]):
         return []
     return [
         f"These labels are autoseg's own unedited predictions: {first_few(ours)}. Correct or replace them, or, "

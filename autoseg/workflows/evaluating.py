@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from autoseg.core.errors import AutosegError
+from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import read_json
 from autoseg.core.progress import warn
 from autoseg.core.volume import Volume
@@ -13,13 +13,16 @@ from autoseg.datasets.cases import Patterns
 from autoseg.datasets.description import read_description
 from autoseg.datasets.folders import matching
 from autoseg.datasets.layouts import match_layout
+from autoseg.datasets.names import values_of
 from autoseg.datasets.splits import Split
 from autoseg.evaluation.pairs import Pair, Pairing, find_pairs
-from autoseg.io.formats import SEGMENTS_SUFFIX, OrganFile, format_of, suffix_of, whole_numbers
+from autoseg.io.formats import SEGMENTS_SUFFIX, OrganFile, format_of, path_of, suffix_of, whole_numbers
 from autoseg.io.memory import open_image
+from autoseg.io.segments import is_unnamed
 from autoseg.plans.labels import Labels
 from autoseg.storage.workspace import Workspace, find_workspace
 from autoseg.workflows.arguments import PathLike, to_path
+from autoseg.workflows.checking import is_own_prediction
 from autoseg.workflows.naming import Targets, description_near, known_labels, labels_in_receipt, renumbering
 
 
@@ -76,6 +79,9 @@ def settle_labels(
     model = find_workspace(workspace).plan().labels.targets if workspace is not None else None
     beside = description_near(truth) if truth and workspace is not None and dataset_json is None else None
     declared = read_description(beside)[1] if beside else None
+    for given in (declared.targets if declared else None, *(receipts.get(name) or model for name in found.pairs)):
+        _check_comparable(given, labels)
+    _warn_of_own_references(found)
     for_references = renumbering(declared.targets if declared else None, labels)
     for name, pair in found.pairs.items():
         by_name = isinstance(pair.prediction, Path) and (
@@ -94,6 +100,26 @@ def settle_labels(
             told = ", ".join(f"{old} as {new or 'background'}" for old, new in sorted(changes))
             warn(f"Going by the labels' names, the {side}' values are scored so: {told}.")
     return labels
+
+
+def _check_comparable(given: Targets | None, scored: Labels | None) -> None:
+    """Refuses two sides that both name their labels and share no name: their values would meet by chance."""
+    names = [name for name in given or () if not is_unnamed(name) and not name.startswith("#")]
+    others = [name for name in (scored.targets if scored else ()) if not is_unnamed(name) and not name.startswith("#")]
+    if scored and names and others and not any(values_of(names, scored)):
+        raise AutosegError(
+            f"One side's labels are {first_few(names)}, and the other's {first_few(others)}: they share no name. "
+            "If they are the same, give a --dataset-json with the predictions' names and the references' values."
+        )
+
+
+def _warn_of_own_references(found: Pairing) -> None:
+    files = {name: pair.reference for name, pair in found.pairs.items() if not isinstance(pair.reference, Volume)}
+    if ours := [name for name, paths in files.items() if any(is_own_prediction(path_of(path)) for path in paths)]:
+        warn(
+            f"The references of {first_few(ours)} are autoseg's own unedited predictions: "
+            "these scores tell how two models agree, not whether either is right."
+        )
 
 
 def _has_names(pair: Pair) -> bool:

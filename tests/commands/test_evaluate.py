@@ -142,3 +142,14 @@ def test_images_in_memory_score_as_their_files_do():
     ).mean == pytest.approx(expected)
     with pytest.raises(autoseg.AutosegError, match="Give spacing="):
         autoseg.evaluate(predicted, truth)
+
+
+def test_our_own_masks_are_references_only_with_a_warning_and_other_organs_not_at_all():
+    shutil.copytree(Path(__file__).parents[1] / "released/0bef061/masks", "masks")
+    shutil.copytree("masks", "data/labels")
+    assert "own unedited predictions" in ok(*EVALUATE)
+    write("data/dataset.json", {"labels": {"spleen": 1, "kidney": 2}})
+    assert "share no name" in refused(*EVALUATE)
+    scan = read_scan([write_series("export", balls(0)[0])[0].parent])
+    Path("export/a.dcm").write_bytes(writing.encode(balls(0)[1].T, scan, Labels.from_values((1, 2)), contours=False))
+    assert "own unedited predictions" in refused("evaluate", "-p", "masks", "-r", "export")
