@@ -13,7 +13,7 @@ from autoseg.planners.fine_tuning import around, spacing_of
 from autoseg.planners.forecast import START_SECONDS, Forecaster
 from autoseg.planners.geometry import Geometry
 from autoseg.planners.presets import FULL_STEPS
-from autoseg.planners.recipes import Symmetry, elastic_share, short_recipe
+from autoseg.planners.recipes import Symmetry, short_recipe
 from autoseg.planners.topology import Topology, topology_for
 from autoseg.plans.budget import Device
 from autoseg.plans.configuration import Configuration, Window
@@ -35,6 +35,7 @@ _AMPLE_COVER, _LEAST_COVER = 0.25, 0.08
 _THICKNESSES_IN_VIEW = 16  # of the thickest label: a patch this wide is enough, however large the scan
 _VALIDATION_SHARE = 0.1
 _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its data, and mirroring slows it
+_STEPS_TO_DEFORM, _MOST_ELASTIC, _FEW_PATIENTS = 800, 0.7, 15
 
 
 def steps_for(gflop: float) -> float:
@@ -89,6 +90,7 @@ class TimePlanner:
         while chosen.batch_size < 4 * batch and fits(larger := chosen.replace(batch_size=chosen.batch_size + batch)):
             chosen = larger
         chosen, hurried = self._fit_validation(self._with_mirroring(chosen), voxels)
+        chosen = self._with_elastic(chosen)
         return Choice(self.role.finish(chosen), self._reasons(chosen, hurried))
 
     @property
@@ -140,14 +142,13 @@ class TimePlanner:
     ) -> Configuration:
         topology = self._topology(spacing, voxels).cut_to(self.role.most_stages)
         blocks = (1, 1, 2) if self.network == "resenc" else (2,)
-        elastic = elastic_share(self.fingerprint, len(spacing))
         configuration = Configuration(
             spacing=tuple(spacing.tolist()),
             patch_size=topology.patch,
             batch_size=batch,
             interpolation="area",
             network=topology.network(self.network, features, blocks, decoder=1),
-            recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated, elastic=elastic),
+            recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated),
             window=Window(overlap=0.5, mirror_axes=()),
         )
         return around(self.init, configuration)
@@ -168,6 +169,15 @@ class TimePlanner:
             recipe=configuration.recipe.replace(augmentation=augmentation),
             window=configuration.window.replace(mirror_axes=axes),
         )
+
+    def _with_elastic(self, configuration: Configuration) -> Configuration:
+        """Deforms more of the patches the fewer the patients, whose shapes a network would learn by heart."""
+        steps = self.forecaster.forecast(self.role.finish(configuration), Length(seconds=self.seconds)).steps
+        if configuration.network.ndim == 2 or self.fingerprint.tubular or steps < _STEPS_TO_DEFORM:
+            return configuration
+        share = round(_MOST_ELASTIC * min(1, _FEW_PATIENTS / len(self.fingerprint.patients)), 2)
+        augmentation = configuration.recipe.augmentation.replace(elastic=share, elastic_sigma=2, elastic_grid=12)
+        return configuration.replace(recipe=configuration.recipe.replace(augmentation=augmentation))
 
     def _fit_validation(self, configuration: Configuration, voxels: float) -> tuple[Configuration, bool]:
         """Takes fewer tiles and then a coarser spacing until validation fits, and tells whether it was coarsened."""

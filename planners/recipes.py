@@ -11,7 +11,6 @@ from autoseg.plans.fingerprint import Fingerprint
 
 _SIDE_WORDS = {"l", "r", "lt", "rt", "lh", "rh", "li", "re", "links", "rechts", "gauche", "droit", "droite"}
 _SIDED_DEGREES = 30.0
-_MOST_ELASTIC, _FEW_PATIENTS = 0.7, 15
 
 
 @dataclass(frozen=True)
@@ -77,14 +76,7 @@ def full_recipe(topology: Topology, symmetry: Symmetry, *, batch_dice: bool) -> 
     )
 
 
-def elastic_share(fingerprint: Fingerprint, ndim: int) -> float:
-    """Returns the share of patches to deform. The fewer the patients, the more their shapes must be made to vary."""
-    if ndim == 2 or fingerprint.tubular:
-        return 0
-    return round(_MOST_ELASTIC * min(1, _FEW_PATIENTS / len(fingerprint.patients)), 2)
-
-
-def short_recipe(topology: Topology, spacing: Sequence[float], *, calibrated: bool, elastic: float) -> Recipe:
+def short_recipe(topology: Topology, spacing: Sequence[float], *, calibrated: bool) -> Recipe:
     """`calibrated` intensities, as CT has, mean the same in every scan and at every place."""
     return Recipe(
         optimiser="muon",
@@ -106,9 +98,6 @@ def short_recipe(topology: Topology, spacing: Sequence[float], *, calibrated: bo
             rotation_degrees=15,
             scaling=0.5,
             scaling_range=(0.83, 1.2),
-            elastic=elastic,
-            elastic_sigma=2,
-            elastic_grid=12,
             in_plane=len(spacing) == 3 and spacing[0] > 2 * min(spacing),
             mirror_axes=(),
             noise=0.1,
