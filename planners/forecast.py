@@ -85,7 +85,9 @@ class Forecaster:
         return self._file_seconds * ((1 - self._validated) / self._device.file_workers + 2 * self._validated)
 
     def _winograd(self, configuration: Configuration) -> bool:
-        return self._device.kind == "cpu" and self._device.precision == "fp32" and configuration.network.ndim == 3
+        """Returns whether a step has Winograd's convolutions, on a patch large enough to count on their gain."""
+        large = configuration.network.ndim == 3 and prod(configuration.patch_size) >= 24**3
+        return large and self._device.kind == "cpu" and self._device.precision == "fp32"
 
     def step_seconds(self, configuration: Configuration) -> float:
         cost = self._cost(configuration)
