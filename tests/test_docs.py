@@ -14,6 +14,9 @@ from tests.dicom_files import write_rtstruct, write_series
 from tests.examples import EXAMPLE, PAGES, run_examples
 from tests.helpers import balls, read, save, write
 
+# Their examples need real data, other packages or a download, or are parts of source files. They have their own tests.
+NOT_RUN = "benchmarks", "cells", "public-models", "adding-networks"
+
 
 def test_links_lead_to_files_and_headings():
     for page in PAGES:
@@ -42,7 +45,7 @@ def test_every_option_is_in_the_manual():
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if EXAMPLE.search(p.read_text()) and p.stem not in ("benchmarks", "cells")],
+    [page for page in PAGES if EXAMPLE.search(page.read_text()) and page.stem not in NOT_RUN],
     ids=lambda p: p.stem,
 )
 def test_the_examples_run_as_they_are_written(page, trained, dataset, monkeypatch):
@@ -64,7 +67,7 @@ def test_the_examples_run_as_they_are_written(page, trained, dataset, monkeypatc
     Path("patients.csv").write_text("case0,a\ncase1,a\n")
     for root in (".", "nnUNet_results/Dataset003_Liver"):
         nnunet_models.write_model(root, "3d_fullres", nnunet_models.configuration((3, 2, 2), (16, 16, 16)))
-    if page.stem in ("models", "scale"):  # they start from a trained workspace
+    if page.stem in ("models", "scale", "nnunet"):  # they start from a trained workspace
         shutil.copytree(trained, "runs/Task03_Liver")
         write(
             "runs/Task03_Liver/plan.json",

@@ -160,7 +160,7 @@ def test_the_stages_share_the_time_however_often_they_are_stopped(dataset, monke
         return step(self, *arguments)
 
     monkeypatch.setattr(trainer.Trainer, "step", slow)
-    for name in ("time.monotonic", "autoseg.cli.training.monotonic", "autoseg.workflows.stages.monotonic"):
+    for name in ("time.monotonic", "autoseg.cli.train.monotonic", "autoseg.workflows.stages.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     for _ in range(3):
         assert "Stopped and saved" in refused("train", "--fold", 0, "--config", CANDIDATE)
@@ -168,7 +168,7 @@ def test_the_stages_share_the_time_however_often_they_are_stopped(dataset, monke
         clock[0] += 5000
     ok("train", "--fold", 0, "--config", CANDIDATE)
     coarse, fine = (read(fold(name) / "outcome.json") for name in ("3d_lowres", CANDIDATE))
-    assert (coarse["seconds"], fine["seconds"], steps[0]) == (90, 300, pytest.approx(30, abs=1))
+    assert (coarse["seconds"], fine["seconds"], steps[0]) == (120, 300, pytest.approx(30, abs=1))
     assert "already trained" in ok("train", "--fold", 0, "--config", "3d_lowres")
 
     ok("train", "--fold", 0, "--config", CASCADE)  # with no stage missing, all the time is its own
@@ -203,7 +203,7 @@ def test_rstn_times_a_real_case_and_leaves_validation_that_long(dataset, monkeyp
 
     monkeypatch.setattr(trainer.Trainer, "step", taking(1, trainer.Trainer.step))
     monkeypatch.setattr(CasePredictor, "__call__", taking(5, CasePredictor.__call__))
-    for name in ("time.monotonic", "autoseg.cli.training.monotonic"):
+    for name in ("time.monotonic", "autoseg.cli.train.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     ok("train", "--fold", 0, "--config", "rstn")
     assert clock[0] == pytest.approx(60, abs=2)

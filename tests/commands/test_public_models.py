@@ -133,8 +133,8 @@ def test_a_download_shows_the_licence_resumes_and_happens_once(server, name, cod
     assert [start for _, start in server.requests] == [0, 0, 0, 2000]
     as_trained = autoseg.Predictor(folder)(reoriented(nibabel.load("ct.nii.gz"), code))
     assert np.array_equal(reoriented(as_trained, "RAS").dataobj, mask := load("masks/ct.nii.gz"))
-    ok("predict", "-m", name, *SCAN, "--labels", "core")
-    assert np.array_equal(load("masks/ct.nii.gz"), np.where(mask == 2, 2, 0))
+    ok("predict", "-m", name, "-i", "ct.nii.gz", "-o", "core", "--labels", "core")
+    assert np.array_equal(load("core/ct.nii.gz"), np.where(mask == 2, 2, 0))
 
 
 @pytest.mark.parametrize("family", ["totalsegmentator", "mrsegmentator", "moose"])

@@ -33,7 +33,7 @@ def test_select_scores_every_configuration_and_pair_and_predict_follows_it(casca
     write(workspace / "selection.json", selection | {"members": members, "postprocessing": []})
     dataset = Path(read(workspace / "plan.json")["dataset"])
     for case in read(workspace / "splits.json")[0]["val"]:
-        assert "as selected" in ok("predict", "-i", dataset / f"images/{case}.nii.gz", "-o", "pair")
+        assert "as selected" in ok("predict", "-i", dataset / f"images/{case}.nii.gz", "-o", "pair", "--exact")
     ok("evaluate", "-p", "pair", "-r", dataset / "labels", "--json", "pair.json")
     assert read("pair.json")["mean"]["dice"] == pytest.approx(scores[" + ".join(pair)], abs=1e-5)
 

@@ -95,7 +95,7 @@ def test_the_time_is_summed_over_resumed_runs(dataset, monkeypatch):
         return step(self, *arguments)
 
     monkeypatch.setattr(trainer.Trainer, "step", slow)
-    for name in ("time.monotonic", "autoseg.cli.training.monotonic"):
+    for name in ("time.monotonic", "autoseg.cli.train.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
     assert "saved at step 8" in refused("train", "--fold", 0, "--time", "200s")
     clock[0] += 5000

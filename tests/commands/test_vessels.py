@@ -89,9 +89,9 @@ def test_tubes_keep_their_resolution_and_their_pieces_and_get_the_skeleton_loss(
         save(Path(f"data/labels/{number}.nii"), np.where(tree, 1, others).astype(np.uint8), np.diag([1, 1, 1, 1]))
     assert "skeleton recall" in ok("plan", "data", "--time", "1m", "-w", "with")
     ok("plan", "data", "--time", "1m", "-w", "without", "--no-skeleton")
-    facts = Workspace(Path("with")).fingerprint().label_facts
+    facts = (fingerprint := Workspace(Path("with")).fingerprint()).label_facts
     assert [label.tubular for label in facts] == [True, False, False]
-    assert [bool(filters_for(label)) for label in facts] == [False, True, True]
+    assert [bool(filters_for(label, fingerprint.labels)) for label in facts] == [False, True, True]
     recalls = []
     for name in ("with", "without"):
         assert read(f"{name}/plan.json")["configurations"]["3d_fullres"]["spacing"] == [1, 1, 1]
