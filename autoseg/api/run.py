@@ -89,7 +89,7 @@ def run(
 def _has_begun(space: Workspace, arguments: str) -> bool:
     with contextlib.suppress(AutosegError):
         begun = read_json(space.run_file, Begun) == Begun(arguments=arguments, checksum=space.plan().checksum)
-        return begun and not Validity(space).relabelled
+        return begun and not Validity(space).needs_plan
     return False
 
 

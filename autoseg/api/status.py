@@ -48,7 +48,7 @@ def _describe(validity: Validity, run: Run) -> FoldStatus:
 
 def _next_command(validity: Validity, folds: list[FoldStatus], selection: Selection | None) -> str:
     space, plan = validity.space, validity.plan
-    if plan.dataset is None or validity.relabelled:
+    if plan.dataset is None or validity.needs_plan:
         return f"autoseg plan DATASET{space.option}"
     waiting = (space.is_locked(run.lock_name) for run in space.pending())
     if any(fold.state == "training" for fold in folds) or any(waiting):

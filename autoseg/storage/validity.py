@@ -3,11 +3,14 @@
 import contextlib
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import read_json
+from autoseg.core.progress import without_notes
+from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import Dataset, open_planned
-from autoseg.datasets.splits import Split
+from autoseg.datasets.splits import Split, join_patients
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.labels import Labels, default_name
 from autoseg.plans.provenance import FoldCases, History
@@ -40,9 +43,21 @@ class Validity:
         declared = self._dataset and self._dataset.labels
         return bool(declared and not same_labels(declared, self.fingerprint.labels))
 
+    @property
+    def needs_plan(self) -> bool:
+        """Whether `train` would refuse the dataset until it is planned again."""
+        return self.relabelled or self._regrouped != self.space.fingerprint()
+
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return self.space.fingerprint()
+        """The planned cases, with their patients as they are known now."""
+        return self._regrouped or self.space.fingerprint()
+
+    @cached_property
+    def _regrouped(self) -> Fingerprint | None:
+        with contextlib.suppress(AutosegError):
+            return with_current_patients(self.space.fingerprint(), self._dataset)
+        return None
 
     @cached_property
     def splits(self) -> list[Split]:
@@ -75,6 +90,8 @@ class Validity:
             used = cases.train | cases.scored
             if changed := [name for name, files in used.items() if self._files.get(name) != files]:
                 return f"its cases have changed since it was trained ({first_few(changed, 3)})"
+        if cases.scored and not self._regrouped:
+            return f"its patients are not known, since {self.fingerprint.groups_file} has a fault"
         if leaked := sorted(known_to(run.history(), self.fingerprint, cases.train) & cases.scored.keys()):
             return f"it was validated on patients that it has trained on ({first_few(leaked, 3)})"
         if not (cases.train.keys() <= set(split.train) and cases.scored.keys() <= set(split.val)):
@@ -95,6 +112,20 @@ class Validity:
             if self._dataset:
                 return Contents(self.space.cache).of(case for case in self._dataset.cases if case.name in planned)
         return {name: case.record.files for name, case in planned.items() if case.record}
+
+
+def with_current_patients(planned: Fingerprint, dataset: Dataset | None) -> Fingerprint:
+    """Joins the patients that the CSV of --groups, or the dataset's layout, has joined since they were planned."""
+    cases, known = dataset.cases if dataset else [], planned.patient_of
+    names, groups = sorted({*known, *(case.name for case in cases)}), {}
+    if planned.groups_file and Path(planned.groups_file).is_file():
+        with without_notes():  # `plan` has named the cases that it leaves out
+            groups = read_groups(Path(planned.groups_file), names)
+    patients = join_patients(names, known, groups, {case.name: case.patient for case in cases if case.patient})
+    first = {
+        name: min(known[n] for n in patient if n in known) for patient in patients for name in patient if name in known
+    }
+    return planned.replace(cases=tuple(case.replace(patient=first[case.name]) for case in planned.cases))
 
 
 def known_to(history: History, fingerprint: Fingerprint, trained: Iterable[str] = ()) -> set[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from autoseg.core.errors import AutosegError
+from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import write_json
 from autoseg.core.progress import say, warn
 from autoseg.core.units import counted
@@ -21,7 +21,7 @@ from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
-from autoseg.storage.validity import same_labels
+from autoseg.storage.validity import same_labels, with_current_patients
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.checking import refuse_own_predictions
 
@@ -70,6 +70,7 @@ def open_project(space: Workspace, update: Literal["changed", "new"] | None = No
         raise _outgrown(space, f"The dataset is no longer at {plan.dataset}.")
     dataset = open_planned(plan)
     _check_meaning(space, fingerprint, dataset.labels, dataset.description.channels)
+    _check_patients(space, fingerprint, dataset)
     cases = {case.name: case for case in dataset.cases}
     if update != "new":
         if gone := [case.name for case in fingerprint.cases if case.name not in cases]:
@@ -95,6 +96,15 @@ def _check_meaning(
     stated = any("--modality" in channel.source for channel in planned.channels)
     if channels and not stated and [*map(channel_key, channels)] != [channel_key(c.name) for c in planned.channels]:
         raise _outgrown(space, f"The dataset's channels are now {', '.join(channels)}, which is not as planned.")
+
+
+def _check_patients(space: Workspace, planned: Fingerprint, dataset: Dataset) -> None:
+    try:
+        patients = with_current_patients(planned, dataset).patients
+    except AutosegError as error:
+        raise _outgrown(space, str(error)) from error
+    if joined := sorted(set(patients) - set(planned.patients)):
+        raise _outgrown(space, f"These cases are now one patient, which is not as planned: {first_few(joined[0])}.")
 
 
 def _updated(project: Project) -> Project:
