@@ -53,8 +53,18 @@ def choose_model(
 
 
 def _prefer_valid(validity: Validity, runs: Sequence[Run], *, named: bool = False) -> list[Run]:
-    """Leaves out the folds that no longer hold, unless the user has named them or they are all that there is."""
-    kept = ([] if named else validity.valid(runs)) or [run for run in runs if not run.stale]
+    """Leaves out the folds that no longer hold, unless the user has named them or they are all that there is.
+
+    A fold of other channels than the dataset's is used only if it is named.
+    """
+    fitting = [run for run in runs if named or not validity.other_channels(run)]
+    if runs and not fitting:
+        run = runs[0]
+        raise AutosegError(
+            f"Fold {run.fold} of {run.configuration} is not used: {validity.other_channels(run)}. Train it again, "
+            f"or, for scans with its own channels in that order, name it with --folds {run.fold}."
+        )
+    kept = ([] if named else validity.valid(runs)) or [run for run in fitting if not run.stale]
     for run in runs:
         if objection := validity.objection(run):
             fate = "is used without its scores" if run in kept else "is left out"

@@ -1,13 +1,14 @@
 """Whether a trained fold still holds for the dataset as it is now. Every command that uses a fold asks here."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import read_json
 from autoseg.core.progress import without_notes
+from autoseg.datasets.channels import channel_key
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import Dataset, open_planned
 from autoseg.datasets.splits import Split, join_patients
@@ -18,6 +19,7 @@ from autoseg.storage.contents import Contents, data_digest
 from autoseg.storage.workspace import Run, Workspace
 
 STALE = "it is stale, since its coarse stage has changed"
+_GUESSED = {"ct", "mr", "grey", "r", "g", "b"}  # the keys of channels that nobody has named
 NO_RECORD = "If it was trained on any of the validation patients, their scores flatter the model."
 
 
@@ -46,7 +48,16 @@ class Validity:
     @property
     def needs_plan(self) -> bool:
         """Whether `train` would refuse the dataset until it is planned again."""
-        return self.relabelled or self._regrouped != self.space.fingerprint()
+        redeclared = self.relabelled or redeclared_channels(self.fingerprint, self._dataset)
+        return bool(redeclared) or self._regrouped != self.space.fingerprint()
+
+    def other_channels(self, run: Run) -> str | None:
+        """Returns how a fold's channels differ from the dataset's, if they do. It would misread the dataset's scans."""
+        trained = run.model().preparation.channel_names
+        now = redeclared_channels(self.fingerprint, self._dataset) or self.plan.preparation.channel_names
+        if same_channels(trained, now):
+            return None
+        return f"it takes the channels {', '.join(trained)}, and the dataset's are now {', '.join(now)}"
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
@@ -78,6 +89,8 @@ class Validity:
         return FoldCases(train={name: files[name] for name in split.train}, scored={n: files[n] for n in split.val})
 
     def _judge(self, run: Run) -> str | None:
+        if channels := self.other_channels(run):
+            return channels
         labels = self._dataset.labels if self._dataset and self.relabelled else self.plan.labels
         if labels and not _means_the_same(run.model().labels, labels):
             return "the labels have changed their names, values or regions since it was trained"
@@ -137,6 +150,22 @@ def known_to(history: History, fingerprint: Fingerprint, trained: Iterable[str] 
         if case.name in names or (case.record and history.has_seen(case.record.content))
     }
     return {case.name for case in fingerprint.cases if case.patient in patients}
+
+
+def redeclared_channels(planned: Fingerprint, dataset: Dataset | None) -> Sequence[str]:
+    """Returns the channels of dataset.json if they are not the planned ones, unless --modality has named those."""
+    if not dataset or any("--modality" in channel.source for channel in planned.channels):
+        return ()
+    declared = dataset.description.channels
+    return () if [*map(channel_key, declared)] == [channel_key(c.name) for c in planned.channels] else declared
+
+
+def same_channels(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether both are the same channels in the same order. To name one whose name was a guess changes nothing."""
+    pairs = zip(map(channel_key, first), map(channel_key, second), strict=False)
+    renamed = [(old, new) for old, new in pairs if old != new]
+    moved = {old for old, _ in renamed} & {new for _, new in renamed}
+    return len(first) == len(second) and not moved and all(_GUESSED.intersection(pair) for pair in renamed)
 
 
 def same_labels(first: Labels, second: Labels) -> bool:

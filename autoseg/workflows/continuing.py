@@ -9,7 +9,7 @@ from autoseg.core.files import read_json, write_json
 from autoseg.core.record import Record
 from autoseg.plans.model import TrainingSpec
 from autoseg.plans.provenance import History
-from autoseg.storage.validity import known_to
+from autoseg.storage.validity import known_to, same_channels
 from autoseg.storage.workspace import Run, Workspace
 from autoseg.workflows.pretrained import Start, start_from, store_pretrained, stored_pretrained
 from autoseg.workflows.project import Project
@@ -50,7 +50,7 @@ def begin_continuing(
             if not run.provenance_file.exists():
                 start = replace(start, history=_presumed_history(project, run, planned))
             store_pretrained(space, start)
-        if len(model.preparation.channels) != len(project.plan.preparation.channels):
+        if not same_channels(model.preparation.channel_names, project.plan.preparation.channel_names):
             raise AutosegError(
                 f"{run.folder} was trained on other channels. Fine-tune it in a new workspace, with --init."
             )

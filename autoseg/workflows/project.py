@@ -1,6 +1,5 @@
 """A workspace together with its dataset: what `train` and `select` start from."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,7 +8,6 @@ from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import write_json
 from autoseg.core.progress import say, warn
 from autoseg.core.units import counted
-from autoseg.datasets.channels import channel_key
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import Case, Dataset, open_planned
 from autoseg.datasets.splits import Split, extend_splits, join_patients, read_splits
@@ -21,7 +19,7 @@ from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
-from autoseg.storage.validity import same_labels, with_current_patients
+from autoseg.storage.validity import redeclared_channels, same_labels, with_current_patients
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.checking import refuse_own_predictions
 
@@ -69,7 +67,7 @@ def open_project(space: Workspace, update: Literal["changed", "new"] | None = No
     if not Path(plan.dataset).exists():
         raise _outgrown(space, f"The dataset is no longer at {plan.dataset}.")
     dataset = open_planned(plan)
-    _check_meaning(space, fingerprint, dataset.labels, dataset.description.channels)
+    _check_meaning(space, fingerprint, dataset.labels, dataset)
     _check_patients(space, fingerprint, dataset)
     cases = {case.name: case for case in dataset.cases}
     if update != "new":
@@ -88,13 +86,10 @@ def _outgrown(space: Workspace, cause: str) -> AutosegError:
     return AutosegError(f"{cause} Run `autoseg plan DATASET{space.option}` again: trained folds are kept.")
 
 
-def _check_meaning(
-    space: Workspace, planned: Fingerprint, labels: Labels | None, channels: Sequence[str] | None
-) -> None:
+def _check_meaning(space: Workspace, planned: Fingerprint, labels: Labels | None, dataset: Dataset) -> None:
     if labels and not same_labels(labels, planned.labels):
         raise _outgrown(space, "The dataset's labels have other names, values or regions than when it was planned.")
-    stated = any("--modality" in channel.source for channel in planned.channels)
-    if channels and not stated and [*map(channel_key, channels)] != [channel_key(c.name) for c in planned.channels]:
+    if channels := redeclared_channels(planned, dataset):
         raise _outgrown(space, f"The dataset's channels are now {', '.join(channels)}, which is not as planned.")
 
 
@@ -116,7 +111,7 @@ def _updated(project: Project) -> Project:
     findings = examine(dataset)
     if findings.problems or not findings.labels:
         raise dataset.refusal(findings.problems)
-    _check_meaning(space, old, findings.labels, None)
+    _check_meaning(space, old, findings.labels, dataset)
     groups = {name: patient[0] for patient in old.patients for name in patient if name in project.cases}
     if old.groups_file and project.cases.keys() - old.patient_of.keys():
         if not Path(old.groups_file).is_file():

@@ -45,3 +45,30 @@ def test_patients_that_are_joined_after_planning_outdate_the_fold(manifest, edit
     assert [(fold.state, fold.dice) for fold in status.folds] == [("outdated", None)]
     assert status.cross_validation is None
     assert status.next_command.startswith("autoseg plan")
+
+
+def two_channels(order):
+    for number in range(4):
+        image, labels = balls(number)
+        for position, name in enumerate(order):
+            save(Path(f"two/imagesTr/c{number}_000{position}.nii.gz"), image + 500 if name == "T1" else 900 - image)
+        save(Path(f"two/labelsTr/c{number}.nii.gz"), labels)
+    write("two/dataset.json", {"channel_names": dict(enumerate(order)), "labels": {"organ": 1, "tumour": 2}})
+
+
+def test_a_model_of_channels_in_another_order_predicts_only_when_it_is_named():
+    predict = ("predict", "-i", "two/imagesTr/c0_0000.nii.gz", "-o", "masks")
+    two_channels(["T1", "T2"])
+    ok("plan", "two", "--time", "20s")
+    ok(*TRAIN)
+    ok("select")
+    two_channels(["T2", "T1"])
+    assert "T1, T2, and the dataset's are now T2, T1" in refused(*predict)
+    ok("plan", "two", "--time", "20s")
+    assert "T1, T2, and the dataset's are now T2, T1" in refused(*predict)
+    assert "other channels" in refused(*TRAIN, "--continue")
+    assert [fold.state for fold in autoseg.status().folds] == ["outdated"]
+    assert not Path("masks").exists()
+    assert "T1, T2" in ok(*predict, "--folds", 0, "--quiet")
+    ok(*TRAIN)
+    ok(*predict)
