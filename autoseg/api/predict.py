@@ -63,7 +63,7 @@ def predict(
     paths = mask_paths(source, inputs.scans, target, int(pipeline.model.learnt.mask_values.max()), format_name)
     folder, due = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
     check_not_in_dataset(folder, pipeline.plan)
-    check_not_among_labels(paths, overwrite=overwrite)
+    check_not_among_labels(paths, source, overwrite=overwrite)
     cohort = Cohort(pipeline, overwrite, not skip_intensity_check, format_name, probabilities, preview)
     predict_cohort(cohort, inputs, due, folder, reserve=folder == target)
     return {scan.name: path for scan, path in due.items()}

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from autoseg.core.errors import AutosegError
-from autoseg.datasets.cases import Patterns
+from autoseg.datasets.cases import Dataset, Patterns
 from autoseg.datasets.folders import open_case_folder
-from autoseg.datasets.layouts import find_cases
+from autoseg.datasets.layouts import find_cases, match_layout
+from autoseg.datasets.manifest import is_manifest
 from autoseg.datasets.scans import Scan
 from autoseg.io.dicom.series import Series
-from autoseg.io.formats import DICOM_SUFFIXES, format_of, list_images, mask_suffix, path_of, suffix_of
+from autoseg.io.formats import DICOM_SUFFIXES, LabelFile, format_of, list_images, mask_suffix, path_of, suffix_of
 from autoseg.plans.plan import Plan
 from autoseg.storage.outputs import Output
 
@@ -47,8 +48,11 @@ def _can_hold(target: Path, usual: Path, highest: int, *, stated: bool) -> bool:
     return (old == new or converts) and (new == "dicom" or mask_suffix(target, highest) == suffix_of(target))
 
 
-def check_not_among_labels(paths: Sequence[Path], *, overwrite: bool) -> None:
-    """Refuses to put masks among the images or true labels of any dataset, whichever model makes them."""
+def check_not_among_labels(paths: Sequence[Path], source: Path, *, overwrite: bool) -> None:
+    """Refuses to put masks among the images or true labels of any dataset, whichever model makes them.
+
+    `source` is where the scans come from.
+    """
     if not (folder := paths[0].parent).is_dir():
         return
     theirs = ("foreign", "corrected") if overwrite else ("foreign",)
@@ -60,6 +64,8 @@ def check_not_among_labels(paths: Sequence[Path], *, overwrite: bool) -> None:
             paired = any(name.startswith("images") for name in siblings) or "dataset.json" in siblings
             if paired and place.name.lower().startswith(("images", "labels", "masks")):
                 files = set(list_images(folder))
+    if any(Output(path, "").state() in theirs for path in list_images(folder)):
+        files |= _listed_in(folder, source)
     if held := next((path for path in sorted(files) if Output(path, "").state() in theirs), None):
         raise AutosegError(
             f"{folder} holds the training data of a dataset, such as {held.name}, which autoseg never writes to. "
@@ -67,15 +73,30 @@ def check_not_among_labels(paths: Sequence[Path], *, overwrite: bool) -> None:
         )
 
 
+def _listed_in(folder: Path, source: Path) -> set[Path]:
+    """Returns the folder's files that are cases of a manifest: the source, or one near it or near the folder."""
+    folder, manifests, files = folder.resolve(), {source.resolve()}, set()
+    for place in {folder, *folder.parents[:2], source.resolve().parent}:
+        with contextlib.suppress(OSError):
+            manifests |= set(place.iterdir())
+    for manifest in filter(is_manifest, manifests):
+        with contextlib.suppress(AutosegError, OSError):
+            files |= set(map(path_of, _sources_of(match_layout(manifest, dicom=False))))
+    return {path for path in files if folder in (path.parent.resolve(), path.resolve().parent)}
+
+
+def _sources_of(dataset: Dataset) -> list[LabelFile | Series]:
+    return [source for case in (*dataset.cases, *dataset.held_out) for source in (*case.scan.sources, *case.labels)]
+
+
 def check_not_in_dataset(folder: Path, plan: Plan | None) -> None:
     """Refuses a folder of training images or labels, where masks would become part of the dataset."""
     if not plan or not (dataset := plan.dataset) or not (folder.exists() or folder.resolve().is_relative_to(dataset)):
         return
     try:
-        cases = find_cases(Path(dataset), Patterns(plan.options.images, plan.options.label)).cases
+        sources = _sources_of(find_cases(Path(dataset), Patterns(plan.options.images, plan.options.label)))
     except (AutosegError, OSError):
         return  # prediction does not need the dataset
-    sources = [source for case in cases for source in (*case.scan.sources, *case.labels)]
     # In a hospital's export, a file of labels counts wherever it lies.
     anywhere = any(isinstance(source, Series) for source in sources) and folder.resolve().is_relative_to(dataset)
     if anywhere or folder.resolve() in {path_of(source).parent.resolve() for source in sources}:

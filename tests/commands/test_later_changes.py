@@ -72,3 +72,13 @@ def test_a_model_of_channels_in_another_order_predicts_only_when_it_is_named():
     assert "T1, T2" in ok(*predict, "--folds", 0, "--quiet")
     ok(*TRAIN)
     ok(*predict)
+
+
+@pytest.mark.parametrize("scans", ["listed/list.csv", "listed/sc"])
+def test_the_labels_of_a_manifest_are_never_replaced(trained, manifest, scans):
+    before = {path: path.read_bytes() for path in Path("listed/dr").iterdir()}
+    model = trained / "models/3d_fullres/fold_0"
+    assert "training data" in refused("predict", "-m", model, "-i", scans, "-o", "listed/dr", "--overwrite")
+    assert {path: path.read_bytes() for path in Path("listed/dr").iterdir()} == before
+    save(Path("listed/masks/case0.nii.gz"), balls(0)[1])
+    ok("predict", "-m", model, "-i", scans, "-o", "listed/masks", "--overwrite", "--shard", "0/6")
