@@ -17,6 +17,7 @@ from autoseg.inference.segmenting import Pipeline, Segmented
 from autoseg.io import nifti
 from autoseg.io.formats import DICOM_SUFFIXES, encode_mask, format_of, open_source, stem_of, suffix_of
 from autoseg.plans.fingerprint import ScanTraits
+from autoseg.plans.labels import Labels
 from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.volumes import measure_mask
 from autoseg.runtime.devices import memory_guard
@@ -102,7 +103,7 @@ class Cohort:
 
     def _output(self, scan: Scan, path: Path) -> Output:
         maker, files = self.pipeline.maker, list(map(file_digest, scan.files))
-        source = Source(scan=digest(files), place=_place(scan), model=maker, labels=self.pipeline.model.learnt.targets)
+        source = _source(scan, files, maker, self.pipeline.model.learnt)
         return Output(path, f"{digest(maker, files)} {self.format}", source)
 
     def _is_due(self, scan: Scan, output: Output) -> bool:
@@ -161,6 +162,17 @@ class Cohort:
                 names = {value: labels.name_of(value) for value in labels.values}
                 content = draw_overlay(View.of(scan, mask), labels.values, title=case.name, names=names)
                 save_result(extras["previews"].path, content, extras["previews"].origin)
+
+
+def write_scored_mask(path: Path, mask: np.ndarray, on: Volume, scan: Scan, labels: Labels, maker: str) -> None:
+    """Writes a validation or test mask with a receipt like `predict`'s, so that it is known wherever it is copied."""
+    source = _source(scan, list(map(file_digest, scan.files)), maker, labels)
+    content = encode_mask(mask, on, path.name.removeprefix(scan.name))
+    Output(path, "", source).write(content, measure_mask(scan.name, mask, on, labels, None))
+
+
+def _source(scan: Scan, file_digests: list[str], maker: str, labels: Labels) -> Source:
+    return Source(scan=digest(file_digests), place=_place(scan), model=maker, labels=labels.targets)
 
 
 def _place(scan: Scan) -> str:

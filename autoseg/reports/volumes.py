@@ -15,14 +15,14 @@ from autoseg.reports.sheets import encode_csv
 from autoseg.storage.outputs import Measures, Output, measures_in, save_result
 
 
-def measure_mask(case: str, mask: np.ndarray, scan: Volume, labels: Labels, confidence: float) -> Measures:
+def measure_mask(case: str, mask: np.ndarray, scan: Volume, labels: Labels, confidence: float | None) -> Measures:
     counts: Counter[int] = Counter()
     for plane in mask:
         values, voxels = np.unique(plane[plane > 0], return_counts=True)
         counts.update(dict(zip(values.tolist(), voxels.tolist(), strict=True)))
     unit, size = ("pixels", 1.0) if scan.is_picture else ("ml", scan.grid.voxel_ml)
     amounts = {f"{name} ({unit})": size * sum(counts[v] for v in values) for name, values in labels.targets.items()}
-    return Measures(case=case, amounts=amounts, confidence=round(confidence, 4))
+    return Measures(case=case, amounts=amounts, confidence=confidence and round(confidence, 4))
 
 
 def write_volumes(folder: Path) -> Path | None:
@@ -30,7 +30,7 @@ def write_volumes(folder: Path) -> Path | None:
     if not (folder / ".autoseg").is_dir():
         return None
     with FileLock(folder / ".autoseg" / ".volumes"):
-        measured = sorted(measures_in(folder).items(), key=lambda item: item[1].confidence)
+        measured = sorted(measures_in(folder).items(), key=lambda item: item[1].confidence or 0)
         columns = list(dict.fromkeys(name for _, measures in measured for name in measures.amounts))
         dicom = ("folder", "series") if any(measures.series for _, measures in measured) else ()
         rows: list[Sequence[object]] = [("case", "mask", "confidence", *columns, *dicom, "warning")]

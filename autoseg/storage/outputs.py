@@ -26,7 +26,7 @@ class Measures(Record):
 
     case: str
     amounts: dict[str, float]  # by a label's name, with the unit
-    confidence: float
+    confidence: float | None  # None for a mask that was made to be scored
     warning: str = ""  # why the scan or the mask is unlike those of the model's training
     series: tuple[str, str] | None = None  # the folder and description of a DICOM series
 

@@ -11,13 +11,14 @@ from typing import TypeVar
 import numpy as np
 
 from autoseg.core.errors import AutosegError, explain
-from autoseg.core.files import partial_prefix, write_bytes
+from autoseg.core.files import digest, file_digest, partial_prefix, write_bytes
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import Progress, warn
 from autoseg.core.volume import Volume
 from autoseg.datasets.references import Reference, load_case, load_reference
 from autoseg.evaluation.geometry import measure_case
 from autoseg.evaluation.overlap import GEOMETRIC, Confusion, Evaluation, Scores, count_pairs, evaluate_counts
+from autoseg.inference.cohort import write_scored_mask
 from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import postprocess
 from autoseg.inference.predictor import mask_of
@@ -133,10 +134,12 @@ class ValidationMasks:
         if fast or len(members) > 1:
             self.predict([members], {name: cases[name] for name in cases if not paths[name].exists()}, fast=fast)
         names = {path: name for name, path in paths.items()}
+        weights = [file_digest(run.weights_file) for runs in chosen.members for run in runs]
+        maker = digest(weights, chosen.postprocessing, fast)
 
         def finish(mask: Volume, reference: Reference) -> CaseScores:
-            content = encode_mask(mask.data[0], mask, mask.path.name.removeprefix(names[mask.path]))
-            Output(space.masks / mask.path.name, "").write(content)
+            scan = self._project.cases[names[mask.path]].scan
+            write_scored_mask(space.masks / mask.path.name, mask.data[0], mask, scan, labels, maker)
             return score_case(mask.data[0], mask, reference, labels, distances=distances)
 
         with space.lock("cross-validation", wait=True):

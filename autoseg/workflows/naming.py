@@ -16,7 +16,7 @@ from autoseg.io.formats import format_of, read_mask
 from autoseg.io.segments import is_unnamed
 from autoseg.plans.labels import Labels
 from autoseg.storage.outputs import Output
-from autoseg.storage.workspace import find_workspace
+from autoseg.storage.workspace import Run, find_workspace
 from autoseg.workflows.arguments import PathLike, to_path
 
 Targets = Mapping[str, tuple[int, ...]]
@@ -42,7 +42,9 @@ def description_near(masks: Path) -> Path | None:
 
 
 def labels_in_receipt(mask: Path) -> Targets | None:
-    """Returns the values by name that autoseg gave a mask of its own."""
+    """Returns the values by name that autoseg gave a mask of its own. A fold's model.json tells those of its masks."""
+    if (run := Run(mask.resolve().parent.parent)).masks == mask.resolve().parent and run.model_file.is_file():
+        return run.model().learnt.targets
     output = Output(mask, "")
     if (labels := output.labels()) or not (measures := output.measures()) or format_of(mask) == "dicom":
         return labels

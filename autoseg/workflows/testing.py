@@ -12,11 +12,11 @@ from autoseg.datasets.paired import TEST_FOLDERS, add_paired
 from autoseg.datasets.references import load_case
 from autoseg.datasets.splits import join_patients
 from autoseg.evaluation.overlap import Evaluation
+from autoseg.inference.cohort import write_scored_mask
 from autoseg.inference.segmenting import Pipeline
-from autoseg.io.formats import encode_mask, mask_suffix
+from autoseg.io.formats import mask_suffix
 from autoseg.planners.case_statistics import content_digest
 from autoseg.runtime.devices import memory_guard
-from autoseg.storage.outputs import Output
 from autoseg.storage.runs import Chosen
 from autoseg.storage.scores import summarise
 from autoseg.workflows.cross_validation import join_scores, score_case
@@ -45,7 +45,8 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
             predictions = pipeline.start(scan, progress.part(number, len(cases), case.name))
             mask = pipeline.finish(predictions, scan.grid.spacing, probabilities=False).mask
             suffix = mask_suffix(case.scan.sources[0], model.learnt.mask_values.max())
-            Output(space.test_masks / f"{case.name}{suffix}", "").write(encode_mask(mask, scan, suffix))
+            path = space.test_masks / f"{case.name}{suffix}"
+            write_scored_mask(path, mask, scan, case.scan, model.learnt, pipeline.maker)
             results[case.name] = score_case(mask, scan, reference, model.learnt, distances=True)
     if leaked := [name for name in results if patients[name] in known]:
         warn(f"Not scored, as their patients are among the training cases too: {first_few(leaked)}.")

@@ -82,3 +82,23 @@ def test_the_labels_of_a_manifest_are_never_replaced(trained, manifest, scans):
     assert {path: path.read_bytes() for path in Path("listed/dr").iterdir()} == before
     save(Path("listed/masks/case0.nii.gz"), balls(0)[1])
     ok("predict", "-m", model, "-i", scans, "-o", "listed/masks", "--overwrite", "--shard", "0/6")
+
+
+@pytest.fixture
+def named(workspace):
+    """The workspace as if its labels had had names, and the dataset.json of references that swap their values."""
+    for path in workspace.rglob("*.json"):
+        path.write_text(path.read_text().replace('"label_205"', '"liver"').replace('"label_850"', '"tumour"'))
+    ok("select")
+    plain_dataset(Path("swapped"), values=(850, 205))
+    write("swapped/dataset.json", {"labels": {"liver": 850, "tumour": 205}})
+    return workspace
+
+
+def test_validation_masks_are_known_by_their_names_and_as_predictions(named):
+    for masks in ("cross-validation", "models/3d_fullres/fold_0/validation"):
+        assert autoseg.evaluate(named / masks, "swapped", subset=True).mean["dice"] > 0.7
+    shutil.copytree(
+        named / "cross-validation", plain_dataset(Path("d"), values=(205, 850)) / "labels", dirs_exist_ok=True
+    )
+    assert "unedited predictions" in refused("check", "d")
