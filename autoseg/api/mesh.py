@@ -19,7 +19,7 @@ from autoseg.meshes.thick import isotropic, rebuild, thick_axis
 from autoseg.plans.labels import Labels, boxes_of, default_name
 from autoseg.storage.outputs import Output, save_result
 from autoseg.workflows.arguments import PathLike, one_of, to_path
-from autoseg.workflows.naming import known_labels
+from autoseg.workflows.naming import known_labels, labels_of_mask
 
 
 def mesh(
@@ -37,14 +37,14 @@ def mesh(
     """
     source, target, kind = to_path(masks), to_path(output), one_of("format", format, MeshFormat)
     cases = find_masks(source)
-    labels = known_labels(workspace, dataset_json, source)
+    given = known_labels(workspace, dataset_json, source)
 
     def one(name: str) -> list[Path]:
         if twins := cases[name][1:]:
             raise AutosegError(f"{cases[name][0]} and {twins[0].name} are both case {name}. Remove one.")
         if format_of(path := cases[name][0]) == "dicom":
             raise AutosegError(f"{path} is DICOM, which has no grid of its own here. Give the mask as NIfTI.")
-        on = open_grid(path)
+        on, labels = open_grid(path), labels_of_mask(path, given)
         volume = replace(on, data=read_reference([path], on, labels).mask[None])
         return _mesh_one(name, volume, target, kind, labels, save_volume)
 

@@ -59,6 +59,16 @@ def labels_in_receipt(mask: Path) -> Targets | None:
     return None
 
 
+def labels_of_mask(mask: Path, given: Labels | None) -> Labels | None:
+    """Returns the labels that name a mask's values: its receipt's where that names any, and else those given."""
+    targets = labels_in_receipt(mask) or {}
+    if all(map(is_unnamed, targets)) or (given and targets.items() <= given.targets.items()):
+        return given
+    # A region of several values names none of them.
+    single: dict[str, tuple[int, ...]] = {name: values for name, values in targets.items() if len(values) == 1}
+    return Labels(targets=single) if single else None
+
+
 def renumbering(given: Targets | None, scored: Labels | None) -> dict[int, int]:
     """Returns the values of `given` that `scored` has under another, by their names.
 

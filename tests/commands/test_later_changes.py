@@ -3,11 +3,11 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import autoseg
-from tests.helpers import balls, load, ok, plain_dataset, read, refused, save, write
+from autoseg.plans.labels import default_name
+from tests.helpers import balls, ok, plain_dataset, read, refused, save, write
 
 TRAIN = ("train", "--fold", 0, "--steps", 1)
 
@@ -88,7 +88,7 @@ def test_the_labels_of_a_manifest_are_never_replaced(trained, manifest, scans):
 def named(workspace):
     """The workspace as if its labels had had names, and the dataset.json of references that swap their values."""
     for path in workspace.rglob("*.json"):
-        path.write_text(path.read_text().replace('"label_205"', '"liver"').replace('"label_850"', '"tumour"'))
+        path.write_text(path.read_text().replace(default_name(205), "liver").replace(default_name(850), "tumour"))
     ok("select")
     plain_dataset(Path("swapped"), values=(850, 205))
     write("swapped/dataset.json", {"labels": {"liver": 850, "tumour": 205}})
@@ -102,3 +102,12 @@ def test_validation_masks_are_known_by_their_names_and_as_predictions(named):
         named / "cross-validation", plain_dataset(Path("d"), values=(205, 850)) / "labels", dirs_exist_ok=True
     )
     assert "unedited predictions" in refused("check", "d")
+
+
+def test_surfaces_have_the_names_in_the_receipts(named):
+    ok("predict", "-i", "swapped/images/case0.nii.gz", "-o", "masks")
+    save(Path("masks/mine.nii.gz"), balls(0, values=(850, 205))[1])
+    ok("plan", "swapped", "-w", "other", "--time", "20s")
+    ok("mesh", "-i", "masks", "-o", "meshes", "-w", "other")
+    surfaces = {path.stem for path in Path("meshes").glob("*.stl")}
+    assert surfaces == {"case0_205_liver", "case0_850_tumour", "mine_205_tumour", "mine_850_liver"}
