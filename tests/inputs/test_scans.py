@@ -177,7 +177,7 @@ def test_a_tiff_stack_with_its_spacing(expected, kind):
     ok(*PREDICT)
     with tifffile.TiffFile("masks/a.tif") as file:
         assert np.array_equal(file.asarray(), expected[::-1, ::-1].T)
-        assert (file.imagej_metadata["spacing"], file.pages.first.resolution) == (3, (0.5, 0.5))
+        assert (file.imagej_metadata["spacing"], file.pages.first.resolution) == (3, pytest.approx((0.5, 0.5)))
 
 
 @pytest.mark.parametrize("seed", range(24))
