@@ -54,7 +54,7 @@ def compress(path, compressor):
 
 def test_a_series_gives_the_same_mask_however_it_is_stored(expected):
     turned = nibabel.Nifti1Image(IMAGE, AFFINE).as_reoriented([[2, -1], [0, 1], [1, -1]])
-    descending = nibabel.Nifti1Image(IMAGE, AFFINE).slicer[:, :, ::-1]
+    descending = nibabel.Nifti1Image(IMAGE, AFFINE).as_reoriented([[0, 1], [1, 1], [2, -1]])
     variants = [
         write_series("scans/bare", IMAGE, name="IM{}"),
         write_series("scans/descending", np.asarray(descending.dataobj), descending.affine),
