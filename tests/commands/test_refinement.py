@@ -21,7 +21,7 @@ RULE = Refinement(margin_mm=10, coarse_weight=0.45, anchored=("left kidney", "ri
 
 def test_it_improves_on_its_coarse_stage_and_survives_export(cascades):
     shutil.copytree(cascades, "runs/balls")
-    ok("train", "--fold", 0, "--config", "3d_refine", "--steps", 40)
+    ok("train", "--fold", 0, "--config", "3d_refine", "--steps", 80)
     coarse, fine = (read(f"runs/balls/models/{name}/fold_0/outcome.json") for name in ("3d_lowres", "3d_refine"))
     assert fine["dice"] > coarse["dice"]
     assert fine["searched"]["recall"] > 0.99
