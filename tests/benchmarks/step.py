@@ -9,6 +9,7 @@ longer run, which leaves out starting and saving. With OMP_NUM_THREADS=1 they ar
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -33,11 +34,11 @@ autoseg.plan(sys.argv[1], workspace=sys.argv[2], time="10m", device="cpu", prese
 _TRAIN = f"""
 import autoseg, shutil, sys, time
 def seconds(name, steps):
-    shutil.rmtree("w/models", ignore_errors=True)
+    shutil.rmtree(f"{{workspace}}/models", ignore_errors=True)
     started = time.{CLOCK}()
-    autoseg.train("all", workspace="w", config=name, steps=steps, device="cpu")
+    autoseg.train("all", workspace=workspace, config=name, steps=steps, device="cpu")
     return time.{CLOCK}() - started
-name, steps = sys.argv[1], int(sys.argv[2])
+name, steps, workspace = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 _, short, long = (seconds(name, count) for count in (1, 2, 2 + steps))
 print((long - short) / steps)
 """
@@ -91,8 +92,10 @@ def training(other, steps):
     for name, size in sizes.items():
         fix(plan["configurations"][name], *size)
     write("w/plan.json", plan)
+    shutil.copytree("w", "ours")  # this version adds to a workspace what an older one cannot read
+    sides = (other, "w"), (sys.executable, "ours")
     for name, (patch, batch) in sizes.items():
-        theirs, ours = (batch / float(run(p, _TRAIN, name, steps).split()[-1]) for p in (other, sys.executable))
+        theirs, ours = (batch / float(run(p, _TRAIN, name, steps, w).split()[-1]) for p, w in sides)
         print(f"{name}, {batch} of {patch}: {ours:.2f} patches a second, beside {theirs:.2f} ({ours / theirs:.2f}x)")
 
 
