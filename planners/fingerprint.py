@@ -50,6 +50,7 @@ def take_fingerprint(
         pictures=statistics[0].picture,
         median_share_after_crop=float(np.median([prod(x.shape_after_crop) / prod(x.shape) for x in statistics])),
         foreground_outside_crop=any(stats.outside_crop - {labels.ignore} for stats in statistics),
+        declared_channels=tuple(dataset.description.channels),
     )
 
 

@@ -73,6 +73,7 @@ class Fingerprint(Record):
     median_share_after_crop: float
     foreground_outside_crop: bool
     groups_file: str | None = None  # the CSV of --groups, which also tells the patients of later cases
+    declared_channels: tuple[str, ...] | None = None  # by dataset.json, which --modality may have overruled
 
     @property
     def patients(self) -> list[tuple[str, ...]]:

@@ -74,6 +74,14 @@ def test_a_model_of_channels_in_another_order_predicts_only_when_it_is_named():
     ok(*predict)
 
 
+def test_channels_that_modality_has_named_cannot_be_swapped_unnoticed():
+    two_channels(["first", "second"])
+    ok("plan", "two", "--time", "20s", "--modality", "CT,PET")
+    assert "train" in autoseg.status().next_command
+    two_channels(["second", "first"])
+    assert "channels are now second, first" in refused(*TRAIN)
+
+
 @pytest.mark.parametrize("scans", ["listed/list.csv", "listed/sc"])
 def test_the_labels_of_a_manifest_are_never_replaced(trained, manifest, scans):
     before = {path: path.read_bytes() for path in Path("listed/dr").iterdir()}
