@@ -3,10 +3,12 @@
 from autoseg.core.files import digest, file_digest
 from autoseg.core.volume import Volume
 from autoseg.datasets.layouts import Case
+from autoseg.images.landmarks import landmarks_of
 from autoseg.images.traits import scan_traits
 from autoseg.plans.fingerprint import CaseRecord
 
 
 def record_case(case: Case, scan: Volume, content: str | None) -> CaseRecord:
     """`content` is a digest of the scan's voxels."""
-    return CaseRecord(files=digest(*map(file_digest, case.files)), content=content, traits=scan_traits(scan))
+    files = digest(*map(file_digest, case.files))
+    return CaseRecord(files=files, content=content, traits=scan_traits(scan), landmarks=landmarks_of(scan.data[0]))

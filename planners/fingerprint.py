@@ -8,6 +8,7 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.datasets.cases import Dataset
 from autoseg.datasets.splits import join_patients
+from autoseg.images.landmarks import overlapping
 from autoseg.planners.case_statistics import CaseStatistics
 from autoseg.planners.label_facts import LabelInCase, summarise_labels
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint
@@ -21,7 +22,8 @@ def patients_of(
     copies = {stats.case.name: stats.content for stats in statistics if stats.content}
     ids = {stats.case.name: stats.patient for stats in statistics if stats.patient}
     shown = {case.name: case.patient for case in dataset.cases if case.patient}
-    return join_patients([case.name for case in dataset.cases], groups, copies, ids, shown)
+    crops = map(dict.fromkeys, overlapping({stats.case.name: stats.record.landmarks for stats in statistics}))
+    return join_patients([case.name for case in dataset.cases], groups, copies, ids, shown, *crops)
 
 
 def take_fingerprint(

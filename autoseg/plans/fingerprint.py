@@ -20,6 +20,7 @@ class CaseRecord(Record):
     files: str  # a digest of the case's files
     content: str | None  # a digest of the scan's voxels, which its copies share in any format. A blank one has none.
     traits: ScanTraits
+    landmarks: str = ""  # digests of a few runs of its voxels, which a crop of it shares
 
 
 class CaseFacts(Record):

@@ -1,12 +1,15 @@
 """What a fold was made from: provenance.json, which goes with its model, and cases.json, which stays behind."""
 
+import hashlib
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Literal, Self
 
 from autoseg.core.files import digest
 from autoseg.core.record import Record
 
 Range = tuple[float, float]
+_LEAST_SHARED = 2  # landmarks: two scans may share one by chance
 
 
 class FoldCases(Record):
@@ -22,13 +25,25 @@ class Seen(Record):
 
     salt: str
     scans: tuple[str, ...]
+    landmarks: str = ""  # those of the scans, salted, with spaces between
 
     @classmethod
-    def of(cls, contents: Iterable[str], salt: str) -> Self:
-        return cls(salt=salt, scans=tuple(sorted({digest(salt, content) for content in contents})))
+    def of(cls, contents: Iterable[str], landmarks: Iterable[str], salt: str) -> Self:
+        scans = tuple(sorted({digest(salt, content) for content in contents}))
+        return cls(salt=salt, scans=scans, landmarks=" ".join(sorted(_salted(landmarks, salt))))
 
-    def holds(self, content: str) -> bool:
-        return digest(self.salt, content) in self.scans
+    def holds(self, content: str, landmarks: str) -> bool:
+        """Returns whether a scan is one of these, or shares a part with one."""
+        shared = self._landmark_set & _salted(landmarks.split(), self.salt)
+        return digest(self.salt, content) in self.scans or len(shared) >= _LEAST_SHARED
+
+    @cached_property
+    def _landmark_set(self) -> set[str]:
+        return set(self.landmarks.split())
+
+
+def _salted(landmarks: Iterable[str], salt: str) -> set[str]:
+    return {hashlib.blake2s(f"{salt} {landmark}".encode(), digest_size=5).hexdigest() for landmark in landmarks}
 
 
 class History(Record):
@@ -37,8 +52,8 @@ class History(Record):
     trainings: tuple[Seen, ...] = ()
     complete: bool = True  # False if they began as a model that kept no record
 
-    def has_seen(self, content: str | None) -> bool:
-        return content is not None and any(training.holds(content) for training in self.trainings)
+    def has_seen(self, content: str | None, landmarks: str) -> bool:
+        return content is not None and any(training.holds(content, landmarks) for training in self.trainings)
 
 
 class Envelope(Record):

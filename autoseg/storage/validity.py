@@ -147,17 +147,18 @@ def known_to(history: History, fingerprint: Fingerprint, trained: Iterable[str] 
     patients = {
         case.patient
         for case in fingerprint.cases
-        if case.name in names or (case.record and history.has_seen(case.record.content))
+        if case.name in names or (case.record and history.has_seen(case.record.content, case.record.landmarks))
     }
     return {case.name for case in fingerprint.cases if case.patient in patients}
 
 
 def redeclared_channels(planned: Fingerprint, dataset: Dataset | None) -> Sequence[str]:
-    """Returns the channels of dataset.json if they are not the planned ones, unless --modality has named those."""
-    if not dataset or any("--modality" in channel.source for channel in planned.channels):
-        return ()
-    declared = dataset.description.channels
-    return () if [*map(channel_key, declared)] == [channel_key(c.name) for c in planned.channels] else declared
+    """Returns the channels of dataset.json if it has come to declare others than the planned ones."""
+    declared = dataset.description.channels if dataset else ()
+    keys, known = [*map(channel_key, declared)], [[channel.name for channel in planned.channels]]
+    if any("--modality" in channel.source for channel in planned.channels):
+        known.append(list(declared if planned.declared_channels is None else planned.declared_channels))
+    return () if any(keys == [*map(channel_key, names)] for names in known) else declared
 
 
 def same_channels(first: Sequence[str], second: Sequence[str]) -> bool:

@@ -1,5 +1,6 @@
 """Recording what a fold is trained on."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from autoseg.core.files import digest
@@ -10,8 +11,11 @@ from autoseg.plans.provenance import Envelope, History, Provenance, Range, Seen
 
 
 def seen_of(cases: Sequence[CaseFacts], model: TrainingSpec) -> Seen:
+    """Leaves out the landmarks that several patients share, such as those of a caption or a ruler."""
     contents = (case.record.content for case in cases if case.record)
-    return Seen.of(filter(None, contents), salt=digest("salt", model))
+    held = {(mark, case.patient) for case in cases if case.record for mark in case.record.landmarks.split()}
+    landmarks = (mark for mark, patients in Counter(mark for mark, _ in held).items() if patients == 1)
+    return Seen.of(filter(None, contents), landmarks, salt=digest("salt", model))
 
 
 def provenance_of(model: TrainingSpec, cases: Sequence[CaseFacts], start: History) -> Provenance:

@@ -12,6 +12,7 @@ from autoseg.datasets.paired import TEST_FOLDERS, add_paired
 from autoseg.datasets.references import load_case
 from autoseg.datasets.splits import join_patients
 from autoseg.evaluation.overlap import Evaluation
+from autoseg.images.landmarks import landmarks_of
 from autoseg.inference.cohort import write_scored_mask
 from autoseg.inference.segmenting import Pipeline
 from autoseg.io.formats import mask_suffix
@@ -39,8 +40,8 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
     with Progress("Predicting the test set") as progress, memory_guard("Use `predict` with another --device."):
         for number, case in enumerate(cases):
             scan, reference = load_case(case, model)
-            content = content_digest(scan.data)
-            if content in planned or any(history.has_seen(content) for history in histories):
+            content, landmarks = content_digest(scan.data), landmarks_of(scan.data[0])
+            if content in planned or any(history.has_seen(content, landmarks) for history in histories):
                 known.add(patients[case.name])
             predictions = pipeline.start(scan, progress.part(number, len(cases), case.name))
             mask = pipeline.finish(predictions, scan.grid.spacing, probabilities=False).mask

@@ -112,9 +112,11 @@ def test_a_patient_that_the_starting_model_has_seen_is_not_scored(data):
         add_case(Path("other"), name, seed)
     for number in range(3):
         add_case(Path("other"), f"more{number}", 60 + number)
+    for folder in ("images", "labels"):
+        save(Path(f"other/{folder}/crop.nii.gz"), load(data / folder / f"{split()['train'][1]}.nii.gz")[2:, 5:-3, 4:-2])
     Path("groups.csv").write_text("case,patient\nagain,p\nlater,p\n")
     ok("plan", "other", "-w", "tuned", "--time", "20s", "--init", "model.zip", "--groups", "groups.csv")
-    write("tuned/splits.json", [{"train": ["more0", "more1", "more2"], "val": ["again", "later", "new"]}])
+    write("tuned/splits.json", [{"train": ["more0", "more1", "more2"], "val": ["again", "later", "crop", "new"]}])
     assert "Not scored" in ok("train", "-w", "tuned", "--fold", 0, "--steps", 1, "--quiet")
     ok("select", "-w", "tuned")
     assert list(autoseg.status(workspace="tuned").cross_validation.labels) == ["new"]
