@@ -83,7 +83,12 @@ def test_scores_come_along_any_axis_and_average_the_networks(monkeypatch, axis, 
 
 
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("MPS backend out of memory")]
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory"),
+        RuntimeError("MPS backend out of memory"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+    ],
 )
 def test_a_full_device_is_met_by_the_host_and_then_by_smaller_batches(monkeypatch, error):
     events = []
