@@ -36,7 +36,7 @@ def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
         unknown = to_device(crops.unknown, device).view(*crops.unknown.shape, *[1] * len(configuration.patch_size))
         targets = targets.masked_fill(unknown, 0)
     skeletons = None if crops.skeletons is None else spatial.warp(to_device(crops.skeletons, device).float(), grid)
-    batch = Batch(images, targets, loss_mask, crops.view, crops.seed, unknown, skeletons)
+    batch = Batch(images, targets, loss_mask, crops.view, crops.seed, unknown, skeletons, crops.label_extent)
     if crops.previous is None:
         return batch
     previous = spatial.warp_nearest(to_device(crops.previous, device), grid)

@@ -27,6 +27,7 @@ class Batch:
     seed: int = 0  # for what a loss draws
     unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that nobody contoured in a sample's case
     skeletons: Tensor | None = None  # (batch, 1, *patch)
+    label_extent: tuple[int, ...] = ()  # as in `Crops`
 
     def judged(self, logits: list[Tensor]) -> list[Tensor]:
         """Masks the unknown labels' logits, so that they are taught neither as present nor as background."""

@@ -40,6 +40,7 @@ class Crops:
     view: int  # the axis that 2D patches are slices of
     changes: list[Change]
     seed: int  # for what a loss draws
+    label_extent: tuple[int, ...]  # of the foreground of the whole batch's first case, along the patch's axes
     processor_seconds: float
 
 
@@ -63,6 +64,7 @@ class Sampler:
         self._cases, self._configuration, self._seed = cases, configuration, seed
         self._shapes: list[tuple[int, ...]] = []
         self._rows: list[dict[int, tuple[int, int]]] = []  # of each case's locations, by label index
+        self._extents: list[list[int]] = []  # of each case's foreground
         self._holders: dict[int, list[int]] = {}
         self._held: dict[int, Arrays] = {}
         room = _HELD_BYTES
@@ -71,6 +73,8 @@ class Sampler:
             indices, starts, counts = np.unique(arrays.locations[:, 0], return_index=True, return_counts=True)
             self._shapes.append(arrays.image.shape[1:])
             self._rows.append({int(i): (int(a), int(a + n)) for i, a, n in zip(indices, starts, counts, strict=True)})
+            labelled = arrays.locations[arrays.locations[:, 0] > 0, 1:]
+            self._extents.append((np.ptp(labelled, axis=0) + 1).tolist() if len(labelled) else [1] * labelled.shape[1])
             for index in self._rows[-1]:
                 self._holders.setdefault(index, []).append(number)
             if (size := sum(array.nbytes for array in arrays if array is not None)) <= min(room, _HELD_CASE_BYTES):
@@ -111,6 +115,8 @@ class Sampler:
         if len(spacing) > len(configuration.patch_size):
             spacing = spacing[:view] + spacing[view + 1 :]
         draws = [self._draw(rng, view, spacing, foreground=number < aimed) for number in range(size)]
+        extent = self._extents[draws[0].case]
+        extent = extent[:view] + extent[view + 1 :] if len(spacing) < len(extent) else extent
         draws = draws[self._share.start : self._share.stop]
         opened = {case: self._held.get(case) or self._cases[case].open() for case in {draw.case for draw in draws}}
         cases, knots = [opened[draw.case] for draw in draws], _or_zeros([draw.knots for draw in draws])
@@ -145,6 +151,7 @@ class Sampler:
             view=view,
             changes=[change for change in changes if len(change.rows)],
             seed=int(rng.integers(2**62)),
+            label_extent=tuple(extent),
             processor_seconds=time.thread_time() - started,
         )
 

@@ -74,9 +74,8 @@ def test_every_configuration_trains_without_waiting_and_predicts(waits):
     for name in plan()["configurations"]:
         waits.clear()
         train_and_predict(name)
-        # A saliency stage's crops take their size from the coarse network's output, which the host must read.
         assert waits
-        assert max(map(len, waits)) <= (2 if name == "rstn" else 0), (name, waits)
+        assert not any(waits), (name, waits)
     ok("select", "-w", "w", "--device", "cuda")
     ok("export", "-w", "w", "-o", "model.zip")
 

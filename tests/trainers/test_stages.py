@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from torch.nn import functional
 
-from autoseg.core.volume import box_shape
+from autoseg.core.volume import bounding_box, box_shape
 from autoseg.networks.catalogue import build_network
 from autoseg.planners.handovers.region import REGION
 from autoseg.plans.handover import CoarseLabels
@@ -15,7 +15,7 @@ from autoseg.trainers.distributed import SINGLE_PROCESS
 from autoseg.trainers.handovers.base import Step
 from autoseg.trainers.handovers.labels import perturb
 from autoseg.trainers.handovers.region import choose_dilation, class_weights
-from autoseg.trainers.handovers.saliency import draw_boxes, phase_at, saliency_loss
+from autoseg.trainers.handovers.saliency import draw_shape, phase_at, pixels_around, saliency_loss
 from autoseg.trainers.loss import Batch, dice_and_cross_entropy
 from autoseg.trainers.sampling import Sampler
 from tests.helpers import dice, fingerprint, model_for, plan_for
@@ -125,7 +125,7 @@ def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network
     torch.manual_seed(0)
     saliency = PLAN.configurations["rstn"].saliency.replace(coarse_weight=0)
     network = build_network(model := model_for(PLAN, "rstn", handover=saliency))
-    images = torch.randn(2, 3, *model.configuration.patch_size)
+    images = torch.randn(model.configuration.batch_size, 3, *model.configuration.patch_size)
     fine = network.fine[0]
     torch.testing.assert_close(fine(torch.cat([images, torch.rand_like(images[:, :1])], 1)), fine.unet(images))
     assert [phase_at(done, saliency) for done in (0, 0.12, 0.13, 0.49, 0.51, 1)] == [0, 0, 1, 1, 2, 2]
@@ -143,8 +143,13 @@ def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network
 @pytest.mark.parametrize("seed", range(10))
 def test_crops_hold_their_masks_and_fit_the_network(seed):
     rng = np.random.default_rng(seed)
-    masks = [rng.random((96, 64)) < 0.0005 for _ in range(3)]
-    boxes = draw_boxes(masks, rng.integers(11, size=(len(masks), 2, 2)), (16, 16))
-    assert [mask[box].sum() for mask, box in zip(masks, boxes, strict=True)] == [mask.sum() for mask in masks]
-    ((height, width),) = {box_shape(box) for box in boxes}
-    assert height % 16 == width % 16 == 0
+    configuration = PLAN.configurations["rstn"].replace(patch_size=(96, 64))
+    shape = draw_shape(rng, (30, 20), configuration)
+    assert not np.mod(shape, configuration.network.total_stride).any()
+    masks = torch.zeros(3, 96, 64, dtype=torch.bool)
+    for mask, (top, left) in zip(masks, rng.integers((67, 45), size=(3, 2)), strict=True):
+        mask[top : top + 30, left : left + 20] = True
+    pixels = pixels_around(masks, shape, torch.from_numpy(rng.random((3, 2), np.float32)))
+    assert masks.flatten(1).gather(1, pixels).sum(1).tolist() == [600] * 3
+    boxes = torch.zeros_like(masks).flatten(1).scatter(1, pixels, True).view_as(masks)
+    assert {box_shape(bounding_box(box.numpy())) for box in boxes} == {shape}

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoseg.core.volume import Box, bounding_box, box_shape, grow_box
 from autoseg.datasets.references import Reference
 from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts
 from autoseg.inference.predictor import Prediction, mask_of
+from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import Saliency
 from autoseg.plans.labels import Labels
 from autoseg.plans.model import Iterated
-from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
+from autoseg.runtime.devices import to_device
 from autoseg.trainers.handovers.base import HandoverTraining, Step
 from autoseg.trainers.loss import Batch, supervised_loss
 
@@ -51,18 +51,18 @@ def saliency_loss(step: Step, batch: Batch, done: float) -> Tensor:
     levels, phase = model.configuration.recipe.supervised_levels, phase_at(done, saliency)
     coarse = runtime.run(network.get_submodule(f"coarse.{batch.view}"), batch.images, levels)
     predicted, true = coarse[0].softmax(1)[:, 1:], batch.targets[:, 1:]
-    rng, stride = np.random.default_rng(batch.seed), model.configuration.network.total_stride
-    guesses, truths = (maps.detach()[:, 0].cpu().numpy() for maps in (predicted, true))
+    guesses, truths = predicted.detach()[:, 0], true[:, 0] > 0.5
     # A slice without the label is cropped to the coarse network's best guess, which the fine one must refute.
-    masks = [
-        truth > 0.5 if phase < 2 and truth.max() > 0.5 else guess >= min(0.5, guess.max())
-        for guess, truth in zip(guesses, truths, strict=True)
-    ]
-    margins = rng.integers(2 * saliency.margin + 1, size=(size, 2, 2))[dist.shard(size)]
-    boxes = draw_boxes(masks, margins, stride, dist)
+    masks = guesses >= guesses.amax((1, 2), keepdim=True).clamp(max=0.5)
+    if phase < 2:
+        masks = torch.where(truths.flatten(1).any(1)[:, None, None], truths, masks)
+    rng = np.random.default_rng(batch.seed)
+    shape = draw_shape(rng, batch.label_extent or masks.shape[1:], model.configuration)
+    chances = to_device(rng.random((size, 2), np.float32)[dist.shard(size)], masks.device)
+    pixels = pixels_around(masks, shape, chances)
 
     def crop(maps: Tensor) -> Tensor:
-        return torch.stack([sample[(slice(None), *box)] for sample, box in zip(maps, boxes, strict=True)])
+        return maps.flatten(2).gather(2, pixels[:, None].expand(-1, maps.shape[1], -1)).unflatten(2, shape)
 
     inputs = crop(torch.cat([batch.images, predicted if phase else true], 1))
     fine = runtime.run(network.get_submodule(f"fine.{batch.view}"), inputs, levels)
@@ -72,14 +72,24 @@ def saliency_loss(step: Step, batch: Batch, done: float) -> Tensor:
     return saliency.coarse_weight * coarse_loss + (1 - saliency.coarse_weight) * fine_loss
 
 
-def draw_boxes(
-    masks: Sequence[np.ndarray], margins: np.ndarray, stride: Sequence[int], dist: DistributedContext = SINGLE_PROCESS
-) -> list[Box]:
-    """Returns each mask's box with its margins (sample, axis, end), grown to one shape that the network can take."""
-    boxes = [
-        tuple(slice(side.start - before, side.stop + after) for side, (before, after) in zip(box, ends, strict=True))
-        for box, ends in zip(map(bounding_box, masks), margins, strict=False)
-    ]
-    largest = dist.all_reduce_max(np.max([box_shape(box) for box in boxes], axis=0).tolist())
-    sizes = [max(2, math.ceil(size / step)) * step for size, step in zip(largest, stride, strict=True)]
-    return [grow_box(box, sizes, masks[0].shape) for box in boxes]
+def draw_shape(rng: np.random.Generator, extent: Sequence[int], configuration: Configuration) -> tuple[int, ...]:
+    """Returns a shape for a batch's crops: the extent of a whole label and a margin at each end, as in prediction.
+
+    It does not depend on the network's output, so the host need not wait for the device.
+    """
+    assert configuration.saliency
+    margins = rng.integers(2 * configuration.saliency.margin + 1, size=(2, 2)).sum(1)
+    sides = zip(extent + margins, configuration.network.total_stride, configuration.patch_size, strict=True)
+    return tuple(min(max(2, math.ceil(size / step)) * step, side) for size, step, side in sides)
+
+
+def pixels_around(masks: Tensor, shape: Sequence[int], chances: Tensor) -> Tensor:
+    """Returns, as flat indices, a crop that holds each mask, or else lies in its box. `chances` is (sample, axis)."""
+    lines = []
+    for axis, size in enumerate(shape):
+        held = masks.any(2 - axis).byte()
+        length = held.shape[1]
+        first, end = held.argmax(1), length - held.flip(1).argmax(1)
+        start = torch.lerp((end - size).float(), first.float(), chances[:, axis]).round().clamp(0, length - size)
+        lines.append(start.long()[:, None] + torch.arange(size, device=masks.device))
+    return (lines[0][:, :, None] * masks.shape[2] + lines[1][:, None]).flatten(1)
