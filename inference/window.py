@@ -37,7 +37,7 @@ class SlidingWindow:
     """Takes the mean of `forwards`, each of which maps (batch, channel, *patch) to (batch, `outputs`, *patch).
 
     A patch of two axes runs slice by slice. Scores are summed on `device` while its memory lasts. Given
-    `is_unsettled`, it goes from coarse to fine: most tiles, mirrorings and forwards run only where that holds.
+    `is_unsettled`, it goes from coarse to fine: most tiles and mirrorings run only where that holds.
     """
 
     forwards: Sequence[Forward]
@@ -94,7 +94,7 @@ class _Sweep:
         self._scouts = deque(c for c in self._corners if all(map(contains, thinned, c)))
         self._next_scouts = {start: thinned[axis][bisect_left(thinned[axis], start)] for start in starts[axis]}
         self._reach = tile[axis] + max(scouts - start for start, scouts in self._next_scouts.items())
-        self._refines = window.is_unsettled and len(self._scouts) < len(self._corners) * self._passes
+        self._refines = window.is_unsettled and len(self._scouts) < len(self._corners) * len(self._flips)
         self._visited: set[_Corner] = set()
 
         sparse = roi is not None or bool(self._refines)
@@ -118,23 +118,27 @@ class _Sweep:
         yield from self._accumulator.drain(self._image.shape[self._axis + 1])
 
     def _refine(self, group: Sequence[_Corner]) -> None:
-        """Runs the scouts that cover these tiles, each unsettled tile once, and all passes of those that stay so."""
-        (first, *others), (plain, *mirrored) = self._window.forwards, self._flips
+        """Runs the scouts that cover these tiles, then each unsettled tile, and the mirrorings of those that stay so.
+
+        Every forward has its say each time, since one fold may rule out a lesion that the others find.
+        """
+        forwards, (plain, *mirrored) = self._window.forwards, self._flips
         due = []
         while self._scouts and self._scouts[0][self._axis] <= self._next_scouts[group[-1][self._axis]]:
             due.append(self._scouts.popleft())
         finished: set[_Corner] = set()
         while True:
-            self._run(due, [plain], [first])
+            self._run(due, [plain], forwards)
             self._visited.update(due)
             if due := self._unsettled(group, self._visited):
                 continue
-            if self._passes == 1 or not (doubtful := self._unsettled(group, finished)):
+            if not mirrored or not (doubtful := self._unsettled(group, finished)):
                 break
-            self._run(doubtful, mirrored, [first])
-            self._run(doubtful, self._flips, others)
+            self._run(doubtful, mirrored, forwards)
             finished.update(doubtful)
-        self._advance(sum(self._passes - (c in self._visited) for c in group if c not in finished))
+        self._advance(
+            sum(self._passes - (len(forwards) if c in self._visited else 0) for c in group if c not in finished)
+        )
 
     def _unsettled(self, corners: Sequence[_Corner], but: set[_Corner]) -> list[_Corner]:
         def logits_of(corner: _Corner) -> Iterator[Tensor]:

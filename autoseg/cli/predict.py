@@ -32,7 +32,7 @@ def predict(
         Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
     ] = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16, fp16 or int8.")] = "auto",
-    exact: Annotated[bool, Option("--exact", help="Run every tile, mirroring and fold everywhere.")] = False,
+    exact: Annotated[bool, Option("--exact", help="Run every tile and mirroring everywhere.")] = False,
     orientation: Annotated[
         str | None, Option(metavar="CODE", help="That of an nnU-Net model's training scans, such as LPS; or stored.")
     ] = None,

@@ -147,7 +147,7 @@ def test_coarse_to_fine_spends_its_passes_on_the_label(monkeypatch, half):
     image[0, 14:17, 20:23, 5:8] = 10
     quick, few, _, many = coarse_and_exact(image, (8, 8, 8))
     assert torch.equal(quick > -8, image > 0)
-    assert few < many / 15
+    assert few < many / 14
 
 
 def test_coarse_to_fine_is_exact_where_everything_is_in_doubt():
@@ -155,3 +155,11 @@ def test_coarse_to_fine_is_exact_where_everything_is_in_doubt():
     quick, few, exact, many = coarse_and_exact(image, (8, 8, 8))
     torch.testing.assert_close(quick, exact)
     assert few == many
+
+
+def test_coarse_to_fine_keeps_a_lesion_that_only_the_first_fold_misses():
+    image = torch.full((1, 16, 16, 16), -10.0)
+    image[0, 3, 4, 5] = 10
+    forwards, window = [lambda tiles: tiles.clamp(max=-5), lambda tiles: tiles], Window(overlap=0.5, mirror_axes=(0,))
+    logits = SlidingWindow(forwards, 1, (8, 8, 8), window, 3, "cpu", partial(is_unsettled, regions=True))(image)
+    assert torch.equal(logits.whole() > 0, image > 0)
