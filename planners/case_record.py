@@ -1,6 +1,6 @@
 """What the fingerprint keeps to know a case again."""
 
-from autoseg.core.files import digest, file_digest
+from autoseg.core.files import file_digest
 from autoseg.core.volume import Volume
 from autoseg.datasets.layouts import Case
 from autoseg.images.landmarks import landmarks_of
@@ -10,5 +10,5 @@ from autoseg.plans.fingerprint import CaseRecord
 
 def record_case(case: Case, scan: Volume, content: str | None) -> CaseRecord:
     """`content` is a digest of the scan's voxels."""
-    files = digest(*map(file_digest, case.files))
+    files = case.digest(file_digest)
     return CaseRecord(files=files, content=content, traits=scan_traits(scan), landmarks=landmarks_of(scan.data[0]))

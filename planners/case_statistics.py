@@ -8,10 +8,12 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.volume import bounding_box, box_shape, join_boxes
+from autoseg.datasets.annotation import Annotation
 from autoseg.datasets.cases import Case
 from autoseg.datasets.hounsfield import lacks_intercept
 from autoseg.datasets.references import read_reference
 from autoseg.datasets.scans import load_scan
+from autoseg.datasets.slices import Slices
 from autoseg.datasets.smoothed import solid_values
 from autoseg.io.dicom.series import Series
 from autoseg.planners.case_record import record_case
@@ -41,6 +43,8 @@ class CaseStatistics:
     low: np.ndarray  # each channel's second percentile
     intensity: tuple[float, float]
     label_stats: dict[int, LabelInCase]
+    unknown: tuple[int, ...]  # as in `Reference`
+    slices: Slices | None
     outside_crop: set[int]
     notes: tuple[str, ...]  # what was assumed in reading it
     mask_like: tuple[int, ...]  # the channels that hold only a few whole numbers
@@ -52,7 +56,9 @@ def measure_case_statistics(
     case: Case, channels: tuple[str, ...] | None, labels: Labels | None, samples: int
 ) -> CaseStatistics:
     scan = load_scan(case.scan, channels)
-    reference = read_reference(case.labels, scan, labels)
+    # The stated labels are looked at later, once all cases have shown what the labels are.
+    only_slices = Annotation(slices=case.annotation.slices)
+    reference = read_reference(case.labels, scan, labels).as_stated(only_slices, scan.grid, case.label)
     mask, dicom = reference.mask, scan.header.first if isinstance(scan.header, Series) else None
     values = values_in(mask)
     declared = labels is not None and set(values) <= {*labels.values, labels.ignore}
@@ -87,7 +93,9 @@ def measure_case_statistics(
         samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
         low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
         intensity=(float(sparse[0].mean(dtype=float)), float(sparse[0].std(dtype=float))),
-        label_stats=measure_labels(mask, scan.grid.spacing),
+        label_stats=measure_labels(mask, scan.grid.spacing, reference.slices),
+        unknown=reference.unknown,
+        slices=reference.slices,
         outside_crop=outside,
         notes=(*reference.notes, *_PLACEMENTS.get(reference.placement, ())),
         mask_like=tuple(number for number, channel in enumerate(scan.data) if _is_mask_like(channel, sparse[number])),

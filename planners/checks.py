@@ -3,8 +3,9 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -13,10 +14,12 @@ from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.limits import MAX_LABELS
 from autoseg.core.parallel import sort_out
 from autoseg.core.progress import say, warn
+from autoseg.core.units import counted
 from autoseg.core.volume import Grid, check_resampled
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import channel_key, modality_of
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
+from autoseg.datasets.slices import PLANES
 from autoseg.io.formats import format_of, open_source
 from autoseg.io.segments import read_segments
 from autoseg.planners.case_statistics import CaseStatistics, measure_case_statistics
@@ -67,7 +70,7 @@ def examine(dataset: Dataset) -> Findings:
         if plain := [case.name for case in namings if case.name not in named]:
             problems.append(f"{min(named)} has its labels by name and {plain[0]} by value. Give both in dataset.json.")
     if named and labels:
-        say("\n  ".join(["The segments' names are mapped to labels:", *describe_mapping(named, labels)]))
+        say("\n  ".join(["The segments' names are mapped to labels:", *describe_mapping(named.values(), labels)]))
 
     samples = min(_SAMPLES // max(len(cases), 1), 50_000) + 1
     measure = partial(measure_case_statistics, channels=dataset.channels, labels=labels, samples=samples)
@@ -78,6 +81,11 @@ def examine(dataset: Dataset) -> Findings:
         problems += (*_unlike(statistics), *_clashing_palettes(statistics))
         problems += (*_masks_as_channels(dataset, statistics), *_offset_cts(statistics))
         labels = _labels(dataset, labels, statistics, problems)
+    if statistics and labels:
+        statistics = [_with_stated_labels(stats, labels, problems) for stats in statistics]
+        problems += _never_annotated(statistics, labels) if len(statistics) == len(dataset.cases) else ()
+        if lines := list(_describe_annotations(statistics, labels)):
+            say("\n  ".join(["What is not annotated is neither taught nor scored:", *lines]))
     return Findings(statistics, labels, list(dict.fromkeys(problems)))
 
 
@@ -123,6 +131,36 @@ def _namings(case: Case) -> list[Naming] | None:
 def _notes(statistics: Sequence[CaseStatistics]) -> Iterator[str]:
     for note in dict.fromkeys(note for stats in statistics for note in stats.notes):
         yield f"{note}: {first_few([stats.case.name for stats in statistics if note in stats.notes], most=1)}."
+
+
+def _with_stated_labels(stats: CaseStatistics, labels: Labels, problems: list[str]) -> CaseStatistics:
+    try:
+        if (case := stats.case).annotation.labels:
+            return replace(stats, unknown=case.annotation.unknown(labels, stats.label_stats, case.label))
+    except AutosegError as error:
+        problems.append(_naming_case(case, str(error)))
+    return stats
+
+
+def _never_annotated(statistics: Sequence[CaseStatistics], labels: Labels) -> Iterator[str]:
+    if any(stats.case.annotation.labels for stats in statistics):
+        for name, value in labels.painted.items():
+            if all(value in stats.unknown for stats in statistics):
+                yield (
+                    f"No case is annotated for '{name}', so it cannot be learnt. "
+                    "Add it to the annotated labels of the cases that are, or remove it from the labels."
+                )
+
+
+def _describe_annotations(statistics: Sequence[CaseStatistics], labels: Labels) -> Iterator[str]:
+    lacking = Counter(value for stats in statistics for value in stats.unknown)
+    for count, group in groupby(sorted(labels.painted.items(), key=lambda x: lacking[x[1]]), lambda x: lacking[x[1]]):
+        if count:
+            yield f"{', '.join(name for name, _ in group)}: not annotated in {count} of {len(statistics)} cases"
+    for axis, plane in enumerate(PLANES):
+        if sparse := [stats.slices.annotated for stats in statistics if stats.slices and stats.slices.axis == axis]:
+            kept, total = sum(map(np.count_nonzero, sparse)), sum(map(len, sparse))
+            yield f"{counted(len(sparse), 'case')}: annotated on {kept:,} of {total:,} {plane} slices"
 
 
 def _masks_as_channels(dataset: Dataset, statistics: Sequence[CaseStatistics]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The fingerprint of a dataset, from the statistics of its cases."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import prod
 
@@ -34,6 +35,12 @@ def take_fingerprint(
     modality: Sequence[str] | None,
 ) -> Fingerprint:
     label_stats = [_learnt_labels(stats, labels) for stats in statistics]
+    excused = Counter(
+        value
+        for stats, found in zip(statistics, label_stats, strict=True)
+        for value in (labels.values if stats.slices else labels.unjudged(stats.unknown)[0])
+        if value not in found
+    )
     patient_of = {name: number for number, patient in enumerate(patients) for name in patient}
     cases = (
         CaseFacts.model_validate(
@@ -41,6 +48,7 @@ def take_fingerprint(
             | {"name": stats.case.name, "patient": patient_of[stats.case.name], "labels": sorted(found)}
             | {"labelled_mm3": sum(label.volume_mm3 for label in found.values())}
             | {"volumes_mm3": {value: label.volume_mm3 for value, label in found.items()}}
+            | {"unknown": stats.unknown, "sparse": stats.slices is not None}
         )
         for stats, found in zip(statistics, label_stats, strict=True)
     )
@@ -48,7 +56,7 @@ def take_fingerprint(
         cases=tuple(cases),
         channels=_channels(dataset, statistics, modality),
         labels=labels,
-        label_facts=summarise_labels(label_stats),
+        label_facts=summarise_labels(label_stats, excused),
         pictures=statistics[0].picture,
         median_share_after_crop=float(np.median([prod(x.shape_after_crop) / prod(x.shape) for x in statistics])),
         foreground_outside_crop=any(stats.outside_crop - {labels.ignore} for stats in statistics),

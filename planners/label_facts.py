@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from autoseg.core.volume import box_shape, pad_box
+from autoseg.datasets.slices import Slices
 from autoseg.images.components import connected_components, thickness_of
 from autoseg.plans.fingerprint import LabelFacts
 from autoseg.plans.labels import boxes_of
@@ -32,10 +33,12 @@ class LabelInCase:
     tubular: bool
     centre_x: float  # these two in widths of the scan, from its middle towards the patient's right
     spread_x: float
+    estimated: bool = False  # from a few slices
 
 
-def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, LabelInCase]:
-    """Measures each label of a canonical mask."""
+def measure_labels(mask: np.ndarray, spacing: Sequence[float], slices: Slices | None = None) -> dict[int, LabelInCase]:
+    """Measures each label of a canonical mask, or estimates it from the `slices` that are annotated."""
+    mask = slices.estimated(mask) if slices else mask
     label_stats = {}
     for value, part in boxes_of(mask).items():
         inside = mask[part] == value
@@ -45,14 +48,16 @@ def measure_labels(mask: np.ndarray, spacing: Sequence[float]) -> dict[int, Labe
         x = (part[2].start + np.arange(len(columns)) + 0.5) / mask.shape[2] - 0.5
         centre = float(np.average(x, weights=columns))
         thickness, components = thickness_of(inside, spacing, axes), connected_components(inside)[1]
+        in_plane = [axis for axis in axes if axis != slices.axis] if slices else []
         label_stats[value] = LabelInCase(
             volume_mm3=voxels * prod(spacing),
             extent_mm=tuple(size * step for size, step in zip(box_shape(part), spacing, strict=True)),
-            thickness_mm=thickness,
+            thickness_mm=thickness_of(inside, spacing, in_plane) if in_plane else thickness,
             components_mm3=tuple((components * prod(spacing)).tolist()),
             tubular=_is_tubular(inside, components, thickness / np.take(spacing, axes)),
             centre_x=centre,
             spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),
+            estimated=slices is not None,
         )
     return label_stats
 
@@ -75,23 +80,27 @@ def _is_tubular(inside: np.ndarray, components: np.ndarray, across: np.ndarray) 
     return bool(np.median(flatness) < _FLAT)
 
 
-def summarise_labels(cases: Sequence[Mapping[int, LabelInCase]]) -> tuple[LabelFacts, ...]:
+def summarise_labels(
+    cases: Sequence[Mapping[int, LabelInCase]], excused: Mapping[int, int] | None = None
+) -> tuple[LabelFacts, ...]:
+    """Returns each label's facts. `excused` counts, by value, the cases that lack it and were not wholly annotated."""
     sides = _sides(cases)
     facts = []
     for value in sorted({value for case in cases for value in case}):
-        label_stats = [case[value] for case in cases if value in case]
-        components = _true_components(label_stats)
+        found = [case[value] for case in cases if value in case]
+        whole = [label for label in found if not label.estimated]
+        label_stats, is_everywhere = whole or found, len(found) + (excused or {}).get(value, 0) == len(cases)
         facts.append(
             LabelFacts(
                 value=value,
-                cases=len(label_stats),
+                cases=len(found),
                 volume_mm3=float(np.median([label.volume_mm3 for label in label_stats])),
                 extent_mm=tuple(np.median([label.extent_mm for label in label_stats], axis=0)),
                 thickness_mm=float(np.median([label.thickness_mm for label in label_stats])),
                 side=sides.get(value),
                 tubular=sum(label.tubular for label in label_stats) > len(label_stats) / 2,
-                one_organ=len(label_stats) == len(cases) and _is_one_organ(components),
-                smallest_piece_mm3=min(map(min, components)),
+                one_organ=bool(whole) and is_everywhere and _is_one_organ(_true_components(whole)),
+                smallest_piece_mm3=min(map(min, _true_components(found))),
             )
         )
     return tuple(facts)

@@ -1,10 +1,13 @@
 """A dataset's cases: each a scan with its files of labels."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, several
+from autoseg.core.files import digest
 from autoseg.core.units import counted
+from autoseg.datasets.annotation import Annotation
 from autoseg.datasets.description import Description
 from autoseg.datasets.scans import Scan
 from autoseg.datasets.splits import Split
@@ -17,6 +20,7 @@ class Case:
     scan: Scan
     labels: tuple[LabelFile, ...]  # several only where they hold their segments by name
     patient: str | None = None  # where the layout shows it
+    annotation: Annotation = field(default_factory=Annotation)
 
     @property
     def name(self) -> str:
@@ -29,6 +33,10 @@ class Case:
     @property
     def files(self) -> list[Path]:
         return [*self.scan.files, *(file for label in self.labels for file in files_of(label))]
+
+    def digest(self, of_file: Callable[[Path], str]) -> str:
+        """Returns a digest of the case's files, and of what it was annotated for if it says so."""
+        return digest(*map(of_file, self.files), *(astuple(self.annotation) if self.annotation else ()))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """dataset.json, in the Decathlon's form and in nnU-Net's."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator, model_vali
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import read_json, validate
 from autoseg.plans.labels import Labels
+
+_ANNOTATIONS = ("annotated_labels", "annotated_slices")
 
 
 class _AnyCase(BaseModel):
@@ -37,6 +40,9 @@ class Description(_AnyCase):
     regions_class_order: list[int] | None = None
     single_organs: list[str] = []  # the labels that are one connected component in every patient
     predictions_as_labels: bool = False  # whether autoseg's own unedited masks may be trained on
+    # By case, pattern or folder: what it was annotated for, where that is not everything.
+    annotated_labels: dict[str, Any] = {}
+    annotated_slices: dict[str, Any] = {}
     training: list[_Pair] = []  # the Decathlon's list of files
     dataset: dict[str, _Files] = {}  # nnU-Net's optional list of files
 
@@ -45,6 +51,26 @@ class Description(_AnyCase):
     def _number_channels(cls, names: Any) -> Any:
         names = [names] if isinstance(names, str) else names
         return dict(enumerate(names)) if isinstance(names, list) else names
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_near_misses(cls, content: Any) -> Any:
+        """Other keys are passed over, but to pass over one of these would teach organs as background."""
+        for key, entry in content.items() if isinstance(content, dict) else ():
+            word = key.strip().lower()
+            near = get_close_matches(word, _ANNOTATIONS, 1, 0.7 if isinstance(entry, dict) else 0.9)
+            if near and word not in _ANNOTATIONS and word != "annotated_by":
+                raise ValueError(f'"{key}" means nothing to autoseg. Write "annotated_labels" or "annotated_slices"')
+        return content
+
+    @field_validator(*_ANNOTATIONS, mode="before")
+    @classmethod
+    def _for_every_case(cls, stated: Any) -> Any:
+        return stated if isinstance(stated, dict) else {"*": stated}
+
+    @property
+    def has_annotations(self) -> bool:
+        return bool(self.annotated_labels or self.annotated_slices)
 
     @property
     def channels(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from autoseg.datasets.decathlon import find_task
 from autoseg.datasets.description import read_description
 from autoseg.datasets.folders import is_one_map
 from autoseg.datasets.scans import by_position, pick_channels
+from autoseg.datasets.statements import add_annotations
 from autoseg.io.dicom.series import Series
 from autoseg.io.formats import (
     passed_over,
@@ -107,6 +108,7 @@ def match_layout(
     twice = [name for name, count in Counter(c.name for c in (*dataset.cases, *dataset.held_out)).items() if count > 1]
     dataset.problems += [f"{path or root} has two cases named {name}. Rename or remove one." for name in twice]
     dataset.cases = sorted({case.name: case for case in dataset.cases}.values(), key=lambda case: case.name)
+    add_annotations(dataset)
     return dataset
 
 

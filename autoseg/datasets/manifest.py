@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from autoseg.core.errors import AutosegError, first_few
+from autoseg.datasets.annotation import Annotation, parse_labels, parse_slices
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import LABEL_WORDS, modality_of
 from autoseg.datasets.scans import Scan, name_of
@@ -27,6 +28,10 @@ _KINDS = {
     **dict.fromkeys(("split", "fold", "set", "subset", "partition"), "split"),
     "caseid": "case",
 }
+_ANNOTATIONS = {
+    "labels": re.compile(r"(annotated|label+ed)(for|labels?|organs?|structures?|class(es)?)"),
+    "slices": re.compile(r"(annotated|label+ed)slices?"),
+}
 _SPLITS = {
     **dict.fromkeys(("train", "training", "tr"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -39,7 +44,7 @@ _NOTHING = ("", "-", "na", "n/a", "nan", "none", "null", "#n/a")
 class _Columns:
     channels: dict[int, str]
     labels: dict[int, str]  # with the organ that the heading names, if any
-    others: dict[str, int]  # "case", "patient" and "split"
+    others: dict[str, int]  # "case", "patient" and "split", and the annotated "labels" and "slices"
     ignored: list[str]
 
 
@@ -98,7 +103,10 @@ def _read(path: Path) -> tuple[_Columns, Table] | None:
         holds_files = any(is_file(row[number]) for row in rows)
         cells = {_plain(row[number]) for row in rows} - {""}
         kind = "split" if cells and cells <= _SPLITS.keys() else _KINDS.get("".join(words).casefold())
-        if kind and heading and (words or not holds_files):
+        stated = [key for key, pattern in _ANNOTATIONS.items() if pattern.fullmatch("".join(words).casefold())]
+        if stated and not any(suffix_of(Path(row[number])) for row in rows):
+            columns.others[stated[0]] = number
+        elif kind and heading and (words or not holds_files):
             if kind not in columns.others or words:
                 columns.others[kind] = number
         elif organ != words and (holds_files or not organ):
@@ -146,7 +154,8 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
         else:
             patient = _plain(stated["patient"][number]) if "patient" in stated else ""
             splits[name] = _split_of(stated["split"][number], name, path) if any(stated.get("split", ())) else "train"
-            case = Case(scan, tuple(labels), patient or None)
+            annotation = _annotation({kind: cells[number] for kind, cells in stated.items()}, name, path)
+            case = Case(scan, tuple(labels), patient or None, annotation)
             (dataset.held_out if splits[name] == "test" else dataset.cases).append(case)
     if columns.ignored:
         dataset.notes.append(f"These columns of {path} play no part: {first_few(columns.ignored)}.")
@@ -168,6 +177,14 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
         )
         for fold in folds
     ] or None
+
+
+def _annotation(cells: dict[str, str], case: str, path: Path) -> Annotation:
+    labels, slices = cells.get("labels"), cells.get("slices")
+    try:
+        return Annotation(parse_labels(labels) if labels else None, parse_slices(slices) if slices else None)
+    except AutosegError as error:
+        raise AutosegError(f"{path}, for {case}: {error}") from None
 
 
 def _split_of(cell: str, case: str, path: Path) -> str:

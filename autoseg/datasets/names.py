@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from autoseg.io.segments import is_unnamed, number_in
@@ -40,8 +40,7 @@ def values_of(names: Sequence[str], labels: Labels, numbers: Sequence[int] = ())
 
     One that has a tool's default name, which is no label's, paints its number: that in `numbers`, or in its name.
     """
-    painted = labels.regions_class_order or [value for (value,) in labels.targets.values()]
-    values = {_key(target): value for target, value in zip(labels.targets, painted, strict=True)}
+    values = {_key(target): value for target, value in labels.painted.items()}
     values |= {_key("ignore"): labels.ignore} if labels.ignore else {}
     found = (next((values[key] for key in keys if key in values), None) for keys in _keys(names))
     stated = zip(names, numbers or map(number_in, names), strict=True)
@@ -66,19 +65,13 @@ def targets_of(cases: Collection[Sequence[Naming]]) -> dict[str, tuple[int, ...]
     }
 
 
-def describe_mapping(cases: Mapping[str, Sequence[Naming]], labels: Labels) -> list[str]:
+def describe_mapping(cases: Collection[Sequence[Naming]], labels: Labels) -> list[str]:
     """A line for each label, and one for the names that are none."""
-    names, holders = defaultdict[int | None, set[str]](set), defaultdict[int | None, set[str]](set)
-    for case, namings in cases.items():
+    names = defaultdict[int | None, set[str]](set)
+    for namings in cases:
         spelt = [name for name, _ in namings]
         for name, value in zip(spelt, values_of(spelt, labels, [number for _, number in namings]), strict=True):
             names[value].add(name)
-            holders[value].add(case)
-    lines = []
-    for target in labels.targets:
-        value = labels.only(target).values[0]
-        lacking = len(cases) - len(holders[value])
-        absent = f"; not contoured in {lacking} of {len(cases)} cases, where it is neither taught nor scored"
-        lines.append(f"{target} = {value}: {', '.join(sorted(names[value])) or 'no name'}{absent if lacking else ''}")
+    lines = [f"{target} = {n}: {', '.join(sorted(names[n])) or 'no name'}" for target, n in labels.painted.items()]
     left_out = f"left out, as they are not in dataset.json: {', '.join(sorted(names[None]))}"
     return [*lines, left_out] if names[None] else lines

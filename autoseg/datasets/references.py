@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from autoseg.core.errors import AutosegError, first_few
-from autoseg.core.volume import Volume, bounding_box
+from autoseg.core.volume import Grid, Volume, bounding_box
+from autoseg.datasets.annotation import Annotation
 from autoseg.datasets.cases import Case
 from autoseg.datasets.names import values_of
 from autoseg.datasets.scans import Scan, load_scan
+from autoseg.datasets.slices import Slices
 from autoseg.datasets.smoothed import sharpened
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
@@ -24,17 +26,41 @@ from autoseg.plans.model import ModelSpec
 
 @dataclass(frozen=True)
 class Reference:
-    """Labels on a scan's canonical grid. `unknown` are the values of those that nobody contoured in this case."""
+    """Labels on a scan's canonical grid. `unknown` are the values of those that the case was not annotated for."""
 
     mask: np.ndarray
     unknown: tuple[int, ...] = ()
     placement: Placement = "same"
     palette: dict[int, tuple[int, ...]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was assumed in reading it
+    slices: Slices | None = None  # where only some are annotated
+    labels: Labels | None = None  # that it was read for
+
+    def on_slices(self, prediction: np.ndarray) -> np.ndarray:
+        """Returns a mask without what lies on slices that are not annotated."""
+        return prediction * self.slices.voxels if self.slices else prediction
 
     def beside(self, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both masks for scoring: the prediction without the labels that cannot be judged."""
-        return self.mask, prediction * ~np.isin(prediction, self.unknown) if self.unknown else prediction
+        """Returns both masks for a picture: the prediction without what cannot be judged.
+
+        An unknown region gives way to the known one around it, so that a tumour leaves no hole in its organ.
+        """
+        shown = self.on_slices(prediction)
+        painted, targets = (self.labels.painted, self.labels.targets) if self.labels else ({}, {})
+        for value in self.unknown:
+            around = [paint for name, paint in painted.items() if value in targets[name] and paint not in self.unknown]
+            shown = np.where(shown == value, around[-1] if around else 0, shown)
+        return self.mask, shown
+
+    def as_stated(self, annotation: Annotation, grid: Grid, path: Path) -> "Reference":
+        """Returns the reference with the labels and slices that its case says it was annotated for."""
+        reference, labels = self, self.labels
+        if annotation.labels and labels:
+            reference = replace(reference, unknown=annotation.unknown(labels, values_in(self.mask), path))
+        if annotation.slices:
+            labelled = (self.mask != 0) & (self.mask != ((labels and labels.ignore) or 0))
+            reference = replace(reference, slices=annotation.slices.locate(labelled, grid, path))
+        return reference
 
 
 def read_reference(files: Sequence[LabelFile], on: Volume, labels: Labels | None) -> Reference:
@@ -63,7 +89,7 @@ def read_reference(files: Sequence[LabelFile], on: Volume, labels: Labels | None
     for _, value, box, inside in sorted(drawn, key=lambda patch: (-patch[0], patch[1])):
         mask[box][inside] = value
     unknown = set(labels.mask_values[1:].tolist() if labels else ()) - {value for value, _, _ in chosen}
-    return Reference(mask, tuple(sorted(unknown)), notes=_frame_notes(paths, on))
+    return Reference(mask, tuple(sorted(unknown)), notes=_frame_notes(paths, on), labels=labels)
 
 
 def place_map(label: Volume, on: Volume, labels: Labels | None) -> Reference:
@@ -73,7 +99,7 @@ def place_map(label: Volume, on: Volume, labels: Labels | None) -> Reference:
         label = replace(label, data=np.minimum(sharp, labels.values[0] if labels else 255)[None])
     mask, placement = place(label, on)
     notes = () if sharp is None else ("Black and white masks with grey edges are cut at half their height",)
-    return Reference(mask, (), placement, label.palette, notes)
+    return Reference(mask, (), placement, label.palette, notes, labels=labels)
 
 
 def _frame_notes(paths: Sequence[Path], on: Volume) -> tuple[str, ...]:
@@ -103,11 +129,12 @@ def load_case(case: Case, model: ModelSpec) -> tuple[Volume, Reference]:
 
 def load_reference(case: Case, on: Volume, model: ModelSpec) -> Reference:
     """The labels that the model learns, on the grid of the case's scan or of a mask of it."""
-    labels, reference = model.labels, read_reference(case.labels, as_series(on, case.scan), model.labels)
+    labels, on = model.labels, as_series(on, case.scan)
+    reference = read_reference(case.labels, on, labels).as_stated(case.annotation, on.grid, case.label)
     mask, unknown = reference.mask, reference.unknown
     if labels.alias is not None:
         mask = np.where(mask == labels.alias, labels.values[0], mask)
     if served := model.configuration.served_label:
         labels.check_declared(values_in(mask), case.label)
         mask, unknown = labels.isolate(mask, served), tuple(set(unknown) & set(model.learnt.values))
-    return replace(reference, mask=mask, unknown=unknown)
+    return replace(reference, mask=mask, unknown=unknown, labels=model.learnt)

@@ -9,6 +9,7 @@ from autoseg.plans.labels import Labels
 
 Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
 Spacing = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+_LEAST_CASES = 5  # that make a label common, where few of the cases are annotated for it
 
 
 class ScanTraits(Record):
@@ -17,7 +18,7 @@ class ScanTraits(Record):
 
 
 class CaseRecord(Record):
-    files: str  # a digest of the case's files
+    files: str  # a digest of the case's files, and of what it says it was annotated for
     content: str | None  # a digest of the scan's voxels, which its copies share in any format. A blank one has none.
     traits: ScanTraits
     landmarks: str = ""  # digests of a few runs of its voxels, which a crop of it shares
@@ -34,6 +35,12 @@ class CaseFacts(Record):
     intensity: tuple[float, float] | None = None  # the first channel's mean and deviation
     volumes_mm3: dict[int, float] = Field(default={})  # by label value
     record: CaseRecord | None = None  # the first release kept none
+    unknown: tuple[int, ...] = ()  # the values that the labels paint which it was not annotated for
+    sparse: bool = False  # whether it is annotated on some slices only, so that its volumes are estimates
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.unknown or self.sparse)
 
 
 class ChannelFacts(Record):
@@ -60,7 +67,7 @@ class LabelFacts(Record):
     side: Literal["left", "right"] | None
     tubular: bool = False
     # These two are over all cases, and leave out stray voxels.
-    one_organ: bool  # one component in every case, of much the same size
+    one_organ: bool  # one component in every case that is annotated for it, of much the same size
     smallest_piece_mm3: float
 
 
@@ -95,7 +102,13 @@ class Fingerprint(Record):
     @property
     def common_labels(self) -> list[LabelFacts]:
         """Those that enough cases have to learn them, so that a stray speck decides nothing."""
-        return [facts for facts in self.label_facts if facts.cases >= 0.1 * max(x.cases for x in self.label_facts)]
+        most = max((facts.cases for facts in self.label_facts), default=0)
+
+        def is_common(facts: LabelFacts) -> bool:
+            annotated = sum(facts.value not in case.unknown for case in self.cases)
+            return facts.cases >= 0.1 * most or facts.cases >= max(0.1 * annotated, _LEAST_CASES)
+
+        return list(filter(is_common, self.label_facts))
 
     @property
     def tubular(self) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """The user's label values, and how they map to a network's outputs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -65,6 +65,23 @@ class Labels(Record):
         """What a mask holds for the background, and for each label or region."""
         values = (0, *(self.regions_class_order or self.values))
         return np.array(values, np.min_scalar_type(max(values)))
+
+    @property
+    def painted(self) -> dict[str, int]:
+        """The value that each label or region has in a mask, by its name."""
+        values = self.regions_class_order or [value for (value,) in self.targets.values()]
+        return dict(zip(self.targets, values, strict=True))
+
+    def unjudged(self, unknown: Collection[int]) -> tuple[set[int], set[str]]:
+        """Returns the values and the regions that cannot be scored where those that paint `unknown` are not annotated.
+
+        A liver that was drawn without its tumours is a right region, but its value does not mean what it should.
+        """
+        if not (unknown and self.has_regions):
+            return set(unknown), set()
+        regions = {name for name, value in self.painted.items() if value in unknown}
+        inside = {value for name in regions for value in self.targets[name]}
+        return {*unknown, *(v for values in self.targets.values() if inside & {*values} for v in values)}, regions
 
     def name_of(self, value: int) -> str:
         return next((n for n, values in self.targets.items() if values == (value,)), default_name(value))

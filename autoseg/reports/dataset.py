@@ -44,7 +44,7 @@ def dataset_sections(fingerprint: Fingerprint) -> list[Section]:
         means, deviations = np.array([case.intensity for case in cases]).T
         section.charts.append(chart("Intensities", "mean", "deviation", {"": (means, deviations)}, dots=True))
         measures |= {"deviation of intensities": deviations}
-    measures["labelled volume"] = np.array([case.labelled_mm3 / volume for case in cases])
+    measures["labelled volume"] = np.array([case.labelled_mm3 / volume if case.is_complete else 0 for case in cases])
     rows = [[cases[n].name, name, *rest] for name, values in measures.items() for n, *rest in _outliers(values)]
     rows += [[case.name, "labelled volume", "0", ""] for case in cases if fingerprint.label_facts and not case.labels]
     text = f"Cases that lie {_DEVIATIONS} robust deviations and a factor of {_LEAST_RATIO} from the median"

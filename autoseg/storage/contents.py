@@ -34,7 +34,7 @@ class Contents:
     def of(self, cases: Iterable[Case]) -> dict[str, str]:
         """Returns the digests by the cases' names."""
         count = len(self._known)
-        keys = {case.name: digest(*map(self._of_file, case.files)) for case in cases}
+        keys = {case.name: case.digest(self._of_file) for case in cases}
         if len(self._known) > count:
             with contextlib.suppress(AutosegError):  # a workspace that cannot be written still predicts
                 write_json(self._path, _Digests(by_status=self._known))

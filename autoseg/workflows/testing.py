@@ -8,9 +8,9 @@ from autoseg.core.files import write_json
 from autoseg.core.progress import Progress, say, warn
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.groups import read_groups
-from autoseg.datasets.paired import TEST_FOLDERS, add_paired
 from autoseg.datasets.references import load_case
 from autoseg.datasets.splits import join_patients
+from autoseg.datasets.statements import paired_test_set
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.images.landmarks import landmarks_of
 from autoseg.inference.cohort import write_scored_mask
@@ -64,8 +64,7 @@ def _test_cases(dataset: Dataset) -> list[Case]:
     """Returns the layout's test cases. Those in imagesTs/ are paired only now, so their faults stop no training."""
     if dataset.held_out or not dataset.root.is_dir():
         return dataset.held_out
-    test = Dataset(dataset.root, dataset.patterns, channels=dataset.channels)
-    add_paired(test, TEST_FOLDERS)
+    test = paired_test_set(dataset)
     if test.problems:
         raise test.refusal(test.problems)
     if test.unlabelled:

@@ -180,7 +180,7 @@ def test_a_hospitals_export_is_a_dataset():
     write_series("export/unlabelled", IMAGE)
     text = ok("plan", "export", "--time", "20s", "-w", "w")
     assert "LIVER, Liver, liver_1" in text
-    assert "Core; not contoured in 6 of 8 cases" in text
+    assert "Core: not annotated in 6 of 8 cases" in text
     plan = read("w/plan.json")
     assert plan["labels"]["targets"] == {"Liver": [1], "Core": [2]}
     assert plan["reasons"]["modality"] == "from DICOM"
