@@ -22,7 +22,7 @@ def augment(crops: Crops, model: TrainingSpec, device: str) -> Batch:
     else:
         images = _change_intensities(images, body, crops, model)
 
-    ignores = labels.ignore is not None
+    ignores = labels.ignore is not None or crops.has_sparse_cases
     count = len(labels.values) + (2 if ignores else 1)
     probabilities = spatial.warp_labels(maps, grid, count, soft=configuration.recipe.soft_labels)
     if labels.has_regions:

@@ -16,9 +16,12 @@ from autoseg.core.files import digest, write_bytes
 from autoseg.core.volume import bounding_box
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
+from autoseg.datasets.slices import Slices
 from autoseg.images.components import skeleton_of
 from autoseg.images.correction import correct
+from autoseg.images.frame import Frame
 from autoseg.images.preprocessing import preprocess
+from autoseg.images.resampling import nearest
 from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
 
@@ -32,9 +35,10 @@ class Arrays(NamedTuple):
     labels: np.ndarray  # as `resample_labels` gives them; without the runner-up unless the recipe has soft labels
     locations: np.ndarray  # rows of (label index, *voxel), sorted by label
     previous: np.ndarray | None = None  # (1, *axes): the coarse stage's label indices, or 1 in its candidate region
-    unknown: np.ndarray | None = None  # (output,): true for the labels that nobody contoured, if there are any
+    unknown: np.ndarray | None = None  # (output,): true for the labels that it was not annotated for, if any
     skeleton: np.ndarray | None = None  # (1, *axes): 1 near the tubular labels' centrelines
     body: np.ndarray | None = None  # (1, *axes): 1 where nnU-Net's normalisation mask keeps the image
+    sparse: np.ndarray | None = None  # (1,), where slices that are not annotated have the ignore label's index
 
 
 @dataclass(frozen=True)
@@ -108,15 +112,32 @@ def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
                 f"The {model.preparation.mask} mask of {case.name} hides {lost:.0%} of its labels. Plan without --mask."
             )
     image, frame = preprocess(corrected, model.preparation, model.configuration)
-    labels = frame.labels_in(indices)[: 3 if model.configuration.recipe.soft_labels else 1]
+    slices = reference.slices
+    # The gaps are filled first, or else a thin slice would be outweighed by those beside it, and vanish.
+    labels = frame.labels_in(slices.filled(indices) if slices else indices)[
+        : 3 if model.configuration.recipe.soft_labels else 1
+    ]
     tubular = [learnt.values.index(v) + 1 for v in model.configuration.recipe.skeleton_labels if v in learnt.values]
     skeleton = _skeleton(labels[0], tubular) if tubular else None
     body = None
     if _keeps_body(model):
         inside = ndimage.binary_fill_holes(corrected.data.any(0)) | (indices > 0)
         body = frame.labels_in(inside.view(np.uint8))[:1]
-    locations = locations_in(labels, learnt)
-    entry.save(Arrays(image.numpy(), labels, locations, unknown=unknown, skeleton=skeleton, body=body))
+    if slices:
+        _ignore_other_slices(labels, slices, frame, len(learnt.values) + 1)
+    locations, sparse = locations_in(labels, learnt), np.ones(1, bool) if slices else None
+    entry.save(Arrays(image.numpy(), labels, locations, unknown=unknown, skeleton=skeleton, body=body, sparse=sparse))
+
+
+def _ignore_other_slices(maps: np.ndarray, slices: Slices, frame: Frame, index: int) -> None:
+    """Gives the ignore label's `index` to the resampled slices that neither hold an annotated one nor lie in one."""
+    axis = frame.axis_order.index(slices.axis)
+    maps_by_slice = np.moveaxis(maps, axis + 1, 0)
+    old = np.moveaxis(frame.view(np.broadcast_to(slices.voxels, frame.scan_shape)), axis, 0)[:, 0, 0]
+    kept = nearest(old, [len(maps_by_slice)])
+    kept[nearest(np.arange(len(kept)), [len(old)])[old]] = True
+    maps_by_slice[~kept] = 0
+    maps_by_slice[~kept, 0] = index
 
 
 def _skeleton(indices: np.ndarray, tubular: Sequence[int]) -> np.ndarray:
@@ -131,7 +152,8 @@ def _skeleton(indices: np.ndarray, tubular: Sequence[int]) -> np.ndarray:
 def locations_in(maps: np.ndarray, labels: Labels, roi: np.ndarray | None = None) -> np.ndarray:
     """Returns voxels to aim patches at. Where only some background counts (ignore label, ROI), index 0 lists that."""
     first = maps[0].ravel()
-    wanted = first > 0 if labels.ignore is None and roi is None else first <= len(labels.values)
+    all_counts = labels.ignore is None and roi is None and first.max() <= len(labels.values)
+    wanted = first > 0 if all_counts else first <= len(labels.values)
     voxels = np.flatnonzero(wanted if roi is None else wanted & roi.ravel())
     voxels = voxels[np.argsort(first[voxels], kind="stable")]
     rng = np.random.default_rng(0)

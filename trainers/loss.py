@@ -25,7 +25,7 @@ class Batch:
     loss_mask: Tensor | None
     view: int = 0
     seed: int = 0  # for what a loss draws
-    unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that nobody contoured in a sample's case
+    unknown: Tensor | None = None  # (batch, output, 1, ...): the labels that a sample's case is not annotated for
     skeletons: Tensor | None = None  # (batch, 1, *patch)
     label_extent: tuple[int, ...] = ()  # as in `Crops`
 

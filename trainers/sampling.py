@@ -35,6 +35,7 @@ class Crops:
     skeletons: Tensor | None
     bodies: Tensor | None
     unknown: Tensor | None  # (batch, output)
+    has_sparse_cases: bool  # whether `labels` may hold the ignore label's index, though there is no such label
     affines: Tensor
     knots: Tensor | None  # (batch, axis, *knots), of the elastic deformations
     view: int  # the axis that 2D patches are slices of
@@ -57,9 +58,20 @@ class _Draw(NamedTuple):
 
 class Sampler:
     def __init__(
-        self, cases: Sequence[CachedCase], configuration: Configuration, seed: int, share: slice = slice(None)
+        self,
+        cases: Sequence[CachedCase],
+        configuration: Configuration,
+        seed: int,
+        share: slice = slice(None),
+        *,
+        training: bool = False,
     ) -> None:
-        """Draws whole batches, and loads the samples in `share`."""
+        """Draws whole batches, and loads the samples in `share`.
+
+        In `training`, a label that no case is annotated for counts as absent: an untrained output may fire anywhere.
+        """
+        if configuration.served_label:  # a case that is not annotated for that one label has nothing to teach
+            cases = [case for case in cases if case.open().unknown is None] or cases
         self._share = range(configuration.batch_size)[share]
         self._cases, self._configuration, self._seed = cases, configuration, seed
         self._shapes: list[tuple[int, ...]] = []
@@ -67,6 +79,8 @@ class Sampler:
         self._extents: list[list[int]] = []  # of each case's foreground
         self._holders: dict[int, list[int]] = {}
         self._held: dict[int, Arrays] = {}
+        self._has_sparse_cases = False
+        self._never_annotated: np.ndarray | bool = training  # by output
         room = _HELD_BYTES
         for number, case in enumerate(cases):
             arrays = case.open()
@@ -75,10 +89,14 @@ class Sampler:
             self._rows.append({int(i): (int(a), int(a + n)) for i, a, n in zip(indices, starts, counts, strict=True)})
             labelled = arrays.locations[arrays.locations[:, 0] > 0, 1:]
             self._extents.append((np.ptp(labelled, axis=0) + 1).tolist() if len(labelled) else [1] * labelled.shape[1])
+            self._has_sparse_cases |= arrays.sparse is not None
+            self._never_annotated &= False if arrays.unknown is None else arrays.unknown
             for index in self._rows[-1]:
                 self._holders.setdefault(index, []).append(number)
             if (size := sum(array.nbytes for array in arrays if array is not None)) <= min(room, _HELD_CASE_BYTES):
                 self._held[number], room = copy.deepcopy(arrays), room - size
+        if self._has_sparse_cases:  # the whole ones list no background, as any of theirs will do
+            self._holders[0] = list(range(len(cases)))
         self._foreground = sorted(self._holders.keys() - {0})
         # In proportion to its cases a rare label would hardly be seen; in equal parts it would be learnt by heart.
         weights = np.sqrt([len(self._holders[index]) for index in self._foreground])
@@ -145,7 +163,8 @@ class Sampler:
             previous=_stack(previous, np.float32) if previous else None,
             skeletons=None if cases[0].skeleton is None else _stack(blocks("skeleton"), np.uint8),
             bodies=None if cases[0].body is None else _stack(blocks("body"), np.uint8),
-            unknown=_or_zeros([case.unknown for case in cases]),
+            unknown=_or_zeros([None if x.unknown is None else x.unknown > self._never_annotated for x in cases]),
+            has_sparse_cases=self._has_sparse_cases,
             affines=torch.from_numpy(affines.astype(np.float32)),
             knots=knots,
             view=view,
