@@ -111,7 +111,8 @@ def _odd_volumes(envelope: Envelope, volumes_mm3: Mapping[str, float], unit: str
             odd.append(text(f"'{name}' has", volumes_mm3[name], known))
     if 2 * len(odd) > len(organs):
         return odd
-    total, known = sum(volumes_mm3.values()), (sum(r[0] for r in ranges.values()), sum(r[1] for r in ranges.values()))
+    total = sum(volume for name, volume in volumes_mm3.items() if name in ranges)
+    known = sum(r[0] for r in ranges.values()), sum(r[1] for r in ranges.values())
     most = known[1] * _margin(known, _ORGAN_FACTOR if organs else _LESION_FACTOR, patients)
     return [text("its labels have", total, known)] if total > most else []
 

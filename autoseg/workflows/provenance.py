@@ -26,11 +26,12 @@ def provenance_of(model: TrainingSpec, cases: Sequence[CaseFacts], start: Histor
     if not (traits := [record.traits for record in records if record.content]):
         return Provenance(history=history)
     channels, names = range(len(model.preparation.channels)), sorted({n for scan in traits for n in scan.measures})
+    volumes = {name: _volumes(cases, model, name).values() for name in model.learnt.targets}
     envelope = Envelope(
         patients=len({case.patient for case in cases}),
         lows=tuple(_range(scan.lows[channel % len(scan.lows)] for scan in traits) for channel in channels),
         measures={name: _range(scan.measures[name] for scan in traits if name in scan.measures) for name in names},
-        volumes_mm3={name: _range(_volume(case, model, name) for case in cases) for name in model.learnt.targets},
+        volumes_mm3={name: _range(found) for name, found in volumes.items() if found},
     )
     return Provenance(history=history, envelope=envelope)
 
@@ -43,14 +44,17 @@ def with_validation(
         return provenance
     targets, volumes = evaluation.targets, {}
     for name, known in provenance.envelope.volumes_mm3.items():
-        rows = [(_volume(case, model, name), targets[case.name][name]) for case in cases]
+        rows = [(volume, targets[case][name]) for case, volume in _volumes(cases, model, name).items()]
         predicted = [true * (row["recall"] or 0) / (row["precision"] or 1) for true, row in rows]
         volumes[name] = _range([*known, *predicted])
     return provenance.replace(envelope=provenance.envelope.replace(volumes_mm3=volumes))
 
 
-def _volume(case: CaseFacts, model: TrainingSpec, name: str) -> float:
-    return sum(case.volumes_mm3.get(value, 0) for value in model.labels.targets[name])
+def _volumes(cases: Sequence[CaseFacts], model: TrainingSpec, name: str) -> dict[str, float]:
+    """Returns the volume of a label or region in each case that is annotated for all of it."""
+    values, painted = model.labels.targets[name], model.labels.painted[name]
+    whole = (case for case in cases if not case.sparse and painted not in case.unknown)
+    return {case.name: sum(case.volumes_mm3.get(value, 0) for value in values) for case in whole}
 
 
 def _range(values: Iterable[float]) -> Range:
