@@ -1,13 +1,14 @@
 """Choosing among models and postprocessings by their validation masks."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
-from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts, tally
+from autoseg.datasets.references import Reference
+from autoseg.evaluation.overlap import Confusion, count_case, evaluate_counts, tally
 from autoseg.inference.postprocessing import removals
 from autoseg.plans.labels import Labels, boxes_of
 from autoseg.plans.selection import ComponentFilter
@@ -47,24 +48,26 @@ class Trial:
 
 
 def try_filters(
-    mask: np.ndarray, reference: np.ndarray, spacing: Sequence[float], rules: Sequence[Sequence[ComponentFilter]]
+    mask: np.ndarray, reference: Reference, spacing: Sequence[float], rules: Sequence[Sequence[ComponentFilter]]
 ) -> Trial:
     """Tries each rule by itself on one case. `rules` are by label."""
     changes: dict[ComponentFilter, Confusion | None] = {}
-    boxes = boxes_of(mask)
+    boxes, ignore = boxes_of(mask), reference.labels and reference.labels.ignore
+    annotated = np.broadcast_to(reference.slices.voxels if reference.slices else True, mask.shape)
     for candidates in rules:
         removed = removals(mask, boxes.get(candidates[0].value), spacing, candidates)
         for rule, components in zip(candidates, removed, strict=True):
-            change: Confusion = Counter()
+            change = Confusion()
             harms = False
             for voxels, value in components:
-                truth = reference[voxels]
-                harms |= bool(np.mean(truth == rule.value) > 0.5) and len(truth) >= 8
+                truth = reference.mask[voxels]
+                truth = truth[annotated[voxels] & (truth != ignore)]
+                harms |= bool(2 * np.sum(truth == rule.value) > len(truth)) and len(voxels[0]) >= 8
                 for true, count in zip(*(part.tolist() for part in np.unique(truth, return_counts=True)), strict=True):
                     change[true, rule.value] -= count
                     change[true, value] += count
             changes[rule] = None if harms else change
-    return Trial(count_pairs(reference, mask), changes)
+    return Trial(count_case(reference, mask), changes)
 
 
 def choose_filters(
@@ -73,6 +76,9 @@ def choose_filters(
     """Returns for each label the mildest of the rules that help most, if any helps."""
     targets = list(labels.targets.values())
     before = np.stack([tally(trial.before, targets, labels.ignore) for trial in trials.values()])
+    painted = list(labels.painted.values())
+    unknown = np.array([np.isin(painted, trial.before.unknown) for trial in trials.values()])
+    before[unknown] = 0
     holders = defaultdict[int, list[int]](list)
     for number, values in enumerate(targets):
         for value in values:
@@ -83,6 +89,7 @@ def choose_filters(
         touched = sorted({number for change in changes for _, guess in change for number in holders[guess]})
         old = before[:, touched]
         new = old + np.stack([tally(change, [targets[n] for n in touched], labels.ignore) for change in changes])
+        new[unknown[:, touched]] = 0
         return _summed_dice(new) - _summed_dice(old)
 
     chosen = []

@@ -12,7 +12,7 @@ from autoseg.core.files import write_bytes
 from autoseg.core.progress import Progress
 from autoseg.datasets.layouts import Case
 from autoseg.datasets.references import load_case
-from autoseg.evaluation.overlap import Evaluation, count_pairs, evaluate_counts
+from autoseg.evaluation.overlap import Evaluation, count_case, evaluate_counts
 from autoseg.images.correction import correct
 from autoseg.inference.handovers.base import prepare
 from autoseg.inference.predictor import CasePredictor, mask_of
@@ -37,7 +37,7 @@ def validate(predictor: CasePredictor, cases: Sequence[Case], folder: Path) -> t
             mask = mask_of([prediction])
             suffix = mask_suffix(case.scan.sources[0], labels.mask_values.max())
             write_bytes(folder / f"{case.name}{suffix}", encode_mask(mask, scan, suffix))
-            counts[case.name] = count_pairs(*reference.beside(mask))
+            counts[case.name] = count_case(reference, mask)
             observed += filter(None, [handover.observe(prediction, reference)])
     return evaluate_counts(counts, labels), handover.summarise(observed, labels) if observed else {}
 

@@ -8,13 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from autoseg.datasets.references import Reference
 from autoseg.plans.labels import Labels, default_name
 
 METRICS = ("dice", "iou", "precision", "recall")
 GEOMETRIC = ("hd95", "assd", "nsd", "volume_error", "lesion_precision", "lesion_recall", "cldice", "mse", "ssim")
 Scores = dict[str, float | None]
-Confusion = Counter[tuple[int, int]]  # voxels, by (reference value, predicted value)
 Targets = Collection[Iterable[int]]  # the values of each label or region
+
+
+class Confusion(Counter[tuple[int, int]]):
+    """A case's voxels, by (reference value, predicted value). `unknown` is as in its `Reference`."""
+
+    unknown: tuple[int, ...] = ()
+
+
+def count_case(reference: Reference, prediction: np.ndarray) -> Confusion:
+    """Counts the annotated slices, and remembers the labels that must not be scored."""
+    counts = count_pairs(reference.mask, reference.on_slices(prediction))
+    counts.unknown = reference.unknown
+    return counts
 
 
 def count_pairs(reference: np.ndarray, prediction: np.ndarray) -> Confusion:
@@ -22,7 +35,7 @@ def count_pairs(reference: np.ndarray, prediction: np.ndarray) -> Confusion:
     either = (reference != 0) | (prediction != 0)
     pairs = reference[either].astype(np.int64) << 32 | prediction[either].astype(np.int64)
     codes, counts = np.unique(pairs, return_counts=True)
-    return Counter({divmod(int(code), 2**32): int(count) for code, count in zip(codes, counts, strict=True)})
+    return Confusion({divmod(int(code), 2**32): int(count) for code, count in zip(codes, counts, strict=True)})
 
 
 def tally(confusion: Confusion, targets: Targets, ignore: int | None = None) -> np.ndarray:
@@ -118,16 +131,29 @@ def evaluate_counts(cases: Mapping[str, Confusion], labels: Labels | None) -> Ev
     ignore = labels.ignore if labels else None
     found = {value for confusion in cases.values() for pair in confusion for value in pair}
     values = sorted((found | set(labels.values if labels else ())) - {0, ignore})
+    names = {str(value): labels.name_of(value) if labels else default_name(value) for value in values}
+    evaluation = Evaluation({}, {}, names)
+    for case, counts in cases.items():
+        by_value, by_region = judged_targets(values, labels, counts.unknown)
+        evaluation.labels[case] = score(counts, by_value, ignore)
+        evaluation.regions[case] = score(counts, by_region, ignore)
+    return evaluation
+
+
+def judged_targets(
+    values: Iterable[int], labels: Labels | None, unknown: Collection[int]
+) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
+    """Returns the values of each label and of each region. One that a case cannot judge has none, and so no score."""
+    no_values, no_regions = labels.unjudged(unknown) if labels else (unknown, ())
     regions = labels.targets if labels and labels.has_regions else {}
-    return Evaluation(
-        labels={case: score(c, {str(v): [v] for v in values}, ignore) for case, c in cases.items()},
-        regions={case: score(c, regions, ignore) for case, c in cases.items()},
-        names={str(value): labels.name_of(value) if labels else default_name(value) for value in values},
+    return (
+        {str(value): () if value in no_values else (value,) for value in values},
+        {name: () if name in no_regions else members for name, members in regions.items()},
     )
 
 
 def merge_values(confusion: Confusion, old: int, new: int) -> Confusion:
-    merged: Confusion = Counter()
+    merged = Confusion()
     for (truth, guess), voxels in confusion.items():
         merged[new if truth == old else truth, new if guess == old else guess] += voxels
     return merged

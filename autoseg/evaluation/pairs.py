@@ -1,5 +1,6 @@
 """Which reference a mask is scored against, and the two on one grid."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,12 +12,13 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.progress import warn
 from autoseg.core.volume import Grid, Stack, Volume, check_size
+from autoseg.datasets.annotation import Annotation
 from autoseg.datasets.cases import Case, Patterns
 from autoseg.datasets.channels import LABEL_WORDS, split_word
 from autoseg.datasets.folders import folders_in, is_one_map, labels_in, open_case_folder
 from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.manifest import is_manifest
-from autoseg.datasets.references import as_series, place_map, read_reference
+from autoseg.datasets.references import Reference, as_series, place_map, read_reference
 from autoseg.datasets.scans import Scan, by_name, name_of
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
@@ -29,12 +31,13 @@ from autoseg.io.formats import (
     format_of,
     list_images,
     open_grid,
+    open_source,
     path_of,
     read_mask,
 )
 from autoseg.io.placement import is_bare, share_outside
 from autoseg.io.segments import read_segments
-from autoseg.plans.labels import Labels
+from autoseg.plans.labels import Labels, values_in
 
 Renumbering = Mapping[int, int]
 
@@ -48,6 +51,7 @@ class Pair(NamedTuple):
     reference_values: Renumbering = MappingProxyType({})
     is_whole_scan: bool = False  # whether the prediction is known to cover all of its scan
     scan: Scan | None = None  # where the reference is a dataset's
+    annotation: Annotation = Annotation()
 
 
 @dataclass
@@ -87,8 +91,9 @@ def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], list[str]]:
     if truth.is_dir() and truth.absolute().name.lower() in ("labels", "labelstr", "masks", "derivatives"):
         folder = truth.absolute()
         dataset = match_layout(folder.parent, Patterns(label=label), dicom=False)
-        if not dataset.problems:
-            return [case for case in dataset.cases if case.label.is_relative_to(folder)], []
+        cases = [case for case in (*dataset.cases, *dataset.held_out) if case.label.is_relative_to(folder)]
+        if not dataset.problems or any(case.annotation for case in cases):
+            return cases, dataset.problems
     return [], []
 
 
@@ -149,10 +154,10 @@ def find_pairs(source: Path, truth: Path, label: str | None = None) -> Pairing:
         plain = [file for file in references[name] if isinstance(file, Path) and format_of(file) != "dicom"]
         if twins := next((files for files in (predictions[name], plain) if len(files) > 1), None):
             found.problems[name] = f"{twins[0]} and {twins[1].name} are both case {name}. Remove one."
+        elif case := found.cases.get(name):
+            found.pairs[name] = Pair(predictions[name][0], references[name], scan=case.scan, annotation=case.annotation)
         else:
-            found.pairs[name] = Pair(
-                predictions[name][0], references[name], scan=found.cases[name].scan if name in found.cases else None
-            )
+            found.pairs[name] = Pair(predictions[name][0], references[name])
     if not found.pairs and not found.problems:
         raise AutosegError(
             f"No mask in {source} ({next(iter(predictions))}, ...) has the name of a reference in {truth} "
@@ -163,7 +168,7 @@ def find_pairs(source: Path, truth: Path, label: str | None = None) -> Pairing:
     return found
 
 
-def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np.ndarray]:
+def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, Reference, np.ndarray]:
     """Returns a volume on a grid that holds all of both masks, with the reference and the prediction on it."""
     on, prediction = _read_prediction(pair, labels)
     true, values = pair.reference, pair.reference_values
@@ -185,7 +190,32 @@ def read_pair(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray, np
     if reference.placement == "resampled":
         warn(f"{path} is on another grid than its prediction, and is placed by world position.")
     reference = replace(reference, mask=_renumbered(reference.mask, values))
-    return on, *reference.beside(_renumbered(prediction, pair.prediction_values))
+    prediction = _renumbered(prediction, pair.prediction_values)
+    return on, _as_stated(reference, prediction, pair, on, path) if pair.annotation else reference, prediction
+
+
+def _as_stated(reference: Reference, prediction: np.ndarray, pair: Pair, on: Volume, path: Path) -> Reference:
+    """Applies the pair's annotation, which has the values of the references' dataset and the slices of its scan."""
+    annotation, grid = pair.annotation, on.grid
+    if stated := annotation.labels:
+        values = [pair.reference_values.get(word, word) if isinstance(word, int) else word for word in stated]
+        annotation = replace(annotation, labels=tuple(values))
+    if stated and not reference.labels:  # with no names at all, the labels are the values
+        numbers = [int(word) for word in re.findall(r"\b[0-9]{1,7}\b", " ".join(map(str, stated)))]
+        found = {*values_in(reference.mask), *values_in(prediction), *numbers}
+        reference = replace(reference, labels=Labels.from_values(found or [1]))
+    if annotation.slices:
+        if isinstance(pair.reference, Volume):
+            grids = [pair.reference.grid]
+        else:
+            sources = pair.scan.sources if pair.scan else [path] if format_of(path) != "dicom" else []
+            grids = [open_source(source).grid for source in sources] or [grid]
+        if not (same := [other for other in grids if other.matches(grid)]):
+            raise AutosegError(
+                f"{path} is annotated on some slices only, and {on.path} has other slices. Predict on its scan's grid."
+            )
+        grid = same[0]
+    return reference.as_stated(annotation, grid, path)
 
 
 def _read_prediction(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray]:

@@ -93,7 +93,8 @@ def _mesh_section(case: str, view: View, values: list[int], legend: list[tuple[s
 
 
 def view_of_pair(pair: Pair, scan: Scan | None, labels: Labels | None) -> View:
-    on, reference, prediction = read_pair(pair, labels)
+    on, truth, prediction = read_pair(pair, labels)
+    reference, prediction = truth.beside(prediction)
     image = load_scan(scan, None) if scan else None
     background = image.data if image and image.grid.matches(on.grid) else None
     binary = is_binary_pair(on, labels, reference, prediction)

@@ -16,8 +16,8 @@ from autoseg.core.parallel import map_cases
 from autoseg.core.progress import Progress, warn
 from autoseg.core.volume import Volume
 from autoseg.datasets.references import Reference, load_case, load_reference
-from autoseg.evaluation.geometry import measure_case
-from autoseg.evaluation.overlap import GEOMETRIC, Confusion, Evaluation, Scores, count_pairs, evaluate_counts
+from autoseg.evaluation.overlap import GEOMETRIC, Confusion, Evaluation, Scores, count_case, evaluate_counts
+from autoseg.evaluation.scoring import measure_judged
 from autoseg.inference.cohort import write_scored_mask
 from autoseg.inference.loading import load_predictor
 from autoseg.inference.postprocessing import postprocess
@@ -43,11 +43,7 @@ _TOLERANCE_MM = 2.0  # of the surface Dice, as `evaluate` has it by default
 
 
 def score_case(mask: np.ndarray, on: Volume, reference: Reference, labels: Labels, *, distances: bool) -> CaseScores:
-    pair, regions = reference.beside(mask), labels.targets if labels.has_regions else {}
-    if not distances:
-        return count_pairs(*pair), ()
-    judged = labels.without_ignored(*pair)
-    return count_pairs(*pair), measure_case(*judged, on.grid, regions, _TOLERANCE_MM, picture=on.is_picture)
+    return count_case(reference, mask), measure_judged(reference, mask, on, labels, _TOLERANCE_MM) if distances else ()
 
 
 def join_scores(cases: Mapping[str, CaseScores], labels: Labels) -> Evaluation:
@@ -100,7 +96,7 @@ class ValidationMasks:
                         path = self._path(group, name, fold, fast)
                         write_bytes(path, encode_mask(mask, scan, path.name.removeprefix(name)))
                         mask = postprocess(mask, scan.grid.spacing, rules)
-                        counts[group][name] = count_pairs(*reference.beside(mask))
+                        counts[group][name] = count_case(reference, mask)
         return counts
 
     def map(
@@ -124,7 +120,7 @@ class ValidationMasks:
         return dict(zip(cases, map_cases(title, one, list(cases)), strict=True))
 
     def count(self, members: Members, cases: Cases, rules: Rules = ()) -> dict[str, Confusion]:
-        return self.map("Scoring", members, cases, lambda mask, truth: count_pairs(*truth.beside(mask.data[0])), rules)
+        return self.map("Scoring", members, cases, lambda mask, truth: count_case(truth, mask.data[0]), rules)
 
     def publish(self, validity: Validity, chosen: Chosen, *, distances: bool) -> Evaluation:
         """Writes a model's masks into cross-validation/ and its scores beside that, and returns them."""

@@ -15,6 +15,7 @@ from autoseg.datasets.folders import matching
 from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.names import values_of
 from autoseg.datasets.splits import Split
+from autoseg.datasets.statements import Statements
 from autoseg.evaluation.pairs import Pair, Pairing, find_pairs
 from autoseg.io.formats import SEGMENTS_SUFFIX, OrganFile, format_of, path_of, suffix_of, whole_numbers
 from autoseg.io.memory import open_image
@@ -82,6 +83,7 @@ def settle_labels(
     for given in (declared.targets if declared else None, *(receipts.get(name) or model for name in found.pairs)):
         _check_comparable(given, labels)
     _warn_of_own_references(found)
+    _annotate(found, to_path(dataset_json) if dataset_json is not None else truth and description_near(truth))
     for_references = renumbering(declared.targets if declared else None, labels)
     for name, pair in found.pairs.items():
         by_name = isinstance(pair.prediction, Path) and (
@@ -100,6 +102,17 @@ def settle_labels(
             told = ", ".join(f"{old} as {new or 'background'}" for old, new in sorted(changes))
             warn(f"Going by the labels' names, the {side}' values are scored so: {told}.")
     return labels
+
+
+def _annotate(found: Pairing, path: Path | None) -> None:
+    """Gives the pairs that have no annotation from a dataset the one in that dataset.json, as for its labelsTs/."""
+    if not path or not (described := read_description(path))[0].has_annotations:
+        return
+    statements = Statements(*described, path.parent)
+    for name, pair in found.pairs.items():
+        if not pair.annotation:
+            files = [] if isinstance(pair.reference, Volume) else [path_of(pair.reference[0])]
+            found.pairs[name] = pair._replace(annotation=statements.of(name, files))
 
 
 def _check_comparable(given: Targets | None, scored: Labels | None) -> None:

@@ -121,8 +121,7 @@ def _choose_postprocessing(
     """Returns the rules that help, and the cases' counts with them."""
 
     def try_on(mask: Volume, reference: Reference) -> Trial:
-        truth, judged = reference.beside(mask.data[0])
-        return try_filters(judged, truth, mask.grid.spacing, rules)
+        return try_filters(mask.data[0], reference, mask.grid.spacing, rules)
 
     trials = masks.map("Trying postprocessing", members, cases, try_on)
     before = {case: trial.before for case, trial in trials.items()}

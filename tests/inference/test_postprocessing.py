@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from autoseg.datasets.references import Reference
 from autoseg.inference.postprocessing import filters_for, postprocess
 from autoseg.inference.selection import best_of, choose_filters, try_filters
 from autoseg.planners.label_facts import measure_labels, summarise_labels
@@ -23,7 +24,7 @@ def cubes(*specs):
 def choose(dataset, prediction, reference):
     facts = summarise_labels([measure_labels(mask, SPACING) for mask in dataset])
     rules = [filters_for(label, LABELS) for label in facts]
-    return choose_filters({"case": try_filters(prediction, reference, SPACING, rules)}, rules, LABELS)
+    return choose_filters({"case": try_filters(prediction, Reference(reference), SPACING, rules)}, rules, LABELS)
 
 
 def test_an_organs_false_island_goes_though_its_labels_have_strays():

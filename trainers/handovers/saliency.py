@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from autoseg.datasets.references import Reference
-from autoseg.evaluation.overlap import Confusion, count_pairs, evaluate_counts
+from autoseg.evaluation.overlap import Confusion, count_case, evaluate_counts
 from autoseg.inference.predictor import Prediction, mask_of
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.handover import Saliency
@@ -32,7 +32,7 @@ class SaliencyTraining(HandoverTraining):
         if prediction.first_logits is None:
             return None
         first = mask_of([replace(prediction, logits=prediction.first_logits)])
-        return count_pairs(*reference.beside(first)), prediction.rounds
+        return count_case(reference, first), prediction.rounds
 
     def summarise(self, observed: Sequence[Any], labels: Labels) -> dict[str, Any]:
         evaluation = evaluate_counts({str(number): counts for number, (counts, _) in enumerate(observed)}, labels)
