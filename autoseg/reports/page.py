@@ -7,11 +7,12 @@ import numpy as np
 
 from autoseg.core.colours import colour_of
 from autoseg.core.errors import AutosegError
+from autoseg.core.units import counted
 from autoseg.datasets.scans import Scan, load_scan
-from autoseg.evaluation.intervals import interval
-from autoseg.evaluation.overlap import Evaluation, Scores
+from autoseg.evaluation.overlap import Evaluation
 from autoseg.evaluation.pairs import Pair, read_pair
 from autoseg.evaluation.scoring import as_scored, is_binary_pair
+from autoseg.evaluation.summary import Spread, summarise
 from autoseg.meshes.surface import coarse_surfaces
 from autoseg.plans.labels import Labels, values_in
 from autoseg.reports.html import Figure, Section, Table, render
@@ -28,26 +29,27 @@ def evaluation_page(evaluation: Evaluation, view_of: Callable[[str], View]) -> b
 
 def scores_section(title: str, evaluation: Evaluation, patients: Mapping[str, Hashable]) -> Section:
     metrics = [metric for metric in HEADINGS | _MORE if evaluation.mean.get(metric) is not None]
-
-    def row(name: str, cases: Mapping[str, Scores]) -> list[object]:
-        cells: list[object] = [name, sum(scores["dice"] is not None for scores in cases.values())]
-        for metric in metrics:
-            known = {case: value for case, scores in cases.items() if (value := scores[metric]) is not None}
-            span = "({:.3f} to {:.3f})".format(*ends) if (ends := interval(known, patients)) else ""
-            cells.append(f"{fmean(known.values()):.3f} {span}" if known else "-")
-        return cells
-
-    targets, ending = evaluation.targets, " (region)" if evaluation.has_regions else ""
-    rows = [row(name + ending, {case: by[name] for case, by in targets.items()}) for name in evaluation.target_means]
-    means = [f"{evaluation.mean[metric]:.3f}" for metric in metrics]
-    rows += [["mean", len(targets), *means]] if len(rows) > 1 else []
+    summary, ending = summarise(evaluation, patients, metrics), " (region)" if evaluation.has_regions else ""
+    rows = [
+        [
+            name if spreads is summary.mean else name + ending,
+            spreads["dice"].cases if spreads else 0,
+            *(_describe(spreads[metric]) if metric in spreads else "-" for metric in metrics),
+        ]
+        for name, spreads in summary.rows()
+    ]
     text = (
-        f"Means over {len(evaluation.labels)} cases, with 95% bootstrap intervals over "
-        f"{'patients' if patients else 'cases'}. A few give one that is too narrow, and one gives none."
+        f"Means ± standard deviations over {counted(len(evaluation.labels), 'case')}, with 95% bootstrap intervals "
+        f"over {'patients' if patients else 'cases'}. A few give one that is too narrow, and one gives none."
     )
     if evaluation.tolerance_mm is not None:
         text += f" Distances are in mm and volumes in ml, or in pixels. NSD allows {evaluation.tolerance_mm:g}."
     return Section(title, text, tables=[Table(["label", "cases", *map((HEADINGS | _MORE).__getitem__, metrics)], rows)])
+
+
+def _describe(spread: Spread) -> str:
+    deviation = "" if spread.deviation is None else f" ± {spread.deviation:.3f}"
+    return f"{spread.mean:.3f}{deviation}" + (" ({:.3f} to {:.3f})".format(*spread.interval) if spread.interval else "")
 
 
 def case_sections(evaluation: Evaluation, view_of: Callable[[str], View]) -> list[Section]:

@@ -6,10 +6,10 @@ from typing import Literal
 
 from autoseg.core.units import counted
 from autoseg.evaluation.overlap import Evaluation
+from autoseg.evaluation.summary import summarise
 from autoseg.plans.plan import Length, Plan
 from autoseg.plans.selection import Selection
 from autoseg.reports.tables import HEADINGS, describe_selection, new_table, show
-from autoseg.storage.scores import summarise
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,12 @@ def _print_pooled(model: str, scores: Evaluation, patients: Mapping[str, int]) -
     show(f"{headline}, its Dice is {scores.mean['dice'] or 0:.4f}.")
     more = [metric for metric in ("hd95", "nsd") if metric in scores.mean]
     table = new_table("label", "cases", "Dice", "deviation", "95% interval", *(HEADINGS[metric] for metric in more))
-    for name, metrics in summarise(scores, patients).items():
+    for name, metrics in summarise(scores, patients).rows():
         if dice := metrics.get("dice"):
-            deviation = "-" if dice["deviation"] is None else f"{dice['deviation']:.3f}"
-            span = "{:.3f} to {:.3f}".format(*dice["interval"]) if dice["interval"] else "-"
-            means = (f"{metrics[metric]['mean']:.3f}" if metric in metrics else "-" for metric in more)
-            table.add_row(name, str(dice["cases"]), f"{dice['mean']:.3f}", deviation, span, *means)
+            deviation = "-" if dice.deviation is None else f"{dice.deviation:.3f}"
+            span = "{:.3f} to {:.3f}".format(*dice.interval) if dice.interval else "-"
+            means = (f"{metrics[metric].mean:.3f}" if metric in metrics else "-" for metric in more)
+            table.add_row(name, str(dice.cases), f"{dice.mean:.3f}", deviation, span, *means)
     show(table)
+    if not more:
+        show("`autoseg report` adds HD95 and NSD.")

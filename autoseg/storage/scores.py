@@ -1,14 +1,16 @@
 """The out-of-fold scores of a model: each case by the fold that left it out, with the model's postprocessing."""
 
 import contextlib
-from collections.abc import Hashable, Mapping, Sequence
-from statistics import fmean, stdev
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest, file_digest, read_json, write_json
-from autoseg.evaluation.intervals import interval
+from autoseg.datasets.scans import name_of
 from autoseg.evaluation.overlap import Evaluation
+from autoseg.evaluation.summary import summarise
+from autoseg.io.formats import list_images
 from autoseg.plans.selection import Selection
 from autoseg.storage.runs import Chosen
 from autoseg.storage.validity import Validity
@@ -68,26 +70,21 @@ def known_scores(validity: Validity, chosen: Chosen) -> Evaluation | None:
     return validation_of(runs) if runs and chosen.is_as_trained else None
 
 
+def mask_files(validity: Validity, chosen: Chosen) -> dict[str, Path]:
+    """Returns the masks that `known_scores` are of, by case, as far as they are still there."""
+    cases = scored_cases(validity, chosen)
+    if stored_scores(validity, chosen):
+        folders = dict.fromkeys(cases.values(), validity.space.masks)
+    else:
+        folders = {run.fold: run.masks for run in chosen.members[0]}
+    found = {f: {name_of(mask): mask for mask in list_images(f)} for f in set(folders.values()) if f.is_dir()}
+    return {name: mask for name, fold in cases.items() if (mask := found.get(folders[fold], {}).get(name))}
+
+
 def store_scores(validity: Validity, chosen: Chosen, evaluation: Evaluation) -> None:
     cases = scored_cases(validity, chosen)
-    more = {"model": str(chosen), "summary": summarise(evaluation, validity.fingerprint.patient_of), "folds": cases}
+    more = {"model": str(chosen), **summarise(evaluation, validity.fingerprint.patient_of).to_json(), "folds": cases}
     write_json(validity.space.scores_file, evaluation.to_json() | more | {"made_from": _origins(chosen, cases)})
-
-
-def summarise(evaluation: Evaluation, patients: Mapping[str, Hashable]) -> dict[str, dict[str, dict[str, Any]]]:
-    """Returns each label's or region's mean, deviation and 95% interval over patients, by metric."""
-    targets, summary = evaluation.targets, dict[str, dict[str, dict[str, Any]]]()
-    for name, means in evaluation.target_means.items():
-        summary[name] = {}
-        for metric in (metric for metric in ("dice", "hd95", "nsd") if means.get(metric) is not None):
-            known = {case: value for case, rows in targets.items() if (value := rows[name][metric]) is not None}
-            summary[name][metric] = {
-                "cases": len(known),
-                "mean": fmean(known.values()),
-                "deviation": stdev(known.values()) if len(known) > 1 else None,
-                "interval": interval(known, patients),
-            }
-    return summary
 
 
 def with_headline(selection: Selection, chosen: Chosen, scores: Evaluation | None) -> Selection:

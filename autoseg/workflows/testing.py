@@ -12,6 +12,7 @@ from autoseg.datasets.references import load_case
 from autoseg.datasets.splits import join_patients
 from autoseg.datasets.statements import paired_test_set
 from autoseg.evaluation.overlap import Evaluation
+from autoseg.evaluation.summary import summarise
 from autoseg.images.landmarks import landmarks_of
 from autoseg.inference.cohort import write_scored_mask
 from autoseg.inference.segmenting import Pipeline
@@ -19,7 +20,6 @@ from autoseg.io.formats import mask_suffix
 from autoseg.planners.case_statistics import content_digest
 from autoseg.runtime.devices import memory_guard
 from autoseg.storage.runs import Chosen
-from autoseg.storage.scores import summarise
 from autoseg.workflows.cross_validation import join_scores, score_case
 from autoseg.workflows.project import Project
 
@@ -54,7 +54,7 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
     if not (results := {name: scores for name, scores in results.items() if patients[name] not in known}):
         raise AutosegError("No test case is of a patient that is new to the model.")
     evaluation = join_scores(results, model.learnt)
-    more = {"model": str(chosen), "summary": summarise(evaluation, patients), "unscored": leaked}
+    more = {"model": str(chosen), **summarise(evaluation, patients).to_json(), "unscored": leaked}
     write_json(space.test_file, evaluation.to_json() | more)
     say(f"Wrote {space.test_file}: the Dice on the test set is {evaluation.mean['dice'] or 0:.4f}.")
     return evaluation, patients
