@@ -1,10 +1,11 @@
 """One stage of one fold from start to finish: preprocess, train, validate."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoseg.core.errors import AutosegError
 from autoseg.core.files import write_json
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import say, warn
@@ -24,6 +25,7 @@ from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.handovers import training_for
 from autoseg.trainers.handovers.base import Pair
 from autoseg.trainers.loop import Clock, fit
+from autoseg.trainers.patch_validation import PatchSchedule, PatchValidator
 from autoseg.trainers.trainer import Trainer
 from autoseg.trainers.transfer import PretrainedWeights, copy_shared_levels, transfer
 from autoseg.trainers.validation import rehearse, try_one, validate
@@ -40,6 +42,7 @@ class Job:
     cache: Path
     training: dict[Case, str]  # with the digest of each one's files
     validation: dict[Case, tuple[int, ...]]  # with the shape that each is resampled to
+    patches: PatchSchedule | None  # for the validation Dice along the run
     held_out: Sequence[str]  # of the training cases, for early stopping
     effort: float  # the expected work of predicting, relative to one sweep
     started: float  # on `time.monotonic`'s clock
@@ -69,9 +72,10 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
     def revise() -> float:
         return origin + (model.length.seconds or 0) - try_one(predictor(), job.validation) - _EXIT_SECONDS
 
+    validator = _patch_validator(job, trainer, coarse)
     deadline = _deadline(job, predictor(), handover.effort(cases) or job.effort, origin, trainer.start.done)
     clock = Clock(origin, deadline, revise if job.validation and not handover.predictable else None)
-    state = fit(trainer, sampler, held_out, clock, f"Training {title}")
+    state = fit(trainer, sampler, held_out, clock, f"Training {title}", validator)
     trainer.final_weights.finish()
     handover.finish(trainer.network, model.labels, rule)
     save_tensors(run.weights_file, trainer.network.state_dict(), {"format_version": "1"})
@@ -97,7 +101,7 @@ def _prepare(job: Job) -> tuple[list[CachedCase], Stage | None, RoiRule | None]:
     run, model = job.run, job.model
     for leftover in run.folder.rglob(".partial-*"):  # also of other machines, which the lock keeps out
         leftover.unlink()
-    cases = _preprocess(job, model)
+    cases = _preprocess(job.training, job.cache, model)
     write_json(run.model_file, model)
     run.request_file.unlink(missing_ok=True)
     previous = run.previous()
@@ -112,13 +116,34 @@ def _prepare(job: Job) -> tuple[list[CachedCase], Stage | None, RoiRule | None]:
         first.save(TrainState())
     if not (previous and coarse):
         return cases, None, None
-    cases = [CachedCase(case.path, run.guides / case.path.name) for case in cases]
-    pairs = list(map(Pair, _preprocess(job, previous.model()), cases))
-    return cases, coarse, training_for(model.configuration).prepare(coarse, pairs, model, run)
+    pairs = _pair_up(job, job.training, cases, previous.model())
+    return [pair.fine for pair in pairs], coarse, training_for(model.configuration).prepare(coarse, pairs, model, run)
 
 
-def _preprocess(job: Job, model: TrainingSpec) -> list[CachedCase]:
-    entries = dict(zip(job.training, cached_cases(job.cache, model, job.training.values()), strict=True))
+def _patch_validator(job: Job, trainer: Trainer, coarse: Stage | None) -> PatchValidator | None:
+    """Prepares a few validation cases as the training cases were. A fault in one stops no training."""
+    if not job.patches:
+        return None
+    try:
+        cases = _preprocess(job.patches.cases, job.cache, job.model)
+    except AutosegError as error:
+        warn(f"The run will have no curve of its validation Dice. {error}")
+        return None
+    if coarse and (previous := job.run.previous()):
+        pairs = _pair_up(job, job.patches.cases, cases, previous.model())
+        training_for(job.model.configuration).prepare_unseen(coarse, pairs, job.model, job.run)
+        cases = [pair.fine for pair in pairs]
+    return PatchValidator(trainer, cases, job.patches)
+
+
+def _pair_up(job: Job, keys: Mapping[Case, str], fine: Sequence[CachedCase], coarse: TrainingSpec) -> list[Pair]:
+    """Preprocesses the cases for the coarse stage too, and gives each a place for that stage's result."""
+    guided = (CachedCase(case.path, job.run.guides / case.path.name) for case in fine)
+    return list(map(Pair, _preprocess(keys, job.cache, coarse), guided))
+
+
+def _preprocess(keys: Mapping[Case, str], cache: Path, model: TrainingSpec) -> list[CachedCase]:
+    entries = dict(zip(keys, cached_cases(cache, model, keys.values()), strict=True))
     if missing := [case for case, entry in entries.items() if not entry.is_whole]:
         map_cases("Preprocessing", lambda case: fill(entries[case], case, model), missing)
     return list(entries.values())

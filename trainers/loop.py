@@ -14,6 +14,7 @@ from autoseg.trainers.batches import augment
 from autoseg.trainers.loading import load_ahead
 from autoseg.trainers.metrics_logger import MetricsLogger
 from autoseg.trainers.optimisers import rate_factor
+from autoseg.trainers.patch_validation import PatchValidator
 from autoseg.trainers.sampling import Crops, Sampler
 from autoseg.trainers.trainer import Trainer
 
@@ -43,7 +44,14 @@ class Clock:
         return done
 
 
-def fit(trainer: Trainer, sampler: Sampler, held_out: Sampler | None, clock: Clock, title: str = "") -> TrainState:
+def fit(
+    trainer: Trainer,
+    sampler: Sampler,
+    held_out: Sampler | None,
+    clock: Clock,
+    title: str = "",
+    validator: PatchValidator | None = None,
+) -> TrainState:
     """Trains to the end of the schedule. A run that diverges goes back to its last checkpoint.
 
     All processes follow the main one's clock, and stop at one step.
@@ -52,7 +60,7 @@ def fit(trainer: Trainer, sampler: Sampler, held_out: Sampler | None, clock: Clo
     while True:
         try:
             with closing(MetricsLogger(trainer.run, start.steps)) as metrics:
-                return _Loop(trainer, held_out, clock, metrics, start).run(sampler, title)
+                return _Loop(trainer, held_out, clock, metrics, start).run(sampler, title, validator)
         except _DivergedError as error:
             rate, start, (step,) = start.rate, trainer.go_back(), error.args
         setbacks = 1 if start.steps > worst else setbacks + 1
@@ -85,7 +93,7 @@ class _Loop:
         self._begun = self._step_began = time.monotonic()
         self._smooth_loss: float | None = None
 
-    def run(self, sampler: Sampler, title: str) -> TrainState:
+    def run(self, sampler: Sampler, title: str, validator: PatchValidator | None) -> TrainState:
         trainer, dist, device = self._trainer, self._trainer.dist, self._trainer.runtime.kind
         next_save, stopped = self._begun + next_save_after(0), 0.0
         with (
@@ -97,6 +105,8 @@ class _Loop:
             stack.callback(trainer.finish_saving)
             while self._done < 1 and not stopped:
                 self._take_step(next(stream), progress)
+                if validator and self._step % validator.interval == 0 and (dice := validator.dice()) is not None:
+                    self._metrics.note(self._step, self._done, {"validation Dice": dice})
                 due = dist.is_main and time.monotonic() >= next_save
                 self._done, stopped, saves = dist.all_reduce_max([self._advance(), stop.is_set(), due])
                 if trainer.final_weights.after_step(self._done, self._held_out_loss) and self._done < 1:

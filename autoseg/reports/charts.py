@@ -32,24 +32,32 @@ def ink(index: int) -> str:
 
 
 def chart(
-    title: str, x_label: str, y_label: str, series: Mapping[str, tuple[ArrayLike, ArrayLike]], *, dots: bool = False
+    title: str,
+    x_label: str,
+    y_label: str,
+    series: Mapping[str, tuple[ArrayLike, ArrayLike]],
+    *,
+    dots: bool = False,
+    order: Sequence[str] = (),
 ) -> Chart:
-    xs, ys = (_ticks(np.concatenate([points[side] for points in series.values()])) for side in (0, 1))
+    """Returns a chart of the series. Charts with one `order` of names give a name one colour."""
+    colours = {name: ink(number) for number, name in enumerate(order or series)}
+    xs, ys = (round_ticks(np.concatenate([points[side] for points in series.values()])) for side in (0, 1))
 
     def place(values: Any, ticks: Sequence[float], start: int, end: int) -> list[float]:
         return np.interp(values, (ticks[0], ticks[-1]), (start, end)).round(1).tolist()
 
     drawn = [
-        (name, ink(n), list(zip(place(x, xs, _LEFT, _RIGHT), place(y, ys, _BOTTOM, _TOP), strict=True)))
-        for n, (name, (x, y)) in enumerate(series.items())
+        (name, colours[name], list(zip(place(x, xs, _LEFT, _RIGHT), place(y, ys, _BOTTOM, _TOP), strict=True)))
+        for name, (x, y) in series.items()
     ]
     x_ticks = list(zip(place(xs, xs, _LEFT, _RIGHT), (f"{tick:g}" for tick in xs), strict=True))
     y_ticks = list(zip(place(ys, ys, _BOTTOM, _TOP), (f"{tick:g}" for tick in ys), strict=True))
     return Chart(title, x_label, y_label, x_ticks, y_ticks, drawn, dots)
 
 
-def _ticks(values: np.ndarray) -> list[float]:
-    """Round numbers that span the values."""
+def round_ticks(values: np.ndarray) -> list[float]:
+    """Returns round numbers that span the values."""
     low, high = float(values.min()), float(values.max())
     if high - low <= 1e-4 * abs(high):
         low, high = low - (abs(low) / 2 or 1), high + (abs(high) / 2 or 1)

@@ -26,6 +26,7 @@ from autoseg.storage.workspace import Run
 from autoseg.trainers.cache import cached_cases
 from autoseg.trainers.distributed import DistributedContext
 from autoseg.trainers.fold import Job, train_fold
+from autoseg.trainers.patch_validation import PatchSchedule, covering_cases, schedule_patches
 from autoseg.workflows.pretrained import Start
 from autoseg.workflows.project import Project
 from autoseg.workflows.provenance import provenance_of, with_validation
@@ -155,6 +156,7 @@ class FoldTraining:
             cache=space.cache,
             training={cases[name]: self._keys[name] for name in split.train},
             validation={cases[name]: forecaster.shape_of(facts[name], model.configuration) for name in self._scored},
+            patches=self._patches(model, spent),
             held_out=self._held_out(model),
             effort=forecaster.effort(model.configuration),
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
@@ -187,6 +189,17 @@ class FoldTraining:
         changes = [name for name, value in run.model() if digest(value) != digest(getattr(model, name))]
         rescored = run.finished and set(run.validated()) != set(self._scored)
         return changes or (["the cases that may be scored"] if rescored else [])
+
+    def _patches(self, model: TrainingSpec, spent: float) -> PatchSchedule | None:
+        """Returns what the validation Dice along the run is taken from, and how often."""
+        project, forecast = self.project, self._forecast(model)
+        # Files are read side by side, but a coarse stage runs on one case after the other.
+        files = self._forecaster(model).after(None).forecast(model.configuration, model.length).preprocessing_seconds
+        serial = forecast.preprocessing_seconds + files * (self._device.file_workers - 1)
+        names = covering_cases([case for case in project.fingerprint.cases if case.name in self._scored], model)
+        seconds = forecast.total_seconds - (spent if model.length.seconds else 0)
+        candidates = {project.cases[name]: self._keys[name] for name in names}
+        return schedule_patches(candidates, forecast, seconds, serial / len(self._split.train))
 
     def _held_out(self, model: TrainingSpec) -> list[str]:
         """Returns the training cases, as whole patients, that early stopping is judged on in place of validation's."""

@@ -8,7 +8,9 @@ import torch
 
 from autoseg.runtime import probe
 from autoseg.trainers import loop
+from autoseg.trainers.patch_validation import PatchSchedule, PatchValidator
 from autoseg.trainers.trainer import Trainer
+from autoseg.workflows import stages
 from tests.commands.test_faults import at_calls
 from tests.helpers import LAPTOP, load, ok, plain_dataset, read, write
 from tests.pretend_gpu import pretend_gpu
@@ -51,6 +53,11 @@ def plan(*options):
     return stored
 
 
+def validate_every(steps, monkeypatch):
+    """Takes the validation Dice that often, which a run this short could not afford."""
+    monkeypatch.setattr(stages, "schedule_patches", lambda cases, *_: PatchSchedule(dict(cases), 1, steps))
+
+
 def train_and_predict(name):
     ok("train", "-w", "w", "--fold", 0, "--config", name, "--steps", STEPS, "--device", "cuda")
     ok("predict", "-w", "w", "--config", name, "-i", "data/images/case0.nii.gz", "-o", name, "--device", "cuda")
@@ -69,13 +76,24 @@ def test_the_pretend_device_is_as_strict_as_a_real_one(gpu):
     assert len(gpu.waits) == 5
 
 
-def test_every_configuration_trains_without_waiting_and_predicts(waits):
+def test_every_configuration_trains_without_waiting_and_predicts(gpu, waits, monkeypatch):
     assert loop._STEPS_PER_LOOK["cuda"] >= 10
+    validate_every(STEPS, monkeypatch)
+    dice, waits_for_dice = PatchValidator.dice, []
+
+    def noting(validator):
+        before, value = len(gpu.waits), dice(validator)
+        waits_for_dice.append(len(gpu.waits) - before)
+        return value
+
+    monkeypatch.setattr(PatchValidator, "dice", noting)
     for name in plan()["configurations"]:
         waits.clear()
         train_and_predict(name)
         assert waits
         assert not any(waits), (name, waits)
+        assert len(read(f"w/models/{name}/fold_0/curves.json")["series"]["validation Dice"]) == 1
+    assert set(waits_for_dice) == {1}
     ok("select", "-w", "w", "--device", "cuda")
     ok("export", "-w", "w", "-o", "model.zip")
 

@@ -61,6 +61,10 @@ class HandoverTraining:
         """Runs the coarse stage on the training cases that lack its result, and stores that beside each."""
         return None
 
+    def prepare_unseen(self, coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, run: Run) -> None:
+        """Does as `prepare` did, for validation cases. Nothing that training uses may depend on them."""
+        self.prepare(coarse, pairs, model, run)
+
     def perturb(self, rng: np.random.Generator, previous: np.ndarray) -> np.ndarray:
         """Augments a block of the coarse stage's result."""
         return previous

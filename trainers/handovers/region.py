@@ -32,6 +32,13 @@ class CandidateRegionTraining(RoiTraining):
             write_json(run.region_file, _write_rois(coarse, pairs, model, self.configuration.handover))
         return run.roi_rule()
 
+    def prepare_unseen(self, coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, run: Run) -> None:
+        rule, spacing = run.roi_rule(), coarse.model.configuration.spacing
+        for pair, image, fine in each_pair("Running the coarse stage", [p for p in pairs if not p.fine.is_whole]):
+            roi = candidate_roi(*find_in_body(coarse, image, rule.body_level), spacing, rule.dilation_mm)
+            roi = nearest(roi, fine.image.shape[1:])
+            pair.fine.save_previous(roi.view(np.uint8), locations_in(fine.labels, model.labels, roi))
+
     def finish(self, network: nn.Module, labels: Labels, rule: RoiRule | None) -> None:
         """The class weights are to balance the labels. They also favour all over the background, which this undoes."""
         if rule and rule.class_weights and not labels.has_regions and self.configuration.recipe.loss != "dice":
