@@ -19,8 +19,6 @@ def report(output: PathLike | None = None, *, workspace: PathLike | None = None,
     space = find_workspace(workspace)
     path = space.root / "report.html" if output is None else to_path(output)
     check_replaceable(path, "html")
-    page = WorkspacePage(space)
-    tested = [page.test_section()] if test else []
-    write_bytes(path, render(space.plan().name, page.sections() + tested))
+    write_bytes(path, render(space.plan().name, WorkspacePage(space).sections(test=test)))
     say(f"Wrote {path}.")
     return path

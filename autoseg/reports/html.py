@@ -33,9 +33,16 @@ class Section:
     charts: list[Chart] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     meshes: list[dict[str, Any]] = field(default_factory=list)  # colour, and flat vertices and faces
+    references: Sequence[str] = ()  # numbered from 1
+    note: str = ""
 
 
 def render(title: str, sections: Sequence[Section]) -> bytes:
+    return fill_template("page.html", title=title, sections=sections)
+
+
+def fill_template(name: str, **values: object) -> bytes:
+    """Returns a file of templates/ with those values, whose text is escaped."""
     environment = Environment(loader=PackageLoader("autoseg.reports"), autoescape=True, undefined=StrictUndefined)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template("page.html").render(title=title, sections=sections).encode(errors="replace")
+    return environment.get_template(name).render(values).encode(errors="replace")

@@ -125,7 +125,7 @@ def print_selection(selection: Selection, labels: Labels) -> None:
 
 def describe_selection(selection: Selection, labels: Labels) -> str:
     rules = "".join(
-        f"\n  '{labels.name_of(rule.value)}': connected components under {_volume(rule.below_mm3)} are removed"
+        f"\n  '{labels.name_of(rule.value)}': connected components under {format_volume(rule.below_mm3)} are removed"
         + (", except for the largest" if rule.keep_largest else "")
         for rule in selection.postprocessing
     )
@@ -135,5 +135,5 @@ def describe_selection(selection: Selection, labels: Labels) -> str:
     return f"Selected: {name}{score} {ending}"
 
 
-def _volume(mm3: float) -> str:
+def format_volume(mm3: float) -> str:
     return f"{mm3 / 1000:,.4g} ml" if mm3 >= 1000 else f"{mm3:.4g} mm3"

@@ -1,7 +1,7 @@
 """The sections of a workspace's page."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,20 +11,20 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.units import format_shape
 from autoseg.datasets.layouts import Case, open_planned
 from autoseg.datasets.references import load_case, read_reference
-from autoseg.datasets.scans import load_scan, name_of
+from autoseg.datasets.scans import load_scan
 from autoseg.evaluation.overlap import Evaluation
-from autoseg.io.formats import list_images
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Plan
-from autoseg.reports.charts import chart
+from autoseg.reports.curves import curve_sections
 from autoseg.reports.dataset import dataset_sections
 from autoseg.reports.html import Figure, Section, Table
+from autoseg.reports.methods import methods_section
 from autoseg.reports.overlay import View, draw_heat, draw_overlay
 from autoseg.reports.page import case_sections, scores_section
 from autoseg.reports.tables import decisions_of, describe_selection
 from autoseg.storage.runs import Chosen, best_family, choose_model, current_selection
-from autoseg.storage.scores import stored_scores, validation_of, with_headline
+from autoseg.storage.scores import mask_files, validation_of, with_headline
 from autoseg.storage.validity import NO_RECORD, Validity
 from autoseg.storage.workspace import Run, Workspace
 from autoseg.workflows.cross_validation import cross_validate
@@ -44,21 +44,24 @@ class WorkspacePage:
             self._scores = cross_validate(self._validity, self._chosen, complete=True)
             self._selection = self._selection and with_headline(self._selection, self._chosen, self._scores)
 
-    def sections(self) -> list[Section]:
-        runs = self._space.runs()
-        sections = [*dataset_sections(self._fingerprint), self._decisions(), *_curves(runs), *self._validation()]
+    def sections(self, *, test: bool) -> list[Section]:
+        """Returns all sections. With `test`, it first predicts and scores the dataset's test set."""
+        runs, tested = self._space.runs(), self._score_test_set() if test else None
+        sections = [*dataset_sections(self._fingerprint), self._decisions(), *curve_sections(runs), *self._validation()]
         if attending := [r for r in runs if r.finished and r.model().configuration.network.name == "attention-unet"]:
             with contextlib.suppress(AutosegError):  # the dataset has gone, as the plan's section says
                 sections += _attention(attending, self._case(_typical(self._fingerprint)))
+        if tested:
+            sections.append(scores_section(f"The test set, by {self._chosen}", *tested))
+        if self._chosen:
+            test_scores = tested[0] if tested else None
+            sections.append(methods_section(self._validity, self._chosen, self._selection, self._scores, test_scores))
         return sections
 
-    def test_section(self) -> Section:
-        """Predicts and scores the dataset's test set."""
+    def _score_test_set(self) -> tuple[Evaluation, dict[str, str]]:
         pipeline = ModelRequest(workspace=self._space.root).load()
         chosen = self._chosen or choose_model(self._validity, self._selection)
-        return scores_section(
-            f"The test set, by {chosen}", *score_test_set(open_project(self._space), chosen, pipeline)
-        )
+        return score_test_set(open_project(self._space), chosen, pipeline)
 
     @cached_property
     def _cases(self) -> dict[str, Case]:
@@ -95,13 +98,10 @@ class WorkspacePage:
             sections.append(scores_section(f"Validation of {family}", validation_of(family.members[0]), patients))
         if chosen and self._scores:
             sections.append(scores_section(f"Validation of {chosen}, as `predict` runs it", self._scores, patients))
-            folders = [self._space.masks] if stored_scores(validity, chosen) else [r.masks for r in chosen.members[0]]
-            sections += self._worst_cases(chosen.members[0][0].model(), self._scores, folders)
+            sections += self._worst_cases(chosen.members[0][0].model(), self._scores, mask_files(validity, chosen))
         return sections
 
-    def _worst_cases(self, model: TrainingSpec, scores: Evaluation, folders: Sequence[Path]) -> list[Section]:
-        masks = {name_of(mask): mask for folder in folders[::-1] if folder.is_dir() for mask in list_images(folder)}
-
+    def _worst_cases(self, model: TrainingSpec, scores: Evaluation, masks: Mapping[str, Path]) -> list[Section]:
         def view_of(name: str) -> View:
             scan, reference = load_case(self._case(name), model)
             if name not in masks:
@@ -140,15 +140,3 @@ def _attention(runs: Sequence[Run], case: Case) -> list[Section]:
             figures.append(Figure(f"{run.configuration}, fold {run.fold}: the image, {', '.join(found[1])}.", png))
     text = f"One tile of {case.name}. Each map runs from blue at its least to red at its most."
     return [Section("Attention", text, figures=figures)] if figures else []
-
-
-def _curves(runs: Sequence[Run]) -> list[Section]:
-    charts = []
-    for name in dict.fromkeys(run.configuration for run in runs):
-        series = {}
-        for run in (run for run in runs if run.configuration == name):
-            for kind, points in run.curves().series.items():
-                if kind != "learning rate" and points:
-                    series[f"fold {run.fold}, {kind}"] = [step for step, _ in points], [value for _, value in points]
-        charts += [chart(name, "step", "loss", series)] if series else []
-    return [Section("Learning curves", "Dice with cross-entropy is perfect at -1.", charts=charts)] if charts else []
