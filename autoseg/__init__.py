@@ -9,6 +9,7 @@ from autoseg.core.errors import AutosegError as AutosegError
 if TYPE_CHECKING:
     from autoseg.api.check import check as check
     from autoseg.api.classify_cells import classify_cells as classify_cells
+    from autoseg.api.compare import compare as compare
     from autoseg.api.demo import demo as demo
     from autoseg.api.doctor import doctor as doctor
     from autoseg.api.download import download as download

@@ -1,16 +1,12 @@
 """An exported model's card. It holds no case's name and no path."""
 
-import re
 from importlib.metadata import version
 
 from autoseg.core.units import counted, format_shape
 from autoseg.evaluation.overlap import METRICS, Evaluation
+from autoseg.reports.markup import markdown_text
 from autoseg.storage.runs import Chosen
 from autoseg.storage.validity import NO_RECORD
-
-
-def _text(name: str) -> str:
-    return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", " ".join(name.split()))
 
 
 def model_card(chosen: Chosen, scores: Evaluation | None) -> bytes:
@@ -23,9 +19,12 @@ def model_card(chosen: Chosen, scores: Evaluation | None) -> bytes:
         f"\nExported by autoseg {version('autoseg')}. For research: it is no medical device, and is only known",
         "to work on scans like those that it was trained on.",
         "\n    autoseg predict -m model.zip -i scans/ -o masks/",
-        f"\nModality, by channel: {', '.join(map(_text, first.preparation.channel_names))}.",
+        f"\nModality, by channel: {', '.join(map(markdown_text, first.preparation.channel_names))}.",
         "\n| label | values in a mask |\n|---|---|",
-        *(f"| {_text(name)} | {', '.join(map(str, values))} |" for name, values in first.learnt.targets.items()),
+        *(
+            f"| {markdown_text(name)} | {', '.join(map(str, values))} |"
+            for name, values in first.learnt.targets.items()
+        ),
     ]
     for runs in members:
         model = runs[0].model()
@@ -51,7 +50,7 @@ def _validation(chosen: Chosen, scores: Evaluation | None) -> list[str]:
     ]
     for label, row in (*scores.target_means.items(), ("mean", scores.mean)):
         cells = ("-" if row[metric] is None else f"{row[metric]:.3f}" for metric in METRICS)
-        lines.append(f"| {_text(label)} | {' | '.join(cells)} |")
+        lines.append(f"| {markdown_text(label)} | {' | '.join(cells)} |")
     if any(run.has_unknown_start for runs in chosen.members for run in runs):
         lines.append(f"\nIt started from a model that has no record of its cases. {NO_RECORD}")
     return lines

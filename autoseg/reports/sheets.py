@@ -2,16 +2,22 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 from autoseg.evaluation.overlap import GEOMETRIC, METRICS, Evaluation
 
+_NO_TEXT = re.compile(r"[\t\r]|\s*[=+\-@]|[\s\d.,]+%\s*$|\s*%[\s\d.,]+$")
+
 
 def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """Returns CSV with the BOM that Excel needs for UTF-8. Text that would pass for a formula gets an apostrophe."""
+    """Returns CSV with the BOM that Excel needs for UTF-8.
+
+    Text that would pass for a formula or a percentage gets an apostrophe.
+    """
 
     def cell(value: object) -> object:
-        if isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in ("\t", "\r")):
+        if isinstance(value, str) and _NO_TEXT.match(value):
             return f"'{value}"
         return f"{value:.7g}" if isinstance(value, float) else value
 

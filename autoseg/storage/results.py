@@ -19,6 +19,8 @@ def _is_ours(path: Path, kind: str) -> bool:
                 return Output(path, "").state() == "current"
             case "html":
                 return _PAGE_MARK in file.read(300)
+            case "comparison":
+                return Output(path, kind).state() == "current"
     return False
 
 
