@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from autoseg.core.errors import first_few
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.datasets.bids_names import labels_from_tables
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import channel_key
 from autoseg.datasets.folders import scan_by_patterns
@@ -66,6 +67,10 @@ def add_cases(dataset: Dataset) -> None:
             dataset.unlabelled.append(scan)
         elif case in labels:
             dataset.problems.append(f"{labels[case][0]} has no image that --images picks. Add it.")
+    try:
+        dataset.labels = dataset.labels or labels_from_tables([case.label for case in dataset.cases], root)
+    except AutosegError as error:
+        dataset.problems.append(str(error))
 
 
 def _role(path: Path) -> str:

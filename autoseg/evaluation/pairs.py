@@ -13,7 +13,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.progress import warn
 from autoseg.core.volume import Grid, Stack, Volume, check_size
 from autoseg.datasets.annotation import Annotation
-from autoseg.datasets.cases import Case, Patterns
+from autoseg.datasets.cases import Case, Dataset, Patterns
 from autoseg.datasets.channels import LABEL_WORDS, split_word
 from autoseg.datasets.folders import folders_in, is_one_map, labels_in, open_case_folder
 from autoseg.datasets.layouts import match_layout
@@ -61,6 +61,7 @@ class Pairing:
     no_reference: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # by case
     cases: dict[str, Case] = field(default_factory=dict)  # where the references are a dataset's
+    labels: Labels | None = None  # that this dataset declares
 
 
 def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Path]]:
@@ -78,13 +79,13 @@ def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Pat
     return named
 
 
-def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], list[str]]:
-    """Returns the cases and the problems of the dataset that the references are, or are the labels of."""
+def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], Dataset | None]:
+    """Returns the cases among the references, and the dataset that they are, or are the labels of."""
     if is_manifest(truth) or truth.is_dir():
         is_flat = truth.is_dir() and list_images(truth, dicom=False)  # which saves searching it for DICOM
         dataset = match_layout(truth, Patterns(label=label), dicom=not is_flat)
         if (cases := [*dataset.cases, *dataset.held_out]) or is_manifest(truth):
-            return cases, dataset.problems
+            return cases, dataset
         tree = None if is_flat else read_tree(truth)
         if tree and tree.volumes and tree.labels and all(file.is_prediction for file in tree.labels):
             raise dataset.refusal(dataset.problems)  # an export whose only labels are autoseg's own
@@ -93,14 +94,15 @@ def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], list[str]]:
         dataset = match_layout(folder.parent, Patterns(label=label), dicom=False)
         cases = [case for case in (*dataset.cases, *dataset.held_out) if case.label.is_relative_to(folder)]
         if not dataset.problems or any(case.annotation for case in cases):
-            return cases, dataset.problems
-    return [], []
+            return cases, dataset
+    return [], None
 
 
 def _references(
     truth: Path, predictions: Collection[str], label: str | None, found: Pairing
 ) -> dict[str, list[LabelFile]]:
-    cases, problems = _cases_of(truth, label)
+    cases, dataset = _cases_of(truth, label)
+    problems, found.labels = (dataset.problems, dataset.labels) if dataset else ([], None)
     found.problems |= {problem: problem for problem in problems}
     references: dict[str, list[LabelFile]] = {}
     if not cases and truth.is_dir() and name_of(truth.resolve()) in predictions:  # one case's own folder

@@ -73,13 +73,13 @@ def settle_labels(
     found: Pairing, truth: Path | None, workspace: PathLike | None, dataset_json: PathLike | None
 ) -> Labels | None:
     """Returns the labels to score, and tells each pair how its values become those, where their names say so."""
-    labels = known_labels(workspace, dataset_json, truth)
+    labels = known_labels(workspace, dataset_json, truth) or found.labels
     receipts = {n: labels_in_receipt(p.prediction) for n, p in found.pairs.items() if isinstance(p.prediction, Path)}
     if labels is None and any(map(_has_names, found.pairs.values())):
         labels = _labels_of_the_model(receipts.values())
     model = find_workspace(workspace).plan().labels.targets if workspace is not None else None
     beside = description_near(truth) if truth and workspace is not None and dataset_json is None else None
-    declared = read_description(beside)[1] if beside else None
+    declared = (read_description(beside)[1] if beside else None) or (found.labels if dataset_json is None else None)
     for given in (declared.targets if declared else None, *(receipts.get(name) or model for name in found.pairs)):
         _check_comparable(given, labels)
     _warn_of_own_references(found)

@@ -349,3 +349,16 @@ def test_a_manifest_cannot_give_labels_twice_or_as_a_channel():
     assert "to both 0-1 and 1-1" in refused("check", path)
     path.write_text("\n".join([f"{heading},rater2", *(f"{row},{row.split(',')[2]}" for row in rows)]))
     assert "rater2 hold masks" in refused("check", path)
+
+
+def test_a_dseg_tsv_names_the_labels_of_bids():
+    root = build("bids")
+    (root / "derivatives/manual/dseg.tsv").write_text("index\tname\n0\tBackground\n2\tcore, necrotic\n1\trim\n")
+    (root / "derivatives/manual/desc-aseg_dseg.tsv").write_text("index\tname\n1\tcortex\n")
+    assert autoseg.check(root).labels.targets == {"rim": (1,), "core, necrotic": (2,)}
+    save(Path("masks/sub-0_ses-1.nii.gz"), balls(1)[1])
+    assert autoseg.evaluate("masks", root, subset=True).names == {"1": "rim", "2": "core, necrotic"}
+    (root / "derivatives/manual/sub-1/sub-1_dseg.tsv").write_text("index\tname\n2\trim\n")
+    assert "sub-1_dseg.tsv gives 'rim' the value 2" in refused("check", root)
+    write(root / "dataset.json", {"labels": {"a": 1, "b": 2}})
+    assert list(autoseg.check(root).labels.targets) == ["a", "b"]
