@@ -95,7 +95,7 @@ class TimePlanner:
 
     @property
     def _calibrated(self) -> bool:
-        return any(channel_key(channel.name) == "ct" for channel in self.fingerprint.channels)
+        return any(channel.hounsfield or channel_key(channel.name) == "ct" for channel in self.fingerprint.channels)
 
     def _native(self, ndim: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the dataset's own spacing, and the median scan's extent in millimetres."""

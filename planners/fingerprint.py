@@ -1,5 +1,6 @@
 """The fingerprint of a dataset, from the statistics of its cases."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import prod
@@ -8,6 +9,7 @@ import numpy as np
 
 from autoseg.core.errors import AutosegError
 from autoseg.datasets.cases import Dataset
+from autoseg.datasets.channels import channel_key, is_generic, modality_of
 from autoseg.datasets.splits import join_patients
 from autoseg.images.landmarks import overlapping
 from autoseg.planners.case_statistics import CaseStatistics
@@ -15,6 +17,8 @@ from autoseg.planners.label_facts import LabelInCase, summarise_labels
 from autoseg.plans.fingerprint import CaseFacts, ChannelFacts, Fingerprint
 from autoseg.plans.labels import Labels
 from autoseg.plans.preparation import FAT_HU
+
+_AIR_HU = -850
 
 
 def patients_of(
@@ -81,20 +85,23 @@ def _channels(
         samples = np.concatenate([stats.samples[number % len(stats.samples)] for stats in statistics], dtype=np.float64)
         lows = np.array([stats.low[number % len(stats.low)] for stats in statistics])
         low, median, high = np.percentile(samples, (0.5, 50, 99.5))
+        is_hounsfield = bool(-3100 < np.median(lows) < FAT_HU and -1000 < median < 2000)
+        given = modality[number % len(modality)] if modality else None
         if statistics[0].picture and count == 3 and not dataset.channels:
             name, source = "RGB"[number], "the pictures are in colour"
         elif dataset.channels and count > 1 and any(case.scan.channels for case in dataset.cases):
             name, source = dataset.channels[number], "the files name their channels"
-        elif modality:
-            name, source = modality[number % len(modality)], "given with --modality"
+        elif given:
+            name, source = given, "given with --modality"
         elif dataset.channels:
             name, source = dataset.channels[number], "from dataset.json or the files' names"
         elif count == 1 and statistics[0].modality not in (None, "OT"):
             name, source = str(statistics[0].modality), "from DICOM"
-        elif -3100 < np.median(lows) < FAT_HU and -1000 < median < 2000:
+        elif is_hounsfield:
             name, source = "CT", "the intensities are Hounsfield units"
         else:
             name, source = "grey" if statistics[0].picture else "MR", "the intensities are not Hounsfield units"
+        is_ct = channel_key(given) == "ct" if given else is_hounsfield and _may_be_ct(name, lows)
         facts.append(
             ChannelFacts(
                 name=name,
@@ -105,6 +112,14 @@ def _channels(
                 percentile_00_5=low,
                 percentile_99_5=high,
                 always_negative=bool((lows < FAT_HU).all()),
+                hounsfield=is_ct and channel_key(name) != "ct" and not dataset.description.channels,
             )
         )
     return tuple(facts)
+
+
+def _may_be_ct(name: str, lows: np.ndarray) -> bool:
+    """A name such as `arterial` needs air in every scan too, as an MR's subtraction image also goes below zero."""
+    if modality := modality_of(name):
+        return modality == "CT"
+    return is_generic(name) or "CT" in map(modality_of, re.split(r"[\W_]", name)) or bool((lows < _AIR_HU).all())

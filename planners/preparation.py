@@ -48,7 +48,9 @@ def plan_preparation(
 
 
 def _channel(facts: ChannelFacts, masked: bool) -> Channel:
-    normalisation = _BY_NAME.get(channel_key(facts.name), "masked_zscore" if masked else "zscore")
+    normalisation = _BY_NAME.get(
+        "ct" if facts.hounsfield else channel_key(facts.name), "masked_zscore" if masked else "zscore"
+    )
     if normalisation != "ct":
         return Channel(name=facts.name, normalisation=normalisation)
     low, high, std = facts.percentile_00_5, facts.percentile_99_5, facts.std

@@ -29,6 +29,11 @@ def modality_of(channel: str) -> str | None:
     return _MODALITIES.get(channel_key(channel))
 
 
+def is_generic(channel: str) -> bool:
+    """Whether a name, such as `image` or `scan_2`, says nothing of what the channel holds."""
+    return bool(re.fullmatch(r"(?i)(images?|img|scan|channel|volume|input|)_?[0-9]*", channel))
+
+
 def split_word(name: str) -> tuple[str, str]:
     """`case_t1` is `t1` of `case`."""
     match = re.fullmatch(r"(.+?)[_-]+([^_-]+)", name)

@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.datasets.annotation import Annotation, parse_labels, parse_slices
 from autoseg.datasets.cases import Case, Dataset
-from autoseg.datasets.channels import LABEL_WORDS, modality_of
+from autoseg.datasets.channels import LABEL_WORDS, is_generic, modality_of
 from autoseg.datasets.scans import Scan, name_of
 from autoseg.datasets.splits import Split
 from autoseg.datasets.tables import Table, read_tables
@@ -132,7 +132,7 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
     if empty := next((row for row in rows if not all(row[column] for column in columns.channels)), None):
         raise AutosegError(f"{path} has a row that lacks an image: {', '.join(filter(None, empty))}. Fill it in.")
     headings = tuple(columns.channels.values())
-    unnamed = all(re.fullmatch(r"(?i)(images?|img|scan|channel|volume|input|)_?[0-9]*", name) for name in headings)
+    unnamed = all(map(is_generic, headings))
     channels = () if unnamed or (len(headings) == 1 and not modality_of(headings[0])) else headings
     sources = [tuple(locate(row[column]) for column in columns.channels) for row in rows]
     stated = {kind: [row[column] for row in rows] for kind, column in columns.others.items()}

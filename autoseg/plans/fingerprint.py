@@ -54,6 +54,7 @@ class ChannelFacts(Record):
     percentile_00_5: float
     percentile_99_5: float
     always_negative: bool  # every scan reaches well below zero
+    hounsfield: bool = False  # it is CT, though its files call it something else
 
 
 class LabelFacts(Record):

@@ -362,3 +362,12 @@ def test_a_dseg_tsv_names_the_labels_of_bids():
     assert "sub-1_dseg.tsv gives 'rim' the value 2" in refused("check", root)
     write(root / "dataset.json", {"labels": {"a": 1, "b": 2}})
     assert list(autoseg.check(root).labels.targets) == ["a", "b"]
+
+
+def test_a_ct_is_normalised_as_one_whatever_its_column_is_called():
+    air = np.where(np.indices(IMAGE.shape)[0] < 3, -1000, IMAGE).astype(np.int16)
+    columns = {"image": IMAGE, "PET": IMAGE, "arterial": air, "subtraction": IMAGE, "scan 2": IMAGE + 200}
+    paths = [save(Path(f"{number}.nii.gz"), array).name for number, array in enumerate([*columns.values(), TRUTH])]
+    Path("list.csv").write_text(f"{','.join(columns)},label\n{','.join(paths)}")
+    channels = autoseg.plan("list.csv", time="20s").preparation.channels
+    assert [channel.name for channel in channels if channel.normalisation == "ct"] == ["image", "arterial"]
