@@ -24,7 +24,12 @@ _LABEL_WORDS = (*LABEL_WORDS, "masks", "segmentations", "annotation", "ground")
 _FILLERS = ("path", "file", "filename", "filepath", "id", "name", "number", "no")
 _KINDS = {
     **dict.fromkeys(("case", ""), "case"),
-    **dict.fromkeys(("patient", "subject", "group", "participant", "patientid", "subjectid", "pid", "mrn"), "patient"),
+    **dict.fromkeys(("group", "pid", "mrn"), "patient"),
+    **{
+        who + what: "patient"
+        for who in ("patient", "pat", "subject", "subj", "participant", "person", "animal", "donor")
+        for what in ("", "id", "uid", "identifier", "name", "code", "key", "number", "num", "no", "nr")
+    },
     **dict.fromkeys(("split", "fold", "set", "subset", "partition"), "split"),
     "caseid": "case",
 }

@@ -371,3 +371,10 @@ def test_a_ct_is_normalised_as_one_whatever_its_column_is_called():
     Path("list.csv").write_text(f"{','.join(columns)},label\n{','.join(paths)}")
     channels = autoseg.plan("list.csv", time="20s").preparation.channels
     assert [channel.name for channel in channels if channel.normalisation == "ct"] == ["image", "arterial"]
+
+
+@pytest.mark.parametrize(("heading", "count"), [("PatientName", 3), ("subject code", 3), ("patient age", 0)])
+def test_the_column_of_patients_is_known_by_its_usual_headings(heading, count):
+    path = build("manifest")
+    path.write_text(path.read_text().replace("patient", heading))
+    assert len({case.patient for case in open_dataset(path).cases} - {None}) == count
