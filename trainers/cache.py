@@ -112,7 +112,7 @@ def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
                 f"The {model.preparation.mask} mask of {case.name} hides {lost:.0%} of its labels. Plan without --mask."
             )
     image, frame = preprocess(corrected, model.preparation, model.configuration)
-    slices = reference.slices
+    slices = reference.slices or _thin_slices(indices, frame, model)
     # The gaps are filled first, or else a thin slice would be outweighed by those beside it, and vanish.
     labels = frame.labels_in(slices.filled(indices) if slices else indices)[
         : 3 if model.configuration.recipe.soft_labels else 1
@@ -127,6 +127,19 @@ def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
         _ignore_other_slices(labels, slices, frame, len(learnt.values) + 1)
     locations, sparse = locations_in(labels, learnt), np.ones(1, bool) if slices else None
     entry.save(Arrays(image.numpy(), labels, locations, unknown=unknown, skeleton=skeleton, body=body, sparse=sparse))
+
+
+def _thin_slices(indices: np.ndarray, frame: Frame, model: TrainingSpec) -> Slices | None:
+    """Returns the slices between those painted with the ignore label, if some are too thin to outlive resampling."""
+    if model.learnt.ignore is None or model.configuration.recipe.conventions == "nnunet":
+        return None
+    counted = indices <= len(model.learnt.values)
+    for axis, old, new in zip(frame.axis_order, frame.cropped_shape, frame.shape, strict=True):
+        annotated = np.ravel(counted.any(axis=tuple({0, 1, 2} - {axis})))
+        runs = np.diff(np.flatnonzero(np.diff(annotated, prepend=False, append=False)))[::2]
+        if len(runs) and not annotated.all() and runs.min() < old / new:
+            return Slices(axis, annotated)
+    return None
 
 
 def _ignore_other_slices(maps: np.ndarray, slices: Slices, frame: Frame, index: int) -> None:

@@ -223,14 +223,15 @@ def test_no_level_of_the_loss_teaches_what_was_not_annotated(regions, soft):
     assert not Sampler([liver], model.configuration, 0, training=True).crops(0).unknown.any()
 
 
-@pytest.mark.parametrize(("axis", "stated"), [(2, [9]), (1, "drawn")])
+@pytest.mark.parametrize(("axis", "stated"), [(2, [9]), (1, "drawn"), (2, "all")])
 @pytest.mark.parametrize("factor", [0.5, 4])
 def test_a_thin_slice_outlives_resampling(axis, stated, factor):
     image, mask = organs(0)
     affine = AFFINE @ np.diag([1, -1, -1, 1])
     save(Path("data/images/a.nii.gz"), image, affine)
-    save(Path("data/labels/a.nii.gz"), on_slices(mask, [9], axis), affine)
-    write("data/dataset.json", {"annotated_slices": {"a": stated}})
+    elsewhere = 3 if stated == "all" else 0
+    save(Path("data/labels/a.nii.gz"), np.where(np.indices(mask.shape)[axis] == 9, mask, elsewhere), affine)
+    write("data/dataset.json", {"labels": ORGANS | ({"ignore": 3} if elsewhere else {}), "annotated_slices": stated})
     spacing = np.array([3.0, 2, 2])
     spacing[2 - axis] *= factor
     _, (case,) = cached(Path("data"), spacing=tuple(spacing))
