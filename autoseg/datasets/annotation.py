@@ -53,7 +53,7 @@ def parse_labels(stated: object) -> tuple[str, ...]:
     return tuple(sorted(words))
 
 
-def parse_slices(stated: object) -> StatedSlices | None:
+def parse_slices(stated: object) -> StatedSlices:
     return StatedSlices.parse(", ".join(map(str, stated)) if isinstance(stated, list) else str(stated))
 
 

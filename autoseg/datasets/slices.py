@@ -40,18 +40,18 @@ class Slices:
 
 @dataclass(frozen=True)
 class StatedSlices:
-    """The slices as a user names them. `drawn` takes in every slice that holds a label."""
+    """The slices as a user names them. `drawn` takes in every slice that holds a label, and none means all."""
 
     plane: str | None
     drawn: bool
     numbers: tuple[int, ...]  # from 0, in the order of the scan's file
 
     @classmethod
-    def parse(cls, text: str) -> Self | None:
-        """Reads such as `drawn`, `10, 20, 30-35` or `coronal drawn, 0-9`. It returns None for `all`."""
+    def parse(cls, text: str) -> Self:
+        """Reads such as `drawn`, `10, 20, 30-35`, `coronal drawn, 0-9` or `all`."""
         words = re.findall(r"[^\s,;:|\[\]]+", re.sub(r"\s*[-\u2013]\s*", "-", text.casefold()))
         if words == ["all"]:
-            return None
+            return cls(None, drawn=False, numbers=())
         planes = {word for word in words if word in PLANES}
         ranges = [_RANGE.fullmatch(word) for word in words if word not in (*PLANES, "drawn")]
         spans = [range(int(found[1]), int(found[2] or found[1]) + 1) for found in ranges if found]
@@ -64,6 +64,8 @@ class StatedSlices:
 
     def locate(self, labelled: np.ndarray, grid: Grid, path: Path) -> Slices | None:
         """Returns the slices in a scan with those labelled voxels, or None if they are all of it."""
+        if not (self.drawn or self.numbers):
+            return None
         holding = [np.ravel(labelled.any(axis=tuple({0, 1, 2} - {axis}))) for axis in range(3)]
         axis = self._axis([int(line.sum()) for line in holding], grid, path)
         size, order = grid.shape[axis], slice(None, None, -1 if axis in grid.flipped else 1)

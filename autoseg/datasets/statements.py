@@ -29,15 +29,18 @@ class _Table(Generic[T]):
                 self._entries[_folded(key)] = parse(stated)
             except AutosegError as error:
                 raise AutosegError(f"{title} of dataset.json, for {key}: {error}") from None
-        self._patterns = [key for key in self._entries if set(key) & set("*?[")]
+        # Whether each is for paths. Without a slash, `l*` is for the livers and not for all in labels/.
+        self._patterns = {_folded(key): bool(set(key) & set("/\\")) for key in entries if set(key) & set("*?[")}
 
     def find(self, name: str, places: Sequence[Path]) -> T | None:
         """Returns the entry for a case with files at those relative paths. Its name counts first, and `*` last."""
         paths = [_folded(part.as_posix()) for place in places for part in (place, *place.parents[:-1])]
-        names = [_folded(name), *(_folded(part) for place in places for part in (place.name, name_of(place)))]
+        files = (_folded(part) for place in places for part in (place.name, name_of(place)))
+        names = [_folded(name), *(file for file in files if file.startswith(_folded(name)))]
         exact = [key for key in names if key in self._entries]
         wider = [key for key in paths if key in self._entries]
-        wider += [key for key in self._patterns if any(fnmatchcase(text, key) for text in (names[0], *paths))]
+        for key, is_path in self._patterns.items():
+            wider += [key] if any(fnmatchcase(text, key) for text in (paths if is_path else names)) else []
         for key in (*exact, *wider):
             self.unused.pop(key, None)
         keys = exact[:1] or [key for key in wider if key != "*"] or wider

@@ -93,7 +93,7 @@ def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], Dataset | Non
         folder = truth.absolute()
         dataset = match_layout(folder.parent, Patterns(label=label), dicom=False)
         cases = [case for case in (*dataset.cases, *dataset.held_out) if case.label.is_relative_to(folder)]
-        if not dataset.problems or any(case.annotation for case in cases):
+        if not dataset.problems or dataset.description.has_annotations or any(case.annotation for case in cases):
             return cases, dataset
     return [], None
 

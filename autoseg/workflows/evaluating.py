@@ -78,8 +78,9 @@ def settle_labels(
     if labels is None and any(map(_has_names, found.pairs.values())):
         labels = _labels_of_the_model(receipts.values())
     model = find_workspace(workspace).plan().labels.targets if workspace is not None else None
-    beside = description_near(truth) if truth and workspace is not None and dataset_json is None else None
-    declared = (read_description(beside)[1] if beside else None) or (found.labels if dataset_json is None else None)
+    is_models = workspace is not None and dataset_json is None  # the labels, and so not the references' own
+    beside = description_near(truth) if truth and is_models else None
+    declared = (read_description(beside)[1] if beside else None) or (found.labels if is_models else None)
     for given in (declared.targets if declared else None, *(receipts.get(name) or model for name in found.pairs)):
         _check_comparable(given, labels)
     _warn_of_own_references(found)

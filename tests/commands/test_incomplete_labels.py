@@ -106,7 +106,7 @@ def test_cases_by_name_pattern_or_path_and_labels_by_name_or_value(description):
 
 
 def test_a_manifest_says_it_in_two_columns():
-    build({"labels": ORGANS, "annotated_labels": ["spleen"]}, sparse=["a1"])
+    build({"labels": ORGANS, "annotated_labels": ["spleen"], "annotated_slices": {"b0": 3}}, sparse=["a1"])
     Path("data/liver").mkdir()
     cells = {"a0": '"liver, spleen",', "a1": "liver,4; 7; 10-10", "b0": ",all", "b1": "1 2,"}
     rows = [f"images/{name}.nii.gz,labels/{name}.nii.gz,16,{stated}" for name, stated in cells.items()]
@@ -132,7 +132,7 @@ def test_a_stated_label_without_a_segment_is_absent_and_not_unknown():
     [
         ({"annotated_labels": {"a*": ["livr"]}}, "for a*: There is no label 'livr'. Did you mean 'liver'?"),
         ({"annotated_labels": {"a*": []}}, "names no label"),
-        ({"annotated_labels": {"c*": ["liver"]}}, "names c*, which is no case's name"),
+        ({"annotated_labels": {"l*": ["liver"]}}, "names l*, which is no case's name"),
         ({"annotated_labels": HALVES | {"?0": "all"}}, "has both a* and ?0 for a0"),
         ({"annotated_labels": HALVES | {"a1": "spleen"}}, "a1.nii.gz holds 'liver' (1), but its case is said"),
         ({"annotated_labels": HALVES, "labels": ORGANS | {"aorta": 3}}, "No case is annotated for 'aorta'"),
