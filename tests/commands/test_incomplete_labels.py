@@ -19,7 +19,9 @@ from autoseg.trainers.batches import augment
 from autoseg.trainers.cache import CachedCase, fill
 from autoseg.trainers.loss import supervised_loss
 from autoseg.trainers.sampling import Sampler
+from tests.dicom_files import series_uid, write_rtstruct, write_series
 from tests.helpers import AFFINE, balls, dice, load, model_for, ok, plan_for, read, refused, save, write
+from tests.trainers.test_gpu import gpu, waits  # noqa: F401
 
 ORGANS = {"liver": 1, "spleen": 2}
 REGIONS = {"labels": {"liver": [1, 2], "tumour": 2}, "regions_class_order": [1, 2]}
@@ -267,3 +269,22 @@ def test_postprocessing_is_not_chosen_for_removing_what_nobody_looked_at():
     assert chosen(Reference(truth)) == rules[0]
     assert not chosen(Reference(truth, slices=Slices(0, np.arange(6) < 3)))
     assert not chosen(Reference(0 * truth, unknown=(1,)))
+
+
+def test_contours_on_a_few_slices_of_a_series():
+    image, mask = organs(0)
+    for name, structures in (("north", {"Liver": on_slices(mask) == 1}), ("south", {"Spleen": mask == 2})):
+        files = write_series(f"export/{name}/ct", image + ord(name[0]), PatientID=name)
+        write_rtstruct(Path(f"export/{name}/RS.dcm"), files, structures)
+        save(Path(f"masks/{series_uid(files)}.nii.gz"), mask * (mask == 1) if name == "north" else mask)
+    stated = {"annotated_labels": {"north": "all"}, "annotated_slices": {"north": DRAWN}}
+    write("export/dataset.json", {"labels": ORGANS} | stated)
+    assert {(case.unknown, case.sparse) for case in autoseg.check("export").cases} == {((), True), ((1,), False)}
+    assert [scores["dice"] for scores in autoseg.evaluate("masks", "export").label_means.values()] == [1, 1]
+
+
+def test_a_step_does_not_wait_for_the_device(waits):  # noqa: F811
+    build({"labels": ORGANS, "annotated_labels": HALVES, "annotated_slices": {"a0": "drawn"}}, cases=1, sparse=["a0"])
+    ok("plan", "data", "--time", "20s")
+    ok("train", "--fold", "all", "--steps", 2, "--device", "cuda")
+    assert waits == [[], []]
