@@ -90,6 +90,11 @@ class _Writer:
             sizes = _span(f"{size:,}" for size in sorted(len(record.train) for record in records))
             folds = f", with {sizes} to train on in a fold" if any(record.scored for record in records) else ""
             yield f"The data were {self._cases(used)}{folds}."
+        facts = [case for case in validity.fingerprint.cases if case.name in used]
+        if count := sum(bool(case.unknown) for case in facts):
+            yield f"In {counted(count, 'case')} only some labels were annotated, and only those were taught and scored."
+        if count := sum(case.sparse for case in facts):
+            yield f"In {counted(count, 'case')} only some slices were annotated, and only those were taught and scored."
         if labels.ignore is not None:
             yield "Voxels that were marked as unannotated counted towards neither the loss nor the scores."
         yield from self._preparation(preparation)

@@ -83,7 +83,7 @@ def scores_of_masks(
     labels = _settle_labels(pairings, truth, workspace, dataset_json)
     # They are scored as one, so that all have the same labels, also where those are read off the masks.
     pairs = {f"{n} {case}": pair for n, found in enumerate(pairings) for case, pair in found.pairs.items()}
-    evaluation, failed = score_pairs(pairs, labels, 2.0)
+    evaluation, failed = score_pairs(pairs, labels, tolerance=None)
     _refuse_failed(list(failed.values()))
     assert evaluation
     targets = evaluation.targets

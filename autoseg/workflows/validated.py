@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import say, warn
@@ -114,6 +116,9 @@ def check_same_references(
     def differs(name: str) -> bool:
         one, other = (_reference(model, known[name]) for model, known in sides)
         if one.mask.shape != other.mask.shape:
+            return True
+        everywhere = np.ones(one.mask.shape, bool)
+        if not np.array_equal(one.on_slices(everywhere), other.on_slices(everywhere)):
             return True
         if any(bool({*a} & {*one.unknown}) != bool({*b} & {*other.unknown}) for a, b in values):
             return True
