@@ -10,6 +10,7 @@ from autoseg.evaluation.intervals import interval, number_patients
 from autoseg.evaluation.overlap import Scores
 
 TargetScores = Mapping[str, Mapping[str, Scores]]  # by case, and then by the name of a label or region
+_MOST_ENUMERATED = 13  # patients
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,16 @@ def _difference(dice: np.ndarray, cases: Sequence[str], patients: Mapping[str, H
 
 def signed_rank_p(differences: np.ndarray) -> float:
     """Returns the two-sided p of Wilcoxon's test with SciPy's defaults, and 1 if nothing differs."""
-    from scipy.stats import wilcoxon
+    from scipy.stats import rankdata, wilcoxon
 
-    return float(wilcoxon(differences).pvalue) if differences.any() else 1.0
+    if len(differences) > _MOST_ENUMERATED:
+        return float(wilcoxon(differences).pvalue) if differences.any() else 1.0
+    # With a tie or a zero among so few, SciPy tries every choice of signs too, but ranks each anew, for seconds.
+    differences = differences[differences != 0]
+    ranks = rankdata(np.abs(differences))
+    sums = (np.arange(2 ** len(ranks))[:, None] >> np.arange(len(ranks)) & 1) @ ranks
+    observed = ranks[differences > 0].sum()
+    return min(1.0, 2 * float(min(np.mean(sums <= observed), np.mean(sums >= observed))))
 
 
 def holm(values: Sequence[float]) -> list[float]:

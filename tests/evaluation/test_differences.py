@@ -20,7 +20,7 @@ def compared(a, b, patients=None, absent=()):
     return compare_scores(("a", "b"), scores, cases, labels, dict(zip(cases, patients or (), strict=False)))
 
 
-@pytest.mark.parametrize(("cases", "decimals"), [(3, 9), (7, 1), (30, 9), (30, 2), (80, 9)])
+@pytest.mark.parametrize(("cases", "decimals"), [(3, 9), (7, 1), (13, 9), (14, 1), (30, 9), (30, 2), (80, 9)])
 def test_p_is_scipys_with_and_without_ties(cases, decimals):
     a, b = np.random.default_rng(cases).uniform(0.5, [[[0.9]], [[1]]], (2, cases, 3)).round(decimals)
     found = compared(a, b)
@@ -43,8 +43,9 @@ def test_a_patient_counts_once():
     assert found.mean.p == pytest.approx(stats.wilcoxon((b - a).reshape(8, 3).mean(1)).pvalue)
 
 
-def test_equal_models_one_patient_and_a_label_that_nobody_has():
-    same = compared(*[[[0.9, None]] * 20] * 2)
+@pytest.mark.parametrize("cases", [5, 20])
+def test_equal_models_one_patient_and_a_label_that_nobody_has(cases):
+    same = compared(*[[[0.9, None]] * cases] * 2)
     assert (same.mean.difference, same.mean.interval, same.mean.p) == (0, (0, 0), 1)
     assert (same.labels["l1"].cases, same.labels["l1"].p) == (0, None)
     one = compared([[0.5]], [[0.75]]).mean
