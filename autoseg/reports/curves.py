@@ -13,7 +13,8 @@ _TEXT = (
     "Should it train longer? The learning rate falls to zero at a run's end, so every curve flattens there. A "
     "validation Dice that still rises in the second half suggests that a longer run would gain. One that stays level "
     "or falls while the loss goes on falling suggests that more cases would help more. That Dice is of a few fixed "
-    "patches of the fold's validation cases: it shows the trend, is not the model's score, and decides nothing. "
+    "patches of the fold's validation cases: it is noisy, is not the model's score, and decides nothing. To be sure, "
+    "train for longer in another workspace, and run autoseg compare. "
     "The loss is smoothed, and with Dice and cross-entropy it is perfect at -1."
 )
 

@@ -171,15 +171,17 @@ class _Writer:
         if recipe.skeleton_labels:
             loss += f", plus the skeleton recall loss {self._cite('skeleton')} times {recipe.skeleton_weight:g}"
         yield f"It minimised {loss}."
+        settings = f"momentum {recipe.momentum:g}, weight decay {recipe.weight_decay:g}"
         if recipe.optimiser == "muon":
-            optimiser = f"Muon {self._cite('muon')} for the hidden kernels and AdamW {self._cite('adamw')} for the rest"
+            yield (
+                f"The optimiser was Muon {self._cite('muon')} ({settings}) for the hidden kernels, and AdamW "
+                f"{self._cite('adamw')} for the other weights."
+            )
         else:
-            optimiser = "stochastic gradient descent with Nesterov momentum"
+            yield f"The optimiser was stochastic gradient descent (Nesterov {settings})."
         decay = "linearly" if recipe.decay_power == 1 else f"polynomially with a power of {recipe.decay_power:g}"
-        yield (
-            f"The optimiser was {optimiser} (momentum {recipe.momentum:g}, weight decay {recipe.weight_decay:g}), at a "
-            f"peak learning rate of {recipe.learning_rate:g} that decayed {decay}."
-        )
+        held = f" after {recipe.hold:.0%} of the {'first cycle' if recipe.cycles > 1 else 'run'}" if recipe.hold else ""
+        yield f"The learning rate peaked at {recipe.learning_rate:g}, and decayed {decay}{held}."
         if recipe.cycles > 1:
             yield f"The rate ran in {recipe.cycles} cycles, and the weights at their ends were averaged."
         if stopping := recipe.early_stopping:

@@ -1,6 +1,6 @@
 """The sections of a page that show scores and masks. `report` and `evaluate --html` share them."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -21,6 +21,8 @@ from autoseg.reports.tables import HEADINGS
 
 _WORST = 4
 _MORE = {"volume_error": "volume error", "lesion_precision": "lesion precision", "lesion_recall": "lesion recall"}
+_HEADINGS = {metric: HEADINGS[metric] for metric in ("dice", "hd95", "nsd")} | HEADINGS | _MORE
+_METRICS_A_TABLE = 3
 
 
 def evaluation_page(evaluation: Evaluation, view_of: Callable[[str], View]) -> bytes:
@@ -28,23 +30,28 @@ def evaluation_page(evaluation: Evaluation, view_of: Callable[[str], View]) -> b
 
 
 def scores_section(title: str, evaluation: Evaluation, patients: Mapping[str, Hashable]) -> Section:
-    metrics = [metric for metric in HEADINGS | _MORE if evaluation.mean.get(metric) is not None]
+    metrics = [metric for metric in _HEADINGS if evaluation.mean.get(metric) is not None]
     summary, ending = summarise(evaluation, patients, metrics), " (region)" if evaluation.has_regions else ""
-    rows = [
-        [
-            name if spreads is summary.mean else name + ending,
-            spreads["dice"].cases if spreads else 0,
-            *(_describe(spreads[metric]) if metric in spreads else "-" for metric in metrics),
+
+    def table(shown: Sequence[str]) -> Table:
+        rows = [
+            [
+                name if spreads is summary.mean else name + ending,
+                spreads["dice"].cases if spreads else 0,
+                *(_describe(spreads[metric]) if metric in spreads else "-" for metric in shown),
+            ]
+            for name, spreads in summary.rows()
         ]
-        for name, spreads in summary.rows()
-    ]
+        return Table(["label", "cases", *(_HEADINGS[metric] for metric in shown)], rows)
+
     text = (
         f"Means ± standard deviations over {counted(len(evaluation.labels), 'case')}, with 95% bootstrap intervals "
-        f"over {'patients' if patients else 'cases'}. A few give one that is too narrow, and one gives none."
+        f"over {'patients' if patients else 'cases'}. A few give an interval that is too narrow."
     )
     if evaluation.tolerance_mm is not None:
         text += f" Distances are in mm and volumes in ml, or in pixels. NSD allows {evaluation.tolerance_mm:g}."
-    return Section(title, text, tables=[Table(["label", "cases", *map((HEADINGS | _MORE).__getitem__, metrics)], rows)])
+    starts = range(0, len(metrics), _METRICS_A_TABLE)
+    return Section(title, text, tables=[table(metrics[start : start + _METRICS_A_TABLE]) for start in starts])
 
 
 def _describe(spread: Spread) -> str:

@@ -57,6 +57,8 @@ def print_status(status: Status, plan: Plan, patients: Mapping[str, int]) -> Non
         show(describe_selection(status.selection, plan.labels))
     if scores := status.cross_validation:
         _print_pooled(str(status.model), scores, patients)
+    elif status.selection and any(fold.dice is not None for fold in status.folds):
+        show(f"`predict` uses {status.model}. `report` scores that over all its folds.")
     show(f"Next: {status.next_command}")
 
 
@@ -73,4 +75,4 @@ def _print_pooled(model: str, scores: Evaluation, patients: Mapping[str, int]) -
             table.add_row(name, str(dice.cases), f"{dice.mean:.3f}", deviation, span, *means)
     show(table)
     if not more:
-        show("`autoseg report` adds HD95 and NSD.")
+        show("`report` adds HD95 and NSD.")
