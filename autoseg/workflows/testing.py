@@ -19,6 +19,7 @@ from autoseg.inference.segmenting import Pipeline
 from autoseg.io.formats import mask_suffix
 from autoseg.planners.case_statistics import content_digest
 from autoseg.runtime.devices import memory_guard
+from autoseg.storage.outputs import Output
 from autoseg.storage.runs import Chosen
 from autoseg.workflows.cross_validation import join_scores, score_case
 from autoseg.workflows.project import Project
@@ -36,7 +37,7 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
     patients = _patients(project, cases)
     histories = [run.history() for runs in chosen.members for run in runs]
     planned = {case.record.content for case in project.fingerprint.cases if case.record} - {None}
-    known, results = {patients[name] for name in project.cases}, {}
+    known, results, paths = {patients[name] for name in project.cases}, {}, {}
     with Progress("Predicting the test set") as progress, memory_guard("Use `predict` with another --device."):
         for number, case in enumerate(cases):
             scan, reference = load_case(case, model)
@@ -46,11 +47,13 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
             predictions = pipeline.start(scan, progress.part(number, len(cases), case.name))
             mask = pipeline.finish(predictions, scan.grid.spacing, probabilities=False).mask
             suffix = mask_suffix(case.scan.sources[0], model.learnt.mask_values.max())
-            path = space.test_masks / f"{case.name}{suffix}"
+            path = paths[case.name] = space.test_masks / f"{case.name}{suffix}"
             write_scored_mask(path, mask, scan, case.scan, model.learnt, pipeline.maker)
             results[case.name] = score_case(mask, scan, reference, model.learnt, distances=True)
     if leaked := [name for name in results if patients[name] in known]:
         warn(f"Not scored, as their patients are among the training cases too: {first_few(leaked)}.")
+    for name in leaked:  # so that nobody scores it from the folder
+        Output(paths[name], "").discard("current")
     if not (results := {name: scores for name, scores in results.items() if patients[name] not in known}):
         raise AutosegError("No test case is of a patient that is new to the model.")
     evaluation = join_scores(results, model.learnt)

@@ -265,4 +265,5 @@ def test_a_test_set_is_scored_on_request_without_its_copies_of_training_scans(da
     ok("predict", "-i", data / "imagesTs/fresh.nii.gz", "-o", "masks")
     expected, scores = autoseg.evaluate("masks/fresh.nii.gz", data / "labelsTs"), read("runs/balls/test.json")
     assert (list(scores["cases"]), scores["unscored"]) == (["fresh"], ["copy"])
+    assert [path.name for path in Path("runs/balls/test").glob("*.gz")] == ["fresh.nii.gz"]
     assert scores["mean"]["dice"] == pytest.approx(expected.mean["dice"])
