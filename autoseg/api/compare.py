@@ -8,7 +8,7 @@ from pathlib import Path
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import encode_json
 from autoseg.core.progress import say, warn
-from autoseg.evaluation.differences import Comparison, compare_scores, least_p
+from autoseg.evaluation.differences import Comparison, compare_scores, underpowered
 from autoseg.reports.comparison import comparisons_as, comparisons_csv, print_comparisons
 from autoseg.reports.markup import latex_table, markdown_table
 from autoseg.reports.paired_plot import paired_png, paired_svg
@@ -63,7 +63,11 @@ def compare(
         say(f"Wrote {save_result(path, encode(comparisons), 'comparison')}.")
     print_comparisons(comparisons)
     for comparison in comparisons:
-        _warn_of_few_patients(comparison)
+        if few := underpowered(comparison):
+            warn(
+                f"Too few patients differ between {comparison.a} and {comparison.b} for an exact p under 0.05, however "
+                f"large the difference: {first_few(few)}. With so few, an interval is also too narrow."
+            )
     return comparisons
 
 
@@ -85,13 +89,3 @@ def _files(given: Mapping[str, PathLike | None]) -> dict[Path, _Encoder]:
     for path in paths.values():
         check_replaceable(path, "comparison")
     return {path: encoders[kind] for kind, path in paths.items()}
-
-
-def _warn_of_few_patients(comparison: Comparison) -> None:
-    tested = {name: row for name, row in comparison.labels.items() if row.p is not None}
-    rows = [("the mean", comparison.mean, 1), *((name, row, len(tested)) for name, row in tested.items())]
-    if few := [name for name, row, tests in rows if row.difference and tests * least_p(row) > 0.05]:
-        warn(
-            f"Too few patients differ between {comparison.a} and {comparison.b} for an exact p under 0.05, however "
-            f"large the difference: {first_few(few)}. With so few, an interval is also too narrow."
-        )

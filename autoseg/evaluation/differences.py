@@ -108,6 +108,13 @@ def holm(values: Sequence[float]) -> list[float]:
     return corrected.clip(max=1).tolist()
 
 
-def least_p(difference: Difference) -> float:
-    """Returns the exact p that these patients would give if all who differ did so in one direction."""
-    return 2.0 ** (1 - sum(a != b for a, b in difference.by_patient))
+def underpowered(comparison: Comparison) -> list[str]:
+    """Returns the rows with a difference whose exact p would be over 0.05 even if all patients agreed on it."""
+
+    def least_p(row: Difference) -> float:
+        return 2.0 ** (1 - sum(a != b for a, b in row.by_patient))
+
+    tested = {name: row for name, row in comparison.labels.items() if row.p is not None}
+    least = [least_p(comparison.mean), *holm(list(map(least_p, tested.values())))]
+    rows = zip(("the mean", *tested), (comparison.mean, *tested.values()), least, strict=True)
+    return [name for name, row, p in rows if row.difference and p > 0.05]

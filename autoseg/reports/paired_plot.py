@@ -18,6 +18,7 @@ _WIDTH, _HEIGHT, _COLUMNS = 200, 270, 5  # a panel's size, and the panels in a r
 _A, _B, _TOP, _BOTTOM = 66, 166, 44, 234  # within a panel
 _HIGHER, _LOWER, _SAME, _GRID = "#0072b2", "#d55e00", "#999999", "#e3e7eb"
 _FONT_SIZE, _ZOOM = 12, 2
+_SIDE_LETTERS = 10  # a model's name that is longer does not fit below its side of a panel
 
 
 class _Line(NamedTuple):
@@ -33,7 +34,7 @@ class _Text(NamedTuple):
     anchor: str = "middle"
 
 
-def _panel(name: str, row: Difference, left: int, top: int) -> Iterator[_Line | _Text]:
+def _panel(name: str, row: Difference, sides: Sequence[str], left: int, top: int) -> Iterator[_Line | _Text]:
     assert row.p is not None and row.a is not None and row.b is not None
     ticks = [tick for tick in round_ticks(np.array([*row.by_patient, (row.a, row.b)])) if 0 <= tick < 1.001]
 
@@ -49,23 +50,26 @@ def _panel(name: str, row: Difference, left: int, top: int) -> Iterator[_Line | 
     for a, b in row.by_patient:
         yield _Line((left + _A, height(a), left + _B, height(b)), _HIGHER if b > a else _LOWER if b < a else _SAME)
     yield _Line((left + _A, height(row.a), left + _B, height(row.b)), "#000000", 3)
-    yield _Text(left + _A, top + _BOTTOM + 18, "a")
-    yield _Text(left + _B, top + _BOTTOM + 18, "b")
+    yield _Text(left + _A, top + _BOTTOM + 18, sides[0])
+    yield _Text(left + _B, top + _BOTTOM + 18, sides[1])
 
 
 def _lay_out(comparisons: Sequence[Comparison]) -> tuple[int, int, list[_Line | _Text]]:
     """Returns the plot's width and height, and all that is drawn in it."""
     names, top, marks = short_names(comparisons), 0, list[_Line | _Text]()
     width = _WIDTH * min(max(len(comparisons[0].labels) + 1, 3), _COLUMNS)
-    key = "Each line is a patient's Dice: blue if b is higher, orange if lower. Black is the mean."
+    key = "Each line is a patient's Dice: blue if it rises, orange if it falls. Black is the mean."
     for comparison in comparisons:
-        title = f"a: {names[comparison.a]}    b: {names[comparison.b]}"
+        sides = a, b = names[comparison.a], names[comparison.b]
+        title = f"From {a} to {b}"
+        if max(map(len, sides)) > _SIDE_LETTERS:
+            sides, title = ("a", "b"), f"From {a} (a) to {b} (b)"
         for line in (*textwrap.wrap(title, width // 7), key):
             top += 18
             marks.append(_Text(12, top, line, "start"))
         *labels, mean = [(name, row) for name, row in rows_of(comparison) if row.by_patient]
         for number, (name, row) in enumerate([mean, *labels]):
-            marks += _panel(name, row, number % _COLUMNS * _WIDTH, top + 12 + number // _COLUMNS * _HEIGHT)
+            marks += _panel(name, row, sides, number % _COLUMNS * _WIDTH, top + 12 + number // _COLUMNS * _HEIGHT)
         top += 12 + math.ceil((len(labels) + 1) / _COLUMNS) * _HEIGHT
     return width, top, marks
 

@@ -16,7 +16,7 @@ from autoseg.io.segments import is_unnamed
 from autoseg.plans.labels import Labels
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.evaluating import planned_label, settle_labels
-from autoseg.workflows.naming import description_near, labels_in_receipt
+from autoseg.workflows.naming import description_near, known_labels, labels_in_receipt
 from autoseg.workflows.validated import ValidatedModel, check_same_references, matching_targets, open_validated
 
 _NAME_THEM = "Give the references' names and values with --dataset-json."
@@ -109,8 +109,8 @@ def _settle_labels(
     pairings: Sequence[Pairing], truth: Path, workspace: Path | None, dataset_json: Path | None
 ) -> Labels | None:
     """Returns the references' labels. Where nothing names those, all masks must number their labels alike."""
-    if dataset_json or description_near(truth):
-        workspace = None
+    if known_labels(None, dataset_json, truth):
+        workspace, dataset_json = None, dataset_json or description_near(truth)
     else:
         masks = [pair.prediction for found in pairings for pair in found.pairs.values()]
         _check_values_agree([mask for mask in masks if isinstance(mask, Path)])
@@ -152,7 +152,8 @@ def _shared_cases(paths: Sequence[Path], cases: Sequence[Collection[str]]) -> li
 def _patients(cases: Sequence[str], groups: Path | None, known: Sequence[Mapping[str, object]]) -> dict[str, str]:
     """Returns each case's patient. Cases are one patient if the CSV, the layout or any workspace says so."""
     keys = [*known, *([read_groups(groups, cases)] if groups else [])]
-    if not any(keys):
-        say("Each case counts as a patient. If some are of one patient, give --groups, or p will be too small.")
     names = sorted({*cases, *(name for key in keys for name in key)})
-    return {name: patient[0] for patient in join_patients(names, *keys) for name in patient}
+    patients = join_patients(names, *keys)
+    if not groups and len(patients) == len(names):
+        say("Each case counts as a patient. If some are of one patient, give --groups, or p will be too small.")
+    return {name: patient[0] for patient in patients for name in patient}

@@ -12,9 +12,8 @@ from autoseg.core.parallel import map_cases
 from autoseg.core.progress import say, warn
 from autoseg.datasets.layouts import Case, open_planned
 from autoseg.datasets.names import values_of
-from autoseg.datasets.references import Reference, load_reference
+from autoseg.datasets.references import load_case
 from autoseg.evaluation.overlap import Evaluation, count_pairs
-from autoseg.io.formats import open_grid
 from autoseg.io.segments import is_unnamed
 from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
@@ -107,14 +106,15 @@ def check_same_references(
     """
     values = [(first.labels.targets[name], second.labels.targets[other]) for name, other in matches.items()]
     alike = first.spec.labels == second.spec.labels and all(name == other for name, other in matches.items())
-    doubtful = [name for name in cases if not alike or first.digests.get(name, 0) != second.digests.get(name, 1)]
+    same_files = {name for name, _ in first.digests.items() & second.digests.items()}
+    doubtful = [name for name in cases if not (alike and name in same_files)]
     if not doubtful:
         return
     ignored = first.labels.ignore, second.labels.ignore
     sides = [(model, _cases_of(model, doubtful)) for model in (first, second)]
 
     def differs(name: str) -> bool:
-        one, other = (_reference(model, known[name]) for model, known in sides)
+        one, other = (load_case(known[name], model.spec)[1] for model, known in sides)
         if one.mask.shape != other.mask.shape:
             return True
         everywhere = np.ones(one.mask.shape, bool)
@@ -135,6 +135,7 @@ def check_same_references(
 
 
 def _cases_of(model: ValidatedModel, names: Sequence[str]) -> dict[str, Case]:
+    """Returns those cases of a model's dataset, which its valid folds were scored on as they are now."""
     try:
         cases = {case.name: case for case in open_planned(model.validity.plan).cases}
         return {name: cases[name] for name in names}
@@ -143,7 +144,3 @@ def _cases_of(model: ValidatedModel, names: Sequence[str]) -> dict[str, Case]:
             f"The workspaces were scored on different files, and the dataset of {model.root} is out of reach, so their "
             f"references may differ. {_ONE_SET}"
         ) from error
-
-
-def _reference(model: ValidatedModel, case: Case) -> Reference:
-    return load_reference(case, open_grid(case.scan.sources[0]), model.spec)

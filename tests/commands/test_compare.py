@@ -115,6 +115,16 @@ def test_bad_input_is_refused_and_only_its_own_files_are_replaced(folders):
     assert "new/case3.nii.gz" in refused(*command)
 
 
+def test_labels_that_a_case_was_not_annotated_for_count_for_neither_model(folders):
+    for case in CASES[:3]:
+        save(path := Path(f"truth/{case}.nii.gz"), load(path) % 2)
+    annotated = {case: ["shell"] for case in CASES[:3]}
+    write("dataset.json", {"labels": {"shell": 1, "core": 2}, "annotated_labels": annotated})
+    (found,) = autoseg.compare("old", "new", references="truth")
+    assert (found.labels["shell"].cases, found.labels["core"].cases, found.spared) == (8, 5, 0)
+    assert found.labels["core"].b == pytest.approx(folders[1][3:, 1].mean())
+
+
 def trained_on(dataset, name, fold=0):
     ok("plan", dataset, "-w", name, "--time", "20s")
     ok("train", "-w", name, "--fold", fold, "--steps", 2)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from autoseg.evaluation.differences import compare_scores, holm
+from autoseg.evaluation.differences import compare_scores, holm, underpowered
 
 
 def compared(a, b, patients=None, absent=()):
@@ -55,6 +55,12 @@ def test_equal_models_one_patient_and_a_label_that_nobody_has(cases):
 def test_a_label_without_cases_is_no_test_to_correct_for():
     found = compared([[0.5, None]] * 6, [[0.6 + n / 100, None] for n in range(6)])
     assert found.labels["l0"].p == 2 / 2**6
+
+
+def test_rows_that_cannot_reach_a_small_p_are_named():
+    assert underpowered(compared([[0.5, 0.5]] * 6, [[0.6, 0.7]] * 6)) == ["l0", "l1"]
+    assert underpowered(compared([[0.5, 0.5]] * 7, [[0.6, 0.7]] * 7)) == []
+    assert underpowered(compared([[0.5]] * 20, [[0.5]] * 15 + [[0.9]] * 5)) == ["the mean", "l0"]
 
 
 def test_false_positives_in_healthy_cases_are_not_hidden():
