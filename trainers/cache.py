@@ -114,9 +114,8 @@ def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
     image, frame = preprocess(corrected, model.preparation, model.configuration)
     slices = reference.slices or _thin_slices(indices, frame, model)
     # The gaps are filled first, or else a thin slice would be outweighed by those beside it, and vanish.
-    labels = frame.labels_in(slices.filled(indices) if slices else indices)[
-        : 3 if model.configuration.recipe.soft_labels else 1
-    ]
+    filled = slices.filled(indices) if slices else indices
+    labels = frame.labels_in(filled)[: 3 if model.configuration.recipe.soft_labels else 1]
     tubular = [learnt.values.index(v) + 1 for v in model.configuration.recipe.skeleton_labels if v in learnt.values]
     skeleton = _skeleton(labels[0], tubular) if tubular else None
     body = None

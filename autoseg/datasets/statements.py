@@ -1,5 +1,6 @@
 """Giving each case what dataset.json says that it was annotated for."""
 
+import contextlib
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -40,7 +41,7 @@ class _Table(Generic[T]):
         exact = [key for key in names if key in self._entries]
         wider = [key for key in paths if key in self._entries]
         for key, is_path in self._patterns.items():
-            wider += [key] if any(fnmatchcase(text, key) for text in (paths if is_path else names)) else []
+            wider += [key] if any(fnmatchcase(text, key) for text in (paths if is_path else names[:1])) else []
         for key in (*exact, *wider):
             self.unused.pop(key, None)
         keys = exact[:1] or [key for key in wider if key != "*"] or wider
@@ -105,7 +106,8 @@ def add_annotations(dataset: Dataset) -> None:
         test = _paired_test_set(dataset)
         _annotate(test, statements)
         for scan in (*dataset.unlabelled, *test.unlabelled):
-            statements.of(scan.name, [scan.path])
+            with contextlib.suppress(AutosegError):
+                statements.of(scan.name, [scan.path])
         dataset.problems += statements.unused
 
 
@@ -122,9 +124,8 @@ def _paired_test_set(dataset: Dataset) -> Dataset:
 
 
 def _statements(dataset: Dataset) -> Statements:
-    return Statements(
-        dataset.description, dataset.labels, dataset.root if dataset.root.is_dir() else dataset.root.parent
-    )
+    folder = dataset.root if dataset.root.is_dir() else dataset.root.parent
+    return Statements(dataset.description, dataset.labels, folder)
 
 
 def _annotate(dataset: Dataset, statements: Statements) -> None:

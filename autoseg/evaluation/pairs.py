@@ -217,7 +217,12 @@ def _as_stated(reference: Reference, prediction: np.ndarray, pair: Pair, on: Vol
                 f"{path} is annotated on some slices only, and {on.path} has other slices. Predict on its scan's grid."
             )
         grid = same[0]
-    return reference.as_stated(annotation, grid, path)
+    reference = reference.as_stated(annotation, grid, path)
+    if stated and (labels := reference.labels):  # a model may know more labels than the references' dataset
+        foreign = set(values_in(prediction)) - {*labels.values, *labels.painted.values(), *values_in(reference.mask)}
+        is_binary = on.is_picture and labels.values in ((1,), (255,))
+        reference = replace(reference, unknown=(*reference.unknown, *sorted(() if is_binary else foreign)))
+    return reference
 
 
 def _read_prediction(pair: Pair, labels: Labels | None) -> tuple[Volume, np.ndarray]:

@@ -182,6 +182,8 @@ def test_evaluate_scores_what_was_annotated_wherever_it_is_pointed():
     assert autoseg.evaluate("truth", "data/labelsTs").mean["dice"] == 1
     write("data/dataset.json", {"annotated_labels": {"a*": 1, "b*": 2}})
     assert autoseg.evaluate("truth", "data/labels").mean["dice"] == 1
+    write("data/dataset.json", {"labels": {"liver": 1}, "annotated_labels": "all"})
+    assert autoseg.evaluate("truth/a0.nii.gz", "data/labels/a0.nii.gz").mean["dice"] == 1
 
 
 def test_a_region_is_scored_without_the_one_inside_or_around_it():
