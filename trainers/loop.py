@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from autoseg.core.errors import AutosegError
-from autoseg.core.progress import Progress, say, warn
+from autoseg.core.progress import Progress, say
 from autoseg.core.stopping import deferred_stop, next_save_after
 from autoseg.plans.model import TrainState
 from autoseg.trainers.batches import augment
+from autoseg.trainers.checkpoints import DivergedError, with_recovery
 from autoseg.trainers.loading import load_ahead
 from autoseg.trainers.metrics_logger import MetricsLogger
 from autoseg.trainers.optimisers import rate_factor
@@ -21,11 +21,6 @@ from autoseg.trainers.trainer import Trainer
 _REVISE_AT = 0.6
 _HELD_OUT_BATCHES = 24
 _STEPS_PER_LOOK = {"cpu": 1, "mps": 20, "cuda": 20}  # reading the loss makes a GPU wait
-_SETBACKS = 4  # without getting past the step that failed
-
-
-class _DivergedError(Exception):
-    """Its argument is the step at which the loss or the weights were not finite."""
 
 
 @dataclass
@@ -56,24 +51,13 @@ def fit(
 
     All processes follow the main one's clock, and stop at one step.
     """
-    start, worst, setbacks = trainer.start, 0, 0
-    while True:
-        try:
-            with closing(MetricsLogger(trainer.run, start.steps)) as metrics:
-                return _Loop(trainer, held_out, clock, metrics, start).run(sampler, title, validator)
-        except _DivergedError as error:
-            rate, start, (step,) = start.rate, trainer.go_back(), error.args
-        setbacks = 1 if start.steps > worst else setbacks + 1
-        worst, fault = max(worst, step), f"Training diverged at step {step}: the loss or the weights are not finite"
-        if setbacks > _SETBACKS:
-            raise AutosegError(
-                f"{fault}, even at {rate:g} of the learning rate. The last good checkpoint is kept. Lower the "
-                "recipe's learning_rate in plan.json, or set the device's precision there to fp32, and train again."
-            )
-        # The first time it may have been the hardware, and the same steps are tried again.
-        start = start.replace(rate=rate / 2 if setbacks > 1 else rate)
-        if trainer.dist.is_main:
-            warn(f"{fault}. Going back to step {start.steps}, at {start.rate:g} of the learning rate.")
+
+    def attempt(start: TrainState) -> TrainState:
+        with closing(MetricsLogger(trainer.run, start.steps)) as metrics:
+            return _Loop(trainer, held_out, clock, metrics, start).run(sampler, title, validator)
+
+    remedy = "Lower the recipe's learning_rate in plan.json, or set the device's precision there to fp32"
+    return with_recovery(trainer, attempt, f"{remedy}, and train again.")
 
 
 class _Loop:
@@ -137,7 +121,7 @@ class _Loop:
         self._step += 1
         if self._step % _STEPS_PER_LOOK[device] == 0:
             if not math.isfinite(value := float(loss)):  # it is the same in every process, so all go back together
-                raise _DivergedError(self._step)
+                raise DivergedError(self._step)
             self._smooth_loss = value if self._smooth_loss is None else 0.95 * self._smooth_loss + 0.05 * value
             if self._trainer.dist.is_main:
                 self._metrics.note(
@@ -165,7 +149,7 @@ class _Loop:
 
     def _save(self, *, background: bool = False) -> TrainState:
         if not self._trainer.is_finite():
-            raise _DivergedError(self._step)
+            raise DivergedError(self._step)
         state = self._start.replace(
             steps=self._step,
             done=self._done,

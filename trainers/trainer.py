@@ -1,21 +1,18 @@
-"""A network with its optimiser: one training step, and the checkpoint that holds it all."""
+"""A network with its optimiser: one training step, and what its checkpoint holds."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.catalogue import build_network
-from autoseg.plans.model import TrainingSpec, TrainState
+from autoseg.plans.model import TrainingSpec
 from autoseg.runtime.devices import Runtime
-from autoseg.storage.model import save_tensors
 from autoseg.storage.workspace import Run
+from autoseg.trainers.checkpoints import Checkpointed
 from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
 from autoseg.trainers.final_weights import final_weights_for
 from autoseg.trainers.handovers import training_for
@@ -51,7 +48,7 @@ def first_network(model: TrainingSpec) -> nn.Module:
     return network
 
 
-class Trainer:
+class Trainer(Checkpointed):
     def __init__(
         self,
         model: TrainingSpec,
@@ -61,18 +58,15 @@ class Trainer:
         dist: DistributedContext = SINGLE_PROCESS,
     ) -> None:
         """Takes up the run's checkpoint if there is one."""
-        self.model, self.runtime, self.dist, self._run = model, runtime, dist, run
+        self.model = model
         self._class_weights = torch.tensor(class_weights, device=runtime.kind) if class_weights else None
-        self._writer = ThreadPoolExecutor(1)
-        self._saving: Future[None] | None = None
         recipe, self.network = model.configuration.recipe, first_network(model)
         if dist.world_size > 1 and runtime.kind == "cuda":
             self.network = nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
         runtime.place(self.network)
         self._optimiser: Any = Optimiser(self.network, recipe)
         self.final_weights = final_weights_for(self.network, recipe)
-        self.start = self._restore(run) if run and run.checkpoint_file.exists() else TrainState()
-        self._scaler = torch.GradScaler(runtime.kind, self.start.loss_scale, enabled=runtime.precision == "fp16")
+        super().__init__(self.network, runtime, run, dist)
         self._forward: Callable[..., list[Tensor]] = self.network
         if compiles(model, runtime):
             self._forward = torch.compile(self.network, dynamic=False)
@@ -81,11 +75,6 @@ class Trainer:
         if dist.world_size > 1:
             objective = _Objective(self.network, self._loss)
             self._objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
-
-    @property
-    def run(self) -> Run:
-        assert self._run
-        return self._run
 
     def _loss(self, batch: Batch, done: float) -> Tensor:
         step = Step(self.model, self.network, self._forward, self.runtime, self.dist, self._class_weights)
@@ -115,47 +104,10 @@ class Trainer:
         self._scaler.update()
         return loss.detach()
 
-    def is_finite(self) -> bool:
-        return bool(torch.stack([parameter.detach().sum() for parameter in self.network.parameters()]).isfinite().all())
-
     def _tensors(self) -> dict[str, Tensor]:
         return self.network.state_dict() | self._optimiser.state | self.final_weights.state
 
-    def save(self, state: TrainState, *, background: bool = False) -> None:
-        """Writes the checkpoint. In the `background` it writes a copy, and `finish_saving` raises what went wrong."""
-        self.finish_saving()
-        if self._scaler.is_enabled():
-            state = state.replace(loss_scale=self._scaler.get_scale())
-        queued = self.runtime.kind == "cuda"  # so that the host waits once, and not for each tensor
-        tensors = {
-            name: tensor.to("cpu", non_blocking=queued, copy=background) for name, tensor in self._tensors().items()
-        }
-        self.runtime.synchronise()
-        write = partial(save_tensors, self.run.checkpoint_file, tensors, {"position": state.model_dump_json()})
-        if background:
-            self._saving = self._writer.submit(write)
-        else:
-            write()
-
-    def finish_saving(self) -> None:
-        saving, self._saving = self._saving, None
-        if saving:
-            saving.result()
-
-    def go_back(self) -> TrainState:
-        """Restores the last checkpoint, or else the first weights."""
-        if self._run and self._run.checkpoint_file.exists():
-            return self._restore(self._run)
+    def _reset(self) -> None:
         self.network.load_state_dict(first_network(self.model).state_dict())
         for tensor in (self._optimiser.state | self.final_weights.state).values():
             tensor.zero_()
-        return TrainState()
-
-    def _restore(self, run: Run) -> TrainState:
-        try:
-            with safe_open(run.checkpoint_file, "pt") as file:
-                for name, tensor in self._tensors().items():
-                    tensor.copy_(file.get_tensor(name))
-        except (SafetensorError, RuntimeError) as error:
-            raise run.damaged(error) from error
-        return run.train_state()
