@@ -110,7 +110,8 @@ def _prepare(job: Job) -> tuple[list[CachedCase], Stage | None, RoiRule | None]:
         # As a checkpoint of step 0, it is also where the other processes start, and where a diverging run returns.
         first = Trainer(model, job.runtime, run)
         if job.pretrained:
-            say(f"Starting from the weights of --init: {transfer(job.pretrained, model, first.network)}.")
+            whose = "its own weights" if model.continues else "the weights of --init"
+            say(f"Starting from {whose}: {transfer(job.pretrained, model, first.network)}.")
         elif coarse:
             copy_shared_levels(coarse.networks[0], first.network)
         first.save(TrainState())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from autoseg.core.files import digest
 from autoseg.datasets.channels import channel_key
 from autoseg.datasets.names import values_of
 from autoseg.networks.backbone import Backbone
@@ -26,6 +27,9 @@ class PretrainedWeights:
 @torch.no_grad()
 def transfer(pretrained: PretrainedWeights, model: ModelSpec, network: nn.Module) -> str:
     """Copies the weights into a new network of the same shape, and returns what it did, in words."""
+    if model.configuration == pretrained.model.configuration and _has_same_ends(pretrained.model, model):
+        network.load_state_dict(pretrained.weights)
+        return f"{len(model.learnt.targets)} of {len(model.learnt.targets)} labels keep their outputs"
     if not isinstance(network, Backbone):  # each compartment starts alike
         return [transfer(pretrained, model, part) for part in network.children()][-1]
     rows = _shared_outputs(pretrained.model.learnt, model.learnt)
@@ -41,6 +45,11 @@ def transfer(pretrained: PretrainedWeights, model: ModelSpec, network: nn.Module
             parameter.copy_(given)
     kept = len(rows) if model.learnt.has_regions else len(rows.keys() - {0})
     return f"{kept} of {len(model.learnt.targets)} labels keep their outputs, and the others start anew"
+
+
+def _has_same_ends(old: ModelSpec, new: ModelSpec) -> bool:
+    """Whether both take the same channels and give the same labels, in the same order."""
+    return digest(old.learnt, old.preparation.channel_names) == digest(new.learnt, new.preparation.channel_names)
 
 
 def _mixed(kernels: Tensor, old: Sequence[str], new: Sequence[str]) -> Tensor:

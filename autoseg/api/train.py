@@ -46,8 +46,8 @@ def train(
     stated = _stated_length(time, steps)
     if not 0 <= seed < 2**63:
         raise AutosegError(f"--seed must be a whole number from 0 to 2^63 - 1, not {seed}.")
-    if continue_ and init is not None:
-        raise AutosegError("--continue starts from the fold's own weights. Leave out --init.")
+    if continue_ and (init is not None or label is not None):
+        raise AutosegError("--continue starts from the fold's own weights and labels. Leave out --init and --label.")
     kind = available_kind(device)
     with join(kind) as dist, memory_guard(SMALLER):
         if not dist.is_main:

@@ -141,9 +141,15 @@ class Run:
         return Parent(configuration=digest(self.model().configuration), weights=file_digest(self.weights_file))
 
     def previous(self) -> "Run | None":
-        """Returns this fold of the stage before, which need not exist."""
-        name = self.model().configuration.previous_stage
-        return Run(self.folder.parents[1] / name / self.folder.name) if name else None
+        """Returns this fold of the stage before, which need not exist. One that is set aside finds its own."""
+        if not (name := (model := self.model()).configuration.previous_stage):
+            return None
+        if (aside := self.folder.resolve().parents[1]).name == "set-aside":
+            fold = self.folder.resolve().name.rpartition("-")[2]
+            for run in map(Run, [*aside.glob(f"*/*-{fold}"), aside.parent / "models" / name / fold]):
+                if run.finished and run.as_parent() == model.parent:
+                    return run
+        return Run(self.folder.parents[1] / name / self.folder.name)
 
     @property
     def stale(self) -> bool:
@@ -206,7 +212,7 @@ class Workspace:
             model = read_json(path, TrainingSpec)
             if model.length != plan.length.share(planned.time_share):
                 words.append(_length_option(model.length))
-            if (label := model.configuration.served_label) and label != planned.served_label:
+            if (label := model.configuration.served_label) and label != planned.served_label and not model.continues:
                 words.append(f"--label {shlex.quote(label)}")
             if model.continues:
                 words.append("--continue")

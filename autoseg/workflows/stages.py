@@ -1,7 +1,7 @@
 """One fold of one configuration: which of its stages are due, and how they share the time."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from time import monotonic
 
@@ -42,6 +42,7 @@ class FoldTraining:
     seed: int
     dist: DistributedContext
     pretrained: Start | None = None
+    coarse_pretrained: Start | None = None
 
     def train(self, name: str, configuration: Configuration, length: Length, started: float) -> Outcome:
         """Trains the stages that are due, within `length` for them all, and returns the last one's outcome."""
@@ -50,11 +51,11 @@ class FoldTraining:
             if configuration.previous_stage is None:
                 return self._train_stage(run, model, started)
             coarse = self.project.space.run(configuration.previous_stage, self.fold)
-            key = digest(name, model)
+            key, first = digest(name, model), replace(self, pretrained=self.coarse_pretrained)
             with self.project.space.lock(coarse.lock_name):
                 planned = self.project.plan.configurations[coarse.configuration]
-                wanted = self._model(planned, length.share(planned.time_share))
-                if self._can_serve(coarse, wanted, key):
+                wanted = first._model(planned, length.share(planned.time_share))
+                if first._can_serve(coarse, wanted, key):
                     steps = coarse.outcome().steps
                     say(f"Fold {self.fold} of {coarse.configuration} serves as it is, after {steps:,} steps.")
                 else:
@@ -64,7 +65,7 @@ class FoldTraining:
                         wanted = wanted.replace(length=Length(seconds=seconds))
                     self._check_room(self._forecast(model), model)
                     write_json(run.request_file, model)
-                    self._train_stage(coarse, wanted, started, trained_for=key)
+                    first._train_stage(coarse, wanted, started, trained_for=key)
                     started = monotonic()
                 model, outcome = model.replace(parent=coarse.as_parent()), coarse.outcome()
             # Its seconds are this run's if this run trained it, however often the command was stopped since.
@@ -215,13 +216,13 @@ class FoldTraining:
     def _set_aside(self, run: Run, changes: list[str]) -> None:
         space = self.project.space
         later = [other.configuration for other in space.runs() if other.previous() == run and not other.stale]
+        later = [name for name in later if not space.run(name, self.fold).request_file.exists()]  # is trained next
         settings = " and ".join(name for name in changes if name != "parent")
         why = [f"differs in {settings}"] if settings else []
         if "parent" in changes:
             why.append("is stale, as its coarse stage has changed")
-        space.set_aside(
-            run.folder, "is continued" if self.pretrained and self.pretrained.continues else " and ".join(why)
-        )
+        continues = self.pretrained and self.pretrained.continues
+        space.set_aside(run.folder, "is continued" if continues else " and ".join(why))
         if later:
             warn(f"That leaves fold {self.fold} of {' and '.join(later)} stale, until it is trained again.")
 

@@ -6,9 +6,9 @@ from time import monotonic
 
 from autoseg.plans.budget import DeviceKind
 from autoseg.plans.model import Outcome
-from autoseg.storage.workspace import Workspace
+from autoseg.storage.workspace import Run, Workspace
 from autoseg.trainers.distributed import DistributedContext
-from autoseg.workflows.continuing import begin_continuing, end_continuing
+from autoseg.workflows.continuing import Continued, begin_continuing, end_continuing
 from autoseg.workflows.project import open_project
 from autoseg.workflows.replanning import TrainingRequest, settle_plan
 from autoseg.workflows.stages import FoldTraining
@@ -31,13 +31,23 @@ def train_folds(
             stack.enter_context(runs[0].claimed())
         length = request.length or project.plan.length.share(configuration.time_share)
         for fold in request.folds:
-            if request.continues:  # as it was trained, whatever has been planned since
-                model, pretrained = earlier[fold]
-                project = replace(project, plan=project.plan.replace(preparation=model.preparation))
-                configuration = model.configuration
-            training = FoldTraining(project, fold, machine, seed, dist, pretrained)
+            training = FoldTraining(project, fold, machine, seed, dist, pretrained, pretrained)
+            if request.continues:
+                training = _going_on(training, name, earlier)
+                configuration = training.project.plan.configurations[name]
             outcomes[fold] = training.train(name, configuration, length, started)
             started = monotonic()
     if request.continues:
-        end_continuing(space, runs)
+        end_continuing(space, earlier)
     return outcomes
+
+
+def _going_on(training: FoldTraining, name: str, earlier: dict[Run, Continued]) -> FoldTraining:
+    """Returns the fold's training with each stage as it was trained, whatever has been planned since."""
+    project = training.project
+    stages = {run.configuration: stage for run, stage in earlier.items() if run.fold == training.fold}
+    model, start = stages[name]
+    configurations = project.plan.configurations | {stage: spec.configuration for stage, (spec, _) in stages.items()}
+    plan = project.plan.model_copy(update={"preparation": model.preparation, "configurations": configurations})
+    coarse = stages[previous][1] if (previous := model.configuration.previous_stage) else None
+    return replace(training, project=replace(project, plan=plan), pretrained=start, coarse_pretrained=coarse)

@@ -86,6 +86,9 @@ class HandoverTraining:
     def finish(self, network: nn.Module, labels: Labels, rule: RoiRule | None) -> None:
         """Changes the trained network before it is saved."""
 
+    def reopen(self, network: nn.Module, labels: Labels, rule: RoiRule | None) -> None:
+        """Undoes `finish`, so that the network can train on."""
+
     def effort(self, cases: Sequence[CachedCase]) -> float | None:
         """Returns the work of predicting, relative to one sweep, if the training cases tell it."""
         return None

@@ -41,9 +41,15 @@ class CandidateRegionTraining(RoiTraining):
 
     def finish(self, network: nn.Module, labels: Labels, rule: RoiRule | None) -> None:
         """The class weights are to balance the labels. They also favour all over the background, which this undoes."""
+        self._shift_background(network, labels, rule, 1)
+
+    def reopen(self, network: nn.Module, labels: Labels, rule: RoiRule | None) -> None:
+        self._shift_background(network, labels, rule, -1)
+
+    def _shift_background(self, network: nn.Module, labels: Labels, rule: RoiRule | None, sign: int) -> None:
         if rule and rule.class_weights and not labels.has_regions and self.configuration.recipe.loss != "dice":
             assert isinstance(network, Backbone)
-            network.raise_background(math.log(min(rule.class_weights[1:]) / rule.class_weights[0]))
+            network.raise_background(sign * math.log(min(rule.class_weights[1:]) / rule.class_weights[0]))
 
 
 def _write_rois(coarse: Stage, pairs: Sequence[Pair], model: TrainingSpec, rule: CandidateRegion) -> RoiRule:
