@@ -22,6 +22,7 @@ from autoseg.reports.overlay import View, draw_overlay
 from autoseg.reports.volumes import measure_mask
 from autoseg.runtime.devices import memory_guard
 from autoseg.storage.outputs import Output, Source, save_result
+from autoseg.storage.predicted import remember
 
 _OVERLAP_BYTES = 2**29  # a larger scan has the memory to itself
 
@@ -152,6 +153,8 @@ class Cohort:
                 content = encode_mask(mask, scan, suffix_of(output.path))
             measures = measure_mask(case.name, mask, scan, labels, segmented.confidence)
             warning = self.pipeline.warning(traits, measures.amounts)
+            if self.pipeline.space:
+                remember(self.pipeline.space, mask)
             output.write(content, measures.replace(warning=warning, series=case.origin))
             for extra in self._extras(output, every=True).values():
                 extra.discard("outdated")

@@ -42,6 +42,10 @@ class Confidence:
 
         return replace(logits, chunks=chunks)
 
+    def entropy(self, index: int) -> float:
+        """Returns one label's mean entropy, also if the mask lacks it. It is 0 where no voxel may be that label."""
+        return 0.0 if self._sums is None else float(self._sums[0, index] / self._sums[1, index].clamp(min=1))
+
     @property
     def value(self) -> float:
         if self._sums is None or not (found := self._sums[2] > 0).any():

@@ -1,7 +1,7 @@
 """A loaded model, with all its settings: from a scan to its finished mask."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
@@ -15,9 +15,9 @@ from autoseg.inference.screening import check_modality, doubts
 from autoseg.inference.stage import OnProgress
 from autoseg.plans.fingerprint import ScanTraits
 from autoseg.plans.model import ModelSpec
-from autoseg.plans.plan import Plan
 from autoseg.plans.provenance import Envelope
 from autoseg.plans.selection import ComponentFilter
+from autoseg.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Segmented:
     mask: np.ndarray
     confidence: float
     probabilities: np.ndarray | None
+    entropies: Mapping[str, float] = field(default_factory=dict)  # by label or region
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Pipeline:
     predictors: Sequence[CasePredictor]
     postprocessing: Sequence[ComponentFilter]
     maker: str
-    plan: Plan | None = None  # of its workspace, if it has one
+    space: Workspace | None = None
     envelope: Envelope | None = None  # what its training cases were like, if it has a record
 
     @property
@@ -64,10 +65,13 @@ class Pipeline:
 
     def finish(self, predictions: Sequence[Prediction], spacing: Sequence[float], *, probabilities: bool) -> Segmented:
         predictions = [prediction.held() for prediction in predictions] if probabilities else predictions
-        meters, regions = [Confidence() for _ in predictions], self.model.learnt.has_regions
+        meters, labels = [Confidence() for _ in predictions], self.model.learnt
         watched = [
-            replace(p, logits=m.watch(p.logits, regions=regions)) for p, m in zip(predictions, meters, strict=True)
+            replace(p, logits=m.watch(p.logits, regions=labels.has_regions))
+            for p, m in zip(predictions, meters, strict=True)
         ]
         mask = postprocess(mask_of(watched), spacing, self.postprocessing)
         confidence = fmean(meter.value for meter in meters)
-        return Segmented(mask, confidence, probabilities_of(predictions) if probabilities else None)
+        names = labels.targets if labels.has_regions else map(labels.name_of, labels.values)
+        entropies = {name: fmean(meter.entropy(index) for meter in meters) for index, name in enumerate(names)}
+        return Segmented(mask, confidence, probabilities_of(predictions) if probabilities else None, entropies)

@@ -89,7 +89,7 @@ def measure_case_statistics(
         shape=scan.grid.shape,
         shape_after_crop=box_shape(crop),
         content=(content := content_digest(scan.data)),
-        record=record_case(case, scan, content),
+        record=record_case(case, scan, mask, content),
         samples=np.stack([channel[box][np.unravel_index(chosen, box_shape(box))] for channel in scan.data]),
         low=np.percentile(sparse.reshape(len(sparse), -1), 2, axis=1),
         intensity=(float(sparse[0].mean(dtype=float)), float(sparse[0].std(dtype=float))),

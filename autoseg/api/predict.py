@@ -56,13 +56,14 @@ def predict(
     pipeline = ModelRequest(workspace, model, config, folds, *options).load()
     preparation = pipeline.model.preparation
     modality = None if skip_intensity_check else modality_of(preparation.channel_names[0])
-    channels, planned = preparation.channel_names, pipeline.plan.options.images if pipeline.plan else ()
+    plan = pipeline.space.plan() if pipeline.space else None
+    channels, planned = preparation.channel_names, plan.options.images if plan else ()
     inputs = find_scans(source, channels, modality, pictures=preparation.pictures, images=images, planned=planned)
     if orientation is None:
         check_one_orientation(preparation, inputs.scans)
     paths = mask_paths(source, inputs.scans, target, int(pipeline.model.learnt.mask_values.max()), format_name)
     folder, due = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
-    check_not_in_dataset(folder, pipeline.plan)
+    check_not_in_dataset(folder, plan)
     check_not_among_labels(paths, source, overwrite=overwrite)
     cohort = Cohort(pipeline, overwrite, not skip_intensity_check, format_name, probabilities, preview)
     predict_cohort(cohort, inputs, due, folder, reserve=folder == target)

@@ -16,6 +16,7 @@ from autoseg.core.volume import Grid, Opened, Volume, check_size
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import files_under, is_dicom, only_series
 from autoseg.io.faults import reading
+from autoseg.io.marks import mark_for, mask_digest
 from autoseg.io.placement import check_overlap, place_channel
 
 
@@ -222,6 +223,7 @@ def mask_suffix(scan: Source, highest_label: int) -> str:
     return _BY_SUFFIX[suffix.lower()].mask_suffixes.get(suffix.lower(), suffix)
 
 
-def encode_mask(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
-    """Returns the file's content for a canonical (z, y, x) mask, on its scan's grid."""
-    return _module(suffix).encode(mask, scan=scan, suffix=suffix)
+def encode_mask(mask: np.ndarray, scan: Volume, suffix: str, *, is_prediction: bool = True) -> bytes:
+    """Returns the file's content for a canonical (z, y, x) mask, on its scan's grid. A prediction is marked as one."""
+    mark = mark_for(mask_digest(mask)) if is_prediction else ""
+    return _module(suffix).encode(mask, scan=scan, suffix=suffix, mark=mark)

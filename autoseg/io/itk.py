@@ -98,14 +98,22 @@ def image_of(mask: np.ndarray, scan: Volume) -> Any:
     return image
 
 
-def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
+def encode(mask: np.ndarray, scan: Volume, suffix: str, mark: str) -> bytes:
+    return encode_with(mask, scan, suffix, {"Prediction": mark} if mark else {})
+
+
+def encode_with(mask: np.ndarray, scan: Volume, suffix: str, fields: dict[str, str]) -> bytes:
+    """Returns a mask's file with those fields in its header."""
     header = scan.header if isinstance(scan.header, Header) else Header(3)
     if suffix.lower() == ".mha":  # MetaImage has no units
         scan = Volume(scan.data, scan.grid, scan.path, header := Header(header.ndim))
+    image = image_of(mask, scan)
+    for key, text in fields.items():
+        image.SetMetaData(key, text)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"mask{suffix.lower()}")
         try:
-            sitk.WriteImage(image_of(mask, scan), str(path), useCompression=True, compressionLevel=2)
+            sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=2)
         except RuntimeError as error:
             raise AutosegError(f"The mask of {scan.path} cannot be written in {folder}. Free some space.") from error
         content = path.read_bytes()

@@ -113,14 +113,14 @@ def _affine(header: Any, shape: tuple[int, ...]) -> np.ndarray:
     return affine
 
 
-def encode(values: np.ndarray, scan: Volume, suffix: str, slope: float = 1) -> bytes:
+def encode(values: np.ndarray, scan: Volume, suffix: str, slope: float = 1, mark: str = "") -> bytes:
     """A canonical mask, or maps (channel, z, y, x), under the scan's header: only what describes the values changes."""
     header, maps = header_of(scan).copy(), values.reshape(-1, *values.shape[-3:])
     header["dim"][0] = 4 if len(maps) > 1 else min(header["dim"][0], 3)
     header["dim"][4:] = len(maps), 1, 1, 1
     header.set_data_dtype(values.dtype)
     header.set_slope_inter(slope, 0)
-    header.set_intent("none")
+    header.set_intent("none", name=mark)
     for field in ("cal_min", "cal_max", "vox_offset"):
         header[field] = 0
     head, content = io.BytesIO(), io.BytesIO()

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.limits import COLOUR
@@ -51,13 +51,15 @@ def _colour_labels(rgb: np.ndarray) -> np.ndarray:
     return np.where((red == green) & (green == blue), red, COLOUR + (red << 16) + (green << 8) + blue)
 
 
-def encode(mask: np.ndarray, suffix: str, scan: Volume | None = None) -> bytes:
+def encode(mask: np.ndarray, suffix: str, scan: Volume | None = None, mark: str = "") -> bytes:
     pixels = mask[0]
     if pixels.max() >= COLOUR:
         channels = [np.where(pixels >= COLOUR, pixels >> shift, pixels) & 255 for shift in (16, 8, 0)]
         pixels = np.stack(channels, axis=-1).astype(np.uint8)
     elif pixels.dtype == np.uint32:
         pixels = pixels.astype(np.uint16 if pixels.max() < 2**16 else np.int32)
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, Image.registered_extensions()[suffix.lower()])
+    file, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    text.add_text("Prediction", mark)
+    options = {"pnginfo": text, "description": mark} if mark else {}  # PNG's and TIFF's; BMP has no room
+    Image.fromarray(pixels).save(file, Image.registered_extensions()[suffix.lower()], **options)
     return file.getvalue()

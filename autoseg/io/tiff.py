@@ -95,9 +95,9 @@ def _spacing(file: Any, path: Path) -> tuple[float, ...]:
     return x * unit, y * y_unit, abs(float(stated.get("spacing", 1))) * z_unit
 
 
-def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
+def encode(mask: np.ndarray, scan: Volume, suffix: str, mark: str) -> bytes:
     if scan.is_picture:
-        return pictures.encode(mask, suffix)
+        return pictures.encode(mask, suffix, mark=mark)
     x, y, z = np.linalg.norm(scan.grid.file_affine[:3, :3], axis=0).tolist()
     file, pages = io.BytesIO(), scan.grid.to_file(mask).T
     tifffile.imwrite(
@@ -106,6 +106,6 @@ def encode(mask: np.ndarray, scan: Volume, suffix: str) -> bytes:
         imagej=True,
         compression="zlib",
         resolution=(1 / x, 1 / y),
-        metadata={"axes": "ZYX", "spacing": z, "unit": "mm"},
+        metadata={"axes": "ZYX", "spacing": z, "unit": "mm"} | ({"prediction": mark} if mark else {}),
     )
     return file.getvalue()

@@ -22,6 +22,7 @@ class CaseRecord(Record):
     content: str | None  # a digest of the scan's voxels, which its copies share in any format. A blank one has none.
     traits: ScanTraits
     landmarks: str = ""  # digests of a few runs of its voxels, which a crop of it shares
+    labels: str | None = None  # a digest of the labels' voxels
 
 
 class CaseFacts(Record):

@@ -173,6 +173,9 @@ class Workspace:
     masks = _Inside("cross-validation")
     test_file = _Inside("test.json")
     test_masks = _Inside("test")
+    drafts = _Inside("drafts")
+    draft_records = _Inside("draft-records")
+    predicted_file = _Inside("predicted.jsonl")
     cache = _Inside("cache")
 
     @property
@@ -270,6 +273,18 @@ def _length_option(length: Length) -> str:
 
 def _workspaces() -> list[Path]:
     return [path.parent for path in sorted(RUNS.glob("*/plan.json"))]
+
+
+def workspaces_of(dataset: Path, space: Workspace | None) -> list[Workspace]:
+    """Returns `space` if it is planned, and the dataset's other workspaces: those beside it, and those under runs/."""
+    mine = space.root.resolve() if space else None
+    beside = [path.parent for path in mine.parent.glob("*/plan.json")] if mine else []
+    found = []
+    for other in map(Workspace, sorted({root.resolve() for root in (*beside, *_workspaces())})):
+        with suppress(AutosegError):  # another program's plan.json, or a damaged workspace
+            if (other.root == mine or other.plan().dataset == str(dataset.resolve())) and other.fingerprint():
+                found.append(other)
+    return found
 
 
 def find_workspace(folder: str | Path | None) -> Workspace:

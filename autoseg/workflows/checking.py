@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.progress import warn
-from autoseg.datasets.cases import Dataset, Patterns
+from autoseg.datasets.cases import Patterns
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import find_cases, unused_files
 from autoseg.datasets.splits import Split, checked_splits, extend_splits, make_splits, read_splits
-from autoseg.io.dicom.series import Series
-from autoseg.io.dicom.tree import read_tree
-from autoseg.io.formats import format_of, path_of
 from autoseg.planners.checks import examine
 from autoseg.planners.fingerprint import patients_of, take_fingerprint
 from autoseg.plans.fingerprint import Fingerprint
-from autoseg.storage.outputs import Output
+from autoseg.storage.workspace import Workspace
 from autoseg.workflows.arguments import PathLike, to_path
+from autoseg.workflows.own_predictions import own_predictions
 
 
 class CheckedDataset(NamedTuple):
@@ -36,9 +34,10 @@ def check_dataset(
     earlier_groups: Callable[[Sequence[str]], Mapping[str, str]] = lambda names: {},
     patterns: Patterns | None = None,
     earlier_splits: Sequence[Split] = (),
+    space: Workspace | None = None,
 ) -> CheckedDataset:
     dataset = find_cases(root, patterns)
-    names, problems = [case.name for case in dataset.cases], _own_predictions(dataset)
+    names, problems = [case.name for case in dataset.cases], []
     if names and (unused := [str(p) for p in unused_files(dataset) if not p.parent.name.lower().endswith("sts")]):
         dataset.notes.append(f"Left out, as they are neither a case's channel nor its labels: {first_few(unused, 3)}.")
     try:
@@ -47,6 +46,7 @@ def check_dataset(
         grouped = {}
         problems.append(str(error))
     findings = examine(dataset)
+    problems += own_predictions(dataset, findings.statistics, space)
     patients, splits_file = patients_of(dataset, findings.statistics, grouped), root / "splits_final.json"
     try:
         splits = read_splits(splits_file, patients) if splits_file.exists() else dataset.splits
@@ -75,31 +75,6 @@ def check_dataset(
         why = f"{len(splits)} folds, from the dataset's {splits_file.name if splits_file.exists() else 'manifest'}"
     _warn_of_rare_labels(fingerprint, splits)
     return CheckedDataset(fingerprint, splits, why)
-
-
-def refuse_own_predictions(dataset: Dataset) -> None:
-    """Refuses labels that are autoseg's unedited masks, unless dataset.json allows them."""
-    if problems := _own_predictions(dataset):
-        raise dataset.refusal(problems)
-
-
-def is_own_prediction(path: Path) -> bool:
-    """Whether a file of labels is just as `predict` wrote it."""
-    if format_of(path) == "dicom":
-        return any(file.is_prediction for file in read_tree(path).labels)
-    return Output(path, "").measures() is not None
-
-
-def _own_predictions(dataset: Dataset) -> list[str]:
-    # An export's layout has left them out already.
-    cases = [case for case in dataset.cases if not isinstance(case.scan.sources[0], Series)]
-    paths = [path_of(label) for case in cases if not dataset.description.predictions_as_labels for label in case.labels]
-    if not (ours := [str(path) for path in paths if is_own_prediction(path)]):
-        return []
-    return [
-        f"These labels are autoseg's own unedited predictions: {first_few(ours)}. Correct or replace them, or, "
-        'to train on them as they are, write "predictions_as_labels": true in dataset.json.'
-    ]
 
 
 def to_patterns(images: str | Sequence[str] | None, label: str | None) -> Patterns:

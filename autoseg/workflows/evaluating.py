@@ -23,8 +23,8 @@ from autoseg.io.segments import is_unnamed
 from autoseg.plans.labels import Labels
 from autoseg.storage.workspace import Workspace, find_workspace
 from autoseg.workflows.arguments import PathLike, to_path
-from autoseg.workflows.checking import is_own_prediction
 from autoseg.workflows.naming import Targets, description_near, known_labels, labels_in_receipt, renumbering
+from autoseg.workflows.own_predictions import is_own_prediction
 
 
 def as_path(given: Any) -> Path | None:

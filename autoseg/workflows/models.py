@@ -79,7 +79,7 @@ class ModelRequest:
                 return self._of_runs(chosen)
             space = find_workspace(self.workspace)
             chosen = choose(Validity(space), self.config, names, "Predicting with")
-            return replace(self._of_runs(chosen), plan=space.plan())
+            return replace(self._of_runs(chosen), space=space)
 
     @property
     def _precision(self) -> str:

@@ -83,7 +83,7 @@ def survey(
         modalities = [part.strip() for part in modality.split(",")] if isinstance(modality, str) else modality
         earlier, patterns = partial(_earlier_groups, space), Patterns(parsed.images, parsed.label)
         groups = groups or _earlier_groups_file(space)
-        checked = check_dataset(source, groups, modalities, folds, earlier, patterns, _earlier_splits(space))
+        checked = check_dataset(source, groups, modalities, folds, earlier, patterns, _earlier_splits(space), space)
         fingerprint, splits, why = checked
     else:
         fingerprint, splits, why = read_nnunet_fingerprint(source), [], "a fingerprint names no cases"

@@ -21,7 +21,7 @@ from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
 from autoseg.storage.validity import redeclared_channels, same_labels, with_current_patients
 from autoseg.storage.workspace import Workspace
-from autoseg.workflows.checking import refuse_own_predictions
+from autoseg.workflows.own_predictions import own_predictions
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,7 @@ def open_project(space: Workspace, update: Literal["changed", "new"] | None = No
     """
     plan, fingerprint = space.plan(), space.fingerprint()
     space.tidy()
-    if plan.dataset is None:
-        raise AutosegError(f"{space.plan_file} was made from a fingerprint alone. Run `autoseg plan DATASET`.")
-    if not Path(plan.dataset).exists():
-        raise _outgrown(space, f"The dataset is no longer at {plan.dataset}.")
-    dataset = open_planned(plan)
+    dataset = open_dataset_of(space)
     _check_meaning(space, fingerprint, dataset.labels, dataset)
     _check_patients(space, fingerprint, dataset)
     cases = {case.name: case for case in dataset.cases}
@@ -80,6 +76,15 @@ def open_project(space: Workspace, update: Literal["changed", "new"] | None = No
     project = Project(space, plan, fingerprint, cases, read_splits(space.splits_file, fingerprint.patients), dataset)
     planned = {case.name: case.record and case.record.files for case in fingerprint.cases}
     return _updated(project) if update and Contents(space.cache).of(cases.values()) != planned else project
+
+
+def open_dataset_of(space: Workspace) -> Dataset:
+    """Returns the workspace's dataset as it is now."""
+    if (plan := space.plan()).dataset is None:
+        raise AutosegError(f"{space.plan_file} was made from a fingerprint alone. Run `autoseg plan DATASET`.")
+    if not Path(plan.dataset).exists():
+        raise _outgrown(space, f"The dataset is no longer at {plan.dataset}.")
+    return open_planned(plan)
 
 
 def _outgrown(space: Workspace, cause: str) -> AutosegError:
@@ -107,10 +112,9 @@ def _updated(project: Project) -> Project:
     space, old = project.space, project.fingerprint
     say("Checking the dataset again, as its files are not known to be those that were planned.")
     dataset = replace(project.dataset, cases=list(project.cases.values()))
-    refuse_own_predictions(dataset)
     findings = examine(dataset)
-    if findings.problems or not findings.labels:
-        raise dataset.refusal(findings.problems)
+    if (problems := findings.problems + own_predictions(dataset, findings.statistics, space)) or not findings.labels:
+        raise dataset.refusal(problems)
     _check_meaning(space, old, findings.labels, dataset)
     groups = {name: patient[0] for patient in old.patients for name in patient if name in project.cases}
     if old.groups_file and project.cases.keys() - old.patient_of.keys():

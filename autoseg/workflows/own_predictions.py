@@ -1,0 +1,83 @@
+"""Telling autoseg's own unedited masks from the user's labels.
+
+A file is known by the mark in its header, or by its receipt. Once an editor has saved it again, only its voxels tell,
+which the dataset's workspaces remember.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.datasets.cases import Dataset
+from autoseg.datasets.scans import name_of
+from autoseg.io.dicom.tree import read_tree
+from autoseg.io.formats import format_of, list_images, path_of, read_mask
+from autoseg.io.marks import mark_for, mark_in, mask_digest
+from autoseg.planners.case_statistics import CaseStatistics
+from autoseg.plans.fingerprint import CaseFacts, CaseRecord
+from autoseg.storage.outputs import Output
+from autoseg.storage.predicted import remembered
+from autoseg.storage.workspace import Workspace, workspaces_of
+
+
+def is_own_prediction(path: Path, digest: str | None = None) -> bool:
+    """Whether the file itself, or its receipt, shows it to be as autoseg wrote it. `digest` is that of its voxels."""
+    if format_of(path) == "dicom":
+        return any(file.is_prediction for file in read_tree(path).labels)
+    if mark := mark_in(path):
+        with suppress(AutosegError):
+            return mark == mark_for(digest or mask_digest(read_mask(path).data[0]))
+    return Output(path, "").measures() is not None
+
+
+def own_predictions(dataset: Dataset, statistics: Sequence[CaseStatistics], space: Workspace | None) -> list[str]:
+    """Returns the problem that some labels are autoseg's unedited masks, unless dataset.json allows them."""
+    if dataset.description.predictions_as_labels:
+        return []
+    spaces = workspaces_of(dataset.root, space)
+    records = {stats.case.name: stats.record for stats in statistics if stats.label_stats}
+    names = {name for workspace in spaces for name in _predicted_by(workspace, records)}
+    accepted = {digest for workspace in spaces for digest, is_accepted in remembered(workspace).items() if is_accepted}
+    ours = [
+        str(stats.case.label)
+        for stats in statistics
+        if (stats.case.name in names and stats.record.labels not in accepted)
+        or any(is_own_prediction(path_of(file), stats.record.labels) for file in stats.case.labels)
+    ]
+    if not ours:
+        return []
+    return [
+        f"These labels are autoseg's own unedited predictions: {first_few(ours)}. Correct or replace them, or, "
+        'to train on them as they are, write "predictions_as_labels": true in dataset.json.'
+    ]
+
+
+def _predicted_by(space: Workspace, records: dict[str, CaseRecord]) -> Iterator[str]:
+    """Yields the cases whose labels are new to a workspace, and equal a mask that it has made."""
+    planned = {case.name: case for case in space.fingerprint().cases}
+    known = {case.record.labels for case in planned.values() if case.record}  # whatever they are called now
+    new = {
+        name: record.labels
+        for name, record in records.items()
+        if record.labels not in known and _has_changed(planned.get(name), record)
+    }
+    made = {*remembered(space), *_scored_masks(space, new)} if new else set()
+    return (name for name, digest in new.items() if digest in made)
+
+
+def _has_changed(planned: CaseFacts | None, record: CaseRecord) -> bool:
+    """The first release kept no record, so its cases are taken to be as they were."""
+    return not planned or bool(planned.record and planned.record.files != record.files)
+
+
+def _scored_masks(space: Workspace, names: Collection[str]) -> Iterator[str]:
+    """Yields the digests of those cases' validation and test masks, also of folds that were set aside."""
+    folders = [space.masks, space.test_masks, *space.root.glob("models/*/*/validation")]
+    for folder in filter(Path.is_dir, [*folders, *space.root.glob("set-aside/**/validation")]):
+        for path in list_images(folder, dicom=False):
+            if name_of(path) in names:
+                with suppress(AutosegError):
+                    digest = mask_digest(read_mask(path).data[0])
+                    if mark_in(path) == mark_for(digest):  # unless the user has corrected it where it lies
+                        yield digest
