@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from autoseg.core.errors import AutosegError as AutosegError
 
 if TYPE_CHECKING:
+    from autoseg.api.accept import accept as accept
     from autoseg.api.check import check as check
     from autoseg.api.classify_cells import classify_cells as classify_cells
     from autoseg.api.compare import compare as compare
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from autoseg.api.segment_cells import segment_cells as segment_cells
     from autoseg.api.select import select as select
     from autoseg.api.status import status as status
+    from autoseg.api.suggest import suggest as suggest
     from autoseg.api.train import train as train
     from autoseg.api.train_cells import train_cells as train_cells
     from autoseg.api.vessels import vessels as vessels

@@ -21,7 +21,7 @@ from autoseg.datasets.channels import channel_key, modality_of
 from autoseg.datasets.names import Naming, describe_mapping, targets_of
 from autoseg.datasets.slices import PLANES
 from autoseg.io.formats import format_of, open_source
-from autoseg.io.segments import read_segments
+from autoseg.io.segments import is_unnamed, read_segments
 from autoseg.planners.case_statistics import CaseStatistics, measure_case_statistics
 from autoseg.plans.configuration import resampled_shape
 from autoseg.plans.labels import Labels, is_binary
@@ -62,7 +62,9 @@ def examine(dataset: Dataset) -> Findings:
     cases = list(attempt("Checking the spacings", admit, [case for case in grids if case in namings]))
     named = {case.name: found for case, found in namings.items() if found is not None}
     labels = dataset.labels
-    if named and not labels and (targets := targets_of(named.values())):
+    # Beside plain maps, segments with default names such as "label 2" are known by their numbers.
+    by_number = len(named) < len(namings) and all(is_unnamed(name) for found in named.values() for name, _ in found)
+    if named and not labels and not by_number and (targets := targets_of(named.values())):
         if len(targets) > MAX_LABELS:
             problems.append(f"The labels have {len(targets):,} names. Choose up to {MAX_LABELS:,} in dataset.json.")
             return Findings([], None, problems)

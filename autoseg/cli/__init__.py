@@ -20,7 +20,7 @@ from autoseg.plans.network import NetworkName
 
 _COMMANDS = (
     *("demo", "download", "check", "plan", "train", "select", "run", "status", "report", "export"),
-    *("predict", "models", "evaluate", "compare", "mesh", "vessels", "doctor"),
+    *("predict", "suggest", "accept", "models", "evaluate", "compare", "mesh", "vessels", "doctor"),
 )
 _CELL_COMMANDS = "segment", "train", "classify"
 

@@ -9,6 +9,12 @@ import autoseg
 from autoseg.cli import Device, Ensembled, Trained, Workspace
 from autoseg.cli.check import Channels
 
+Tta = Annotated[bool, Option("--tta/--no-tta", help="Average over mirrorings.")]
+Fast = Annotated[
+    bool | None,
+    Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
+]
+
 
 def predict(
     scans: Annotated[Path, Option("-i", "--input", metavar="IN", help="A scan, a folder of scans, a CSV, or DICOM.")],
@@ -26,11 +32,8 @@ def predict(
     config: Trained = None,
     folds: Ensembled = None,
     device: Device = "auto",
-    tta: Annotated[bool, Option("--tta/--no-tta", help="Average over mirrorings.")] = True,
-    fast: Annotated[
-        bool | None,
-        Option("--fast/--no-fast", help="Less overlap, no mirroring, no tiles outside the body. Default: as selected."),
-    ] = None,
+    tta: Tta = True,
+    fast: Fast = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16, fp16 or int8.")] = "auto",
     exact: Annotated[bool, Option("--exact", help="Run every tile and mirroring everywhere.")] = False,
     orientation: Annotated[

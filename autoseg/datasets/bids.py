@@ -64,7 +64,7 @@ def add_cases(dataset: Dataset) -> None:
         if scan and case in labels:
             dataset.cases.append(Case(scan, _labels(labels[case], dataset), case.partition("_")[0]))
         elif scan:
-            dataset.unlabelled.append(scan)
+            dataset.add_unlabelled(scan, case.partition("_")[0])
         elif case in labels:
             dataset.problems.append(f"{labels[case][0]} has no image that --images picks. Add it.")
     try:

@@ -38,7 +38,7 @@ def add_frames(dataset: Dataset) -> None:
             if label:
                 (dataset.held_out if is_test else dataset.cases).append(Case(scan, (label,), patient))
             else:
-                dataset.unlabelled.append(scan)
+                dataset.add_unlabelled(scan, patient, is_test=is_test)
 
 
 def _frames(folder: Path) -> list[tuple[Path, Path | None]]:
@@ -91,7 +91,9 @@ def add_case_folders(dataset: Dataset) -> None:
         group = dataset.held_out if folder.name in tested and isinstance(case.labels[0], OrganFile) else dataset.cases
         group.append(Case(replace(case.scan, name=names[folder]), case.labels, patient))
     if cases or dataset.patterns.images or not dataset.needs_labels:
-        dataset.unlabelled += [replace(scan, name=names[folder]) for folder, scan in unlabelled.items()]
+        for folder, scan in unlabelled.items():
+            patient = _patient(folder, dataset.root, shared_name=names[folder] != scan.name)
+            dataset.add_unlabelled(replace(scan, name=names[folder]), patient, is_test=folder.name in tested)
 
 
 def _test_cases(path: Path) -> set[str]:

@@ -57,6 +57,8 @@ class Dataset:
     cases: list[Case] = field(default_factory=list)
     held_out: list[Case] = field(default_factory=list)  # its test set, which is never trained on
     unlabelled: list[Scan] = field(default_factory=list)
+    unlabelled_patients: dict[str, str | None] = field(default_factory=dict)  # by name, where the layout shows them
+    unlabelled_test: set[str] = field(default_factory=set)  # the names of those in the test set
     splits: list[Split] | None = None  # where the layout states the folds
     channels: tuple[str, ...] | None = None
     channels_are_chosen: bool = False  # by the user or a plan, rather than by what lies in the folders
@@ -76,6 +78,12 @@ class Dataset:
         """The values of the labels that dataset.json declares to be one connected component."""
         names, labels = self.description.single_organs, self.labels
         return tuple(labels.only(labels.find(name)).values[0] for name in names) if labels else ()
+
+    def add_unlabelled(self, scan: Scan, patient: str | None, *, is_test: bool = False) -> None:
+        self.unlabelled.append(scan)
+        self.unlabelled_patients[scan.name] = patient
+        if is_test:
+            self.unlabelled_test.add(scan.name)
 
     def refusal(self, problems: list[str]) -> AutosegError:
         return several(f"{self.root} has {counted(len(problems), 'problem')}:", problems, most=len(problems))

@@ -1,4 +1,4 @@
-"""Finding the cases of a dataset, which is read in place and never written to."""
+"""Finding the cases of a dataset, which is read in place."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """A CSV file that lists the cases: a column for each channel, and for the label, the patient and the split."""
 
+import csv
+import io
 import os
 import re
 import unicodedata
@@ -11,13 +13,14 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.files import read_limited
 from autoseg.datasets.annotation import Annotation, parse_labels, parse_slices
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import LABEL_WORDS, is_generic, modality_of
 from autoseg.datasets.scans import Scan, name_of
 from autoseg.datasets.splits import Split
 from autoseg.datasets.tables import Table, read_tables
-from autoseg.io.formats import LabelFile, OrganFile, suffix_of
+from autoseg.io.formats import LabelFile, OrganFile, path_of, suffix_of
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 _LABEL_WORDS = (*LABEL_WORDS, "masks", "segmentations", "annotation", "ground")
@@ -59,7 +62,7 @@ def is_manifest(path: Path) -> bool:
 
 def add_cases(dataset: Dataset) -> None:
     """Adds the rows of the manifest that was given, or of the folder's manifest.csv."""
-    paths = [dataset.root] if is_manifest(dataset.root) else sorted(dataset.root.glob("[Mm]anifest.[ct]sv"))
+    paths = _manifests(dataset.root)
     try:
         if paths and (found := _read(paths[0])):
             _add_rows(dataset, paths[0], *found)
@@ -70,6 +73,10 @@ def add_cases(dataset: Dataset) -> None:
             )
     except AutosegError as error:
         dataset.problems.append(str(error))
+
+
+def _manifests(root: Path) -> list[Path]:
+    return [root] if is_manifest(root) else sorted(root.glob("[Mm]anifest.[ct]sv"))
 
 
 def _words(heading: str) -> list[str]:
@@ -145,6 +152,7 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
     splits = {}
     for number, (row, name) in enumerate(zip(rows, names, strict=True)):
         scan = Scan(name, sources[number], channels)
+        patient = _plain(stated["patient"][number]) if "patient" in stated else ""
         labels: list[LabelFile] = [
             OrganFile(locate(row[column]), organ) if len(columns.labels) > 1 else locate(row[column])
             for column, organ in columns.labels.items()
@@ -155,9 +163,9 @@ def _add_rows(dataset: Dataset, path: Path, columns: _Columns, rows: Table) -> N
         elif missing := [row[column] for column in files if row[column] and not locate(row[column]).exists()]:
             dataset.problems.append(f"{path} names {missing[0]}, which is not at {locate(missing[0])}. Correct it.")
         elif not labels:
-            dataset.unlabelled.append(scan)
+            is_test = "split" in stated and _SPLITS.get(_plain(stated["split"][number])) == "test"
+            dataset.add_unlabelled(scan, patient or None, is_test=is_test)
         else:
-            patient = _plain(stated["patient"][number]) if "patient" in stated else ""
             splits[name] = _split_of(stated["split"][number], name, path) if any(stated.get("split", ())) else "train"
             annotation = _annotation({kind: cells[number] for kind, cells in stated.items()}, name, path)
             case = Case(scan, tuple(labels), patient or None, annotation)
@@ -228,3 +236,33 @@ def _names(paths: Sequence[Path]) -> list[str]:
     places = ["_".join(parts[shared:]) for parts in folders]
     choices = stems, places, [f"{place}_{stem}".lstrip("_") for place, stem in zip(places, stems, strict=True)]
     return next((names for names in choices if all(names) and max(Counter(names).values()) == 1), stems)
+
+
+def with_labels(root: Path, case: Case) -> tuple[Path, bytes]:
+    """Returns the manifest, and its content with the case's labels filled in. No other line changes.
+
+    Beside stated splits, a row without one is for training.
+    """
+    found = _read(path := _manifests(root)[0])
+    assert found
+    (columns, rows), lines = found, read_limited(path).decode().splitlines(keepends=True)
+    images = [row[column] for row in rows for column in columns.channels if row[column]]
+    locate, first = _locator(path.parent, images), next(iter(columns.channels))
+    row = next(row for row in rows if row[first] and locate(row[first]) in case.scan.sources)
+    files = {file.name if isinstance(file, OrganFile) else "": path_of(file) for file in case.labels}
+    cells = {
+        column: Path(os.path.relpath(files.get(organ) or files[""], path.parent)).as_posix()
+        for column, organ in columns.labels.items()
+        if organ in files or len(columns.labels) == 1
+    }
+    if (split := columns.others.get("split")) is not None and not row[split] and any(other[split] for other in rows):
+        cells[split] = "train"
+    for number, line in enumerate(lines):
+        for delimiter in ",;\t|":
+            old = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            old += [""] * (len(row) - len(old))
+            if [unicodedata.normalize("NFC", cell).strip() for cell in old[: len(row)]] == row:
+                writer = csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="")
+                writer.writerow(cells.get(column, cell) for column, cell in enumerate(old))
+                lines[number] = text.getvalue() + line[len(line.rstrip("\r\n")) :]
+    return path, "".join(lines).encode()

@@ -119,7 +119,10 @@ def by_position(scan: Scan, channels: Sequence[str]) -> Scan:
     return scan if is_named or len(scan.sources) != len(channels) else replace(scan, channels=())
 
 
-def _in_order(scan: Scan, channels: Sequence[str]) -> list[Source]:
+def in_channel_order(scan: Scan, channels: Sequence[str] | None) -> list[Source]:
+    """Returns the scan's sources in the order of those channels, if their names tell it."""
+    if not (scan.channels and channels):
+        return list(scan.sources)
     given, wanted = list(map(channel_key, scan.channels)), list(map(channel_key, channels))
     if len(given) == len(wanted) == 1 and not {*given, *wanted} <= set(SEQUENCES):
         return list(scan.sources)
@@ -149,7 +152,7 @@ def load_scan(scan: Scan, channels: Sequence[str] | None, admit: Callable[[Grid,
         raise AutosegError(f"{scan.name} has two files for one channel: {_names(scan)}. Remove one.")
     if numbers and (gaps := sorted(set(range(max(numbers))) - set(numbers))):
         raise _missing(scan, gaps[0], channels or ())
-    volume = read_scan(_in_order(scan, channels) if scan.channels and channels else scan.sources, admit)
+    volume = read_scan(in_channel_order(scan, channels), admit)
     found = len(volume.data)
     if channels is None or found == len(channels):
         return volume

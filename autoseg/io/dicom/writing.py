@@ -46,7 +46,7 @@ _SERIES_NUMBER = 9000
 logging.getLogger("highdicom").addHandler(logging.NullHandler())  # it remarks on every empty mask
 
 
-def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) -> bytes:
+def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool, is_prediction: bool = True) -> bytes:
     """Returns the file for a canonical mask. A region is written whole, with the regions inside it."""
     series: Series = scan.header
     slices, file = scan.grid.to_file(mask).T[series.levels.round().astype(int)], io.BytesIO()
@@ -58,7 +58,9 @@ def encode(mask: np.ndarray, scan: Volume, labels: Labels, *, contours: bool) ->
     try:
         sources = {path: _source(path, series) for path in series.files}
         dataset = (_structure_set if contours else _segmentation)(slices, series, sources, labels)
-        dataset.SoftwareVersions = [version("autoseg"), content_stamp(dataset)]
+        dataset.SoftwareVersions = [version("autoseg"), content_stamp(dataset) if is_prediction else "mask corrected"]
+        for segment in () if is_prediction else dataset.SegmentSequence:
+            segment.SegmentAlgorithmType = "SEMIAUTOMATIC"
         dataset.save_as(file, enforce_file_format=True)
     except Exception as error:
         if not is_files_fault(error):

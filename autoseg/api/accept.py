@@ -1,0 +1,61 @@
+"""`autoseg accept`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from autoseg.core.errors import AutosegError, first_few, several, unknown
+from autoseg.core.progress import say, warn
+from autoseg.core.units import counted
+from autoseg.datasets.scans import name_of
+from autoseg.reports.tables import show
+from autoseg.storage.drafts import Drafts
+from autoseg.storage.workspace import find_workspace
+from autoseg.workflows.accepting import Accepting
+from autoseg.workflows.arguments import PathLike
+from autoseg.workflows.project import open_dataset_of
+
+
+def accept(
+    cases: str | Sequence[str] | None = None, *, workspace: PathLike | None = None, unchanged: bool = False
+) -> dict[str, Path]:
+    """Adds the corrected drafts to the dataset, in the form of its other labels, and returns their paths by case.
+
+    `cases` are names, or drafts' files; by default all. With `unchanged`, those named are right as drafted.
+    A draft that fails does not stop the others: the error, which names every such draft, is raised at the end.
+    """
+    given = [cases] if isinstance(cases, str) else list(cases or ())
+    if unchanged and not given:
+        raise AutosegError("--unchanged needs the names of the cases whose drafts you have found to be right.")
+    space, added, problems = find_workspace(workspace), {}, []
+    with space.lock("drafts", wait=True):
+        drafts = Drafts(space)
+        if strangers := [
+            str(path) for name, paths in drafts.files.items() if name not in drafts.records for path in paths
+        ]:
+            warn(f"Left out, as no draft has their names: {first_few(strangers)}. Name each after its case.")
+        if not (known := [name for name in drafts.files if name in drafts.records]):
+            raise AutosegError(f"{space.drafts} holds no drafts. Run `autoseg suggest{space.option}`.")
+        names = list(dict.fromkeys(text if text in known else name_of(Path(text)) for text in given))
+        if stranger := next((name for name in names if name not in known), None):
+            raise unknown("draft", stranger, known)
+        accepting, untouched = Accepting(space, space.plan(), open_dataset_of(space), drafts), []
+        for name in names or filter(drafts.saved, known):
+            try:
+                if path := accepting.accept(drafts.records[name], unchanged=unchanged):
+                    added[name] = path
+                else:
+                    untouched.append(name)
+            except AutosegError as error:
+                problems.append(str(error))
+    for name, path in added.items():
+        show(f"{name} is labelled, in {path}.")
+    if untouched:
+        remedy = f"If one is right as it is, run `autoseg accept{space.option} --unchanged CASE`."
+        (problems.append if names else warn)(f"No voxel was changed in the drafts of {first_few(untouched)}. {remedy}")
+    if problems:
+        raise several(f"Not every draft could become a label ({counted(len(added), 'draft')} did):", problems)
+    if added:
+        say(f"Next: autoseg train{space.option} --continue, with the folds that you trained.")
+    else:
+        warn(f"No draft in {space.drafts} has been corrected, so the dataset is as it was.")
+    return added

@@ -1,0 +1,148 @@
+"""Making corrected drafts labels of the dataset. Nothing else in autoseg writes to a dataset."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from autoseg.core.errors import AutosegError, first_few
+from autoseg.core.files import atomic, read_limited, unused_path, write_bytes
+from autoseg.core.progress import warn
+from autoseg.core.volume import Volume
+from autoseg.datasets.adding import Addition, addition_of, listing
+from autoseg.datasets.cases import Case, Dataset
+from autoseg.datasets.layouts import open_planned
+from autoseg.datasets.references import Reference, read_reference
+from autoseg.datasets.scans import Scan, load_scan
+from autoseg.plans.labels import Labels, default_name, values_in
+from autoseg.plans.plan import Plan
+from autoseg.storage.contents import Contents
+from autoseg.storage.drafts import Draft, Drafts, stray_segments
+from autoseg.storage.predicted import remember
+from autoseg.storage.workspace import Workspace
+from autoseg.workflows.unlabelled import find_unlabelled, scan_key
+
+
+@dataclass(frozen=True)
+class Accepting:
+    space: Workspace
+    plan: Plan
+    dataset: Dataset
+    drafts: Drafts
+    _scans: dict[str | None, dict[str, Scan]] = field(default_factory=dict)  # by where they come from
+    _kept: set[Path] = field(default_factory=set)
+
+    def accept(self, draft: Draft, *, unchanged: bool) -> Path | None:
+        """Adds the draft to the dataset and returns its new path. It skips an untouched one, unless `unchanged`."""
+        scan, is_inside = self._scan_of(draft)
+        volume = load_scan(scan, self.plan.preparation.channel_names)
+        corrected = self.drafts.corrected(draft.case, volume)
+        if not corrected and not unchanged:
+            return None
+        first, *others = corrected or self.drafts.files[draft.case][:1]
+        labels = self._labels(draft, first)
+        reference = _read(first, volume, labels)
+        if other := next(
+            (p for p in others if not np.array_equal(_read(p, volume, labels).mask, reference.mask)), None
+        ):
+            raise AutosegError(f"{first} and {other.name} are both corrected, and differ. Remove one.")
+        # A model of fewer labels than the dataset's has drafted only its own.
+        drafted = {*draft.labels.mask_values.tolist(), *values_in(reference.mask)} - set(reference.unknown)
+        drawn = _only(labels, drafted, first)
+        is_whole = len(drawn.targets) == len(labels.targets)
+        addition = addition_of(
+            self.dataset, scan, volume, reference.mask, drawn, is_whole=is_whole, is_inside=is_inside
+        )
+        with self._written(addition):
+            self._check(addition.case, volume, reference.mask, labels)
+        if not is_whole:
+            lacking = first_few([name for name in labels.targets if name not in drawn.targets])
+            warn(f"{first} has no segment for {lacking}, so that is neither taught nor scored in {draft.case}.")
+        if not corrected:
+            remember(self.space, reference.mask, accepted=True)
+        self.drafts.clear(draft.case, "accepted")
+        return addition.case.label
+
+    def _scan_of(self, draft: Draft) -> tuple[Scan, bool]:
+        """Returns the draft's scan, and whether it lies in the dataset."""
+        if labelled := next((case for case in self.dataset.cases if case.name == draft.case), None):
+            raise AutosegError(
+                f"{draft.case} has its labels in {labelled.label}. Remove those, or {self.drafts.files[draft.case][0]}."
+            )
+        for source in dict.fromkeys((None, draft.source)):
+            if source not in self._scans and (source is None or Path(source).exists()):
+                found = find_unlabelled(self.dataset, self.plan, Path(source) if source else None, None)
+                self._scans[source] = {scan.name: scan for scan in found.scans}
+            if scan := self._scans.get(source, {}).get(draft.case):
+                if scan_key(Contents(self.space.cache), scan) != draft.scan:
+                    raise AutosegError(f"{scan.path} is no longer the scan that the draft of {draft.case} was made of.")
+                return scan, source is None
+        raise AutosegError(
+            f"The scan of {draft.case} is no longer in {draft.source or self.dataset.root}. Put it back."
+        )
+
+    def _labels(self, draft: Draft, path: Path) -> Labels:
+        """Returns the dataset's labels, unless a value in the draft has come to mean another."""
+        labels = self.dataset.labels or self.plan.labels
+        for name, values in draft.labels.targets.items():
+            if name == default_name(values[0]):
+                continue
+            if name not in labels.targets or labels.only(name).values != draft.labels.only(name).values:
+                raise AutosegError(
+                    f"The label '{name}' has another name or value than when {path} was drafted. "
+                    "Change the file to match, and move it into the dataset yourself."
+                )
+        return labels
+
+    @contextmanager
+    def _written(self, addition: Addition) -> Iterator[None]:
+        """Writes the new files and lists them, and undoes that on an error. No file of the user's is replaced."""
+        with ExitStack() as undo:
+            for path, content in addition.files.items():
+                if path.exists():  # as a command that was killed leaves it
+                    if path.read_bytes() != (content if isinstance(content, bytes) else content.read_bytes()):
+                        raise AutosegError(f"{path} is in the way of {addition.case.name}. Move it away.")
+                    continue
+                with atomic(path) as partial:
+                    partial.write_bytes(content) if isinstance(content, bytes) else shutil.copyfile(content, partial)
+                undo.callback(path.unlink)
+            if listed := listing(self.dataset, addition.case):
+                path, before = listed[0].resolve(), read_limited(listed[0])
+                if path not in self._kept:
+                    write_bytes(unused_path(self.space.root / "set-aside", path.name), before)
+                    self._kept.add(path)
+                write_bytes(path, listed[1])
+                undo.callback(write_bytes, path, before)
+            yield
+            undo.pop_all()
+
+    def _check(self, added: Case, volume: Volume, mask: np.ndarray, labels: Labels) -> None:
+        """Reads the dataset again, and refuses unless it has the case with the very labels that the user drew."""
+        case = next((case for case in open_planned(self.plan).cases if case.name == added.name), None)
+        if not case or not np.array_equal(read_reference(case.labels, volume, labels).mask, mask):
+            raise AutosegError(
+                f"{self.dataset.root} would not take {added.label} for the whole labels of {added.name}. "
+                "Add the draft to it yourself, in the form of its other labels."
+            )
+
+
+def _read(path: Path, scan: Volume, labels: Labels) -> Reference:
+    if strays := stray_segments(path, scan, labels):
+        raise AutosegError(
+            f"{path} holds {first_few(strays)}, which is no label. Rename or remove it, or add it to dataset.json."
+        )
+    reference = read_reference([path], scan, labels)
+    labels.check_declared(values_in(reference.mask), path)
+    return reference
+
+
+def _only(labels: Labels, values: set[int], path: Path) -> Labels:
+    """Returns the labels or regions that paint one of those values."""
+    painted = {name: value for name in labels.targets if (value := labels.only(name).values[0]) in values}
+    if not painted:
+        raise AutosegError(f"{path} has no segment left. Keep an empty one for each label that the scan lacks.")
+    order = tuple(painted.values()) if labels.has_regions else None
+    return labels.replace(targets={name: labels.targets[name] for name in painted}, regions_class_order=order)
