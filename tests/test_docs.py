@@ -12,7 +12,7 @@ from tests import nnunet_models
 from tests.commands.test_download import serving
 from tests.dicom_files import write_rtstruct, write_series
 from tests.examples import EXAMPLE, PAGES, run_examples
-from tests.helpers import balls, read, save, write
+from tests.helpers import balls, plain_dataset, read, save, write
 
 # Their examples need real data, other packages or a download, or are parts of source files. They have their own tests.
 NOT_RUN = "benchmarks", "cells", "public-models", "adding-networks"
@@ -55,6 +55,10 @@ def test_the_examples_run_as_they_are_written(page, trained, dataset, monkeypatc
     write(dataset / "dataset.json", {})
     for name in ("DATASET", "mine", *["Task03_Liver"] * ("autoseg download" not in text or page.stem == "commands")):
         shutil.copytree(dataset, name)
+    if page.stem == "tutorial":  # it deals out the Decathlon's folders
+        plain_dataset(dataset, cases=9)
+        for folder in ("images", "labels"):
+            (dataset / folder).rename(dataset / f"{folder}Tr")
     for folder in ("scans", dataset / "imagesTs"):
         save(Path(folder, "liver_1.nii.gz"), image)
     for folder in ("labels", *["masks"] * ("autoseg predict" not in text and "autoseg.predict" not in text)):
