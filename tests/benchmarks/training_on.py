@@ -56,11 +56,11 @@ def rounds(root, arm, seed, length, *, score_all):
     Path("data/dataset.json").write_text(json.dumps({key: description[key] for key in ("modality", "labels")}))
     if not Path("first").exists():
         start("first")
-        yield order[:PATIENTS], dice("first", root / "test")
+        yield order[:PATIENTS], dice("first", root / "test") if score_all else None
     shutil.copytree("first", arm)
     for number in range(1, ROUNDS + 1):
         if arm == "suggest":
-            ranked = [patient_of[suggestion.case] for suggestion in autoseg.suggest(workspace=arm)]
+            ranked = [patient_of[suggestion.case] for suggestion in autoseg.suggest(workspace=arm, tta=False)]
             picked = list(dict.fromkeys(ranked))[:PATIENTS]
         else:
             picked = order[number * PATIENTS :][:PATIENTS]
@@ -85,7 +85,7 @@ def main():
         (folder := options.folder / f"seed{seed}").mkdir(parents=True, exist_ok=True)
         for arm in options.arms:
             with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
-                results = list(rounds(root, arm, seed, options.time, score_all=seed == 0))
+                results = list(rounds(root, arm, seed, options.time, score_all=seed == 0 and arm != "suggest"))
             for picked, score in results:
                 print(f"seed {seed}, {arm}, with", *picked, "" if score is None else f"Dice {score:.3f}", flush=True)
 
