@@ -12,7 +12,7 @@ from autoseg.core.errors import AutosegError, first_few
 from autoseg.datasets.cases import Dataset
 from autoseg.datasets.scans import name_of
 from autoseg.io.dicom.tree import read_tree
-from autoseg.io.formats import format_of, list_images, path_of, read_mask
+from autoseg.io.formats import SEGMENTS_SUFFIX, format_of, list_images, path_of, read_mask
 from autoseg.io.marks import mark_for, mark_in, mask_digest
 from autoseg.planners.case_statistics import CaseStatistics
 from autoseg.plans.fingerprint import CaseFacts, CaseRecord
@@ -22,12 +22,16 @@ from autoseg.storage.workspace import Workspace, workspaces_of
 
 
 def is_own_prediction(path: Path, digest: str | None = None) -> bool:
-    """Whether the file itself, or its receipt, shows it to be as autoseg wrote it. `digest` is that of its voxels."""
+    """Whether the file itself, or its receipt, shows it to be as autoseg wrote it.
+
+    `digest` is that of its labels on the scan's grid. A draft needs it, since Slicer may crop or renumber one.
+    """
     if format_of(path) == "dicom":
         return any(file.is_prediction for file in read_tree(path).labels)
     if mark := mark_in(path):
         with suppress(AutosegError):
-            return mark == mark_for(digest or mask_digest(read_mask(path).data[0]))
+            is_draft = path.name.lower().endswith(SEGMENTS_SUFFIX)
+            return mark == mark_for(digest if digest and is_draft else mask_digest(read_mask(path).data[0]))
     return Output(path, "").measures() is not None
 
 
@@ -36,13 +40,15 @@ def own_predictions(dataset: Dataset, statistics: Sequence[CaseStatistics], spac
     if dataset.description.predictions_as_labels:
         return []
     spaces = workspaces_of(dataset.root, space)
-    records = {stats.case.name: stats.record for stats in statistics if stats.label_stats}
-    names = {name for workspace in spaces for name in _predicted_by(workspace, records)}
-    accepted = {digest for workspace in spaces for digest, is_accepted in remembered(workspace).items() if is_accepted}
+    known = {digest for workspace in spaces for digest in _users_labels(workspace)}
+    new = {
+        stats.case.name: stats.record for stats in statistics if stats.label_stats and stats.record.labels not in known
+    }
+    names = {name for workspace in spaces for name in _predicted_by(workspace, new)}
     ours = [
         str(stats.case.label)
         for stats in statistics
-        if (stats.case.name in names and stats.record.labels not in accepted)
+        if stats.case.name in names
         or any(is_own_prediction(path_of(file), stats.record.labels) for file in stats.case.labels)
     ]
     if not ours:
@@ -53,15 +59,16 @@ def own_predictions(dataset: Dataset, statistics: Sequence[CaseStatistics], spac
     ]
 
 
+def _users_labels(space: Workspace) -> Iterator[str | None]:
+    """Yields the digests of the labels that a workspace has planned with, and of the drafts accepted unchanged."""
+    yield from (case.record.labels for case in space.fingerprint().cases if case.record)
+    yield from (digest for digest, is_accepted in remembered(space).items() if is_accepted)
+
+
 def _predicted_by(space: Workspace, records: dict[str, CaseRecord]) -> Iterator[str]:
     """Yields the cases whose labels are new to a workspace, and equal a mask that it has made."""
     planned = {case.name: case for case in space.fingerprint().cases}
-    known = {case.record.labels for case in planned.values() if case.record}  # whatever they are called now
-    new = {
-        name: record.labels
-        for name, record in records.items()
-        if record.labels not in known and _has_changed(planned.get(name), record)
-    }
+    new = {name: record.labels for name, record in records.items() if _has_changed(planned.get(name), record)}
     made = {*remembered(space), *_scored_masks(space, new)} if new else set()
     return (name for name, digest in new.items() if digest in made)
 

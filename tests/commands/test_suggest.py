@@ -12,6 +12,7 @@ from PIL import Image
 
 import autoseg
 from autoseg.inference.ranking import rank
+from autoseg.io.formats import encode_mask, read_scan
 from tests.dicom_files import write_rtstruct, write_series
 from tests.helpers import balls, load, ok, read, refused, save, write
 
@@ -219,6 +220,14 @@ def test_a_copy_of_a_mask_is_known_without_its_receipt_or_workspace(data, worksp
     ok("predict", "-m", workspace / "models/3d_fullres/fold_0", "-i", data / f"images/c{suffix}", "-o", "masks")
     shutil.copy(f"masks/c{suffix}", data / "labels")
     assert OURS in refused("check", data)
+
+
+def test_a_mask_is_known_as_one_organs_file_too(data):
+    scan = read_scan([data / "images/a.nii.gz"])
+    save(Path("organs/a/segmentations/spleen.nii.gz"), (balls(70)[1] == 2).astype(np.uint8))
+    Path("organs/a/segmentations/liver.nii.gz").write_bytes(encode_mask(np.uint8(scan.data[0] > 0), scan, ".nii.gz"))
+    shutil.copy(scan.path, "organs/a/ct.nii.gz")
+    assert OURS in refused("check", "organs")
 
 
 def test_masks_that_were_saved_again_are_known_but_true_and_empty_labels_pass(data, workspace):
