@@ -66,7 +66,7 @@ def addition_of(
     plain = mask_suffix(scan.sources[0], max(labels.values))
     label_files: list[LabelFile] = []
     if organs := [file for file in example.labels if isinstance(file, OrganFile)]:
-        names = {labels.only(name).values[0]: name for name in labels.targets}
+        names = {value: name for name, value in labels.painted.items()}
         for organ, value in zip(organs, values_of([organ.name for organ in organs], labels), strict=True):
             if value in names:
                 path = _like(dataset, organ.path, example.scan, scan, plain)

@@ -58,8 +58,7 @@ def encode_label_descriptions(labels: Labels) -> bytes:
 
 def _segments(labels: Labels) -> Iterator[tuple[str, int, tuple[int, int, int]]]:
     """Yields the name, the value in a mask and the colour of each label or region."""
-    for name in labels.targets:
-        (value,) = labels.only(name).values
+    for name, value in labels.painted.items():
         yield " ".join(name.split()), value, colour_of(labels.values.index(value) if value in labels.values else 0)
     if labels.ignore:
         yield "ignore", labels.ignore, _IGNORE_COLOUR

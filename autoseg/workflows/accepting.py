@@ -90,7 +90,7 @@ class Accepting:
         for name, values in draft.labels.targets.items():
             if name == default_name(values[0]):
                 continue
-            if name not in labels.targets or labels.only(name).values != draft.labels.only(name).values:
+            if labels.painted.get(name) != draft.labels.painted[name]:
                 raise AutosegError(
                     f"The label '{name}' has another name or value than when {path} was drafted. "
                     "Change the file to match, and move it into the dataset yourself."
@@ -141,7 +141,7 @@ def _read(path: Path, scan: Volume, labels: Labels) -> Reference:
 
 def _only(labels: Labels, values: set[int], path: Path) -> Labels:
     """Returns the labels or regions that paint one of those values."""
-    painted = {name: value for name in labels.targets if (value := labels.only(name).values[0]) in values}
+    painted = {name: value for name, value in labels.painted.items() if value in values}
     if not painted:
         raise AutosegError(f"{path} has no segment left. Keep an empty one for each label that the scan lacks.")
     order = tuple(painted.values()) if labels.has_regions else None

@@ -1,6 +1,7 @@
 """Drafting the unlabelled scans' masks, and ranking them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from statistics import fmean
 
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.progress import Progress, say
-from autoseg.datasets.cases import Dataset
+from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.inference.ranking import rank, thumbnail_of
 from autoseg.inference.segmenting import Pipeline
@@ -52,6 +53,8 @@ class Suggesting:
             if not self.drafts.saved(name):
                 self.drafts.clear(name, "replaced")
         due, corrected, contents = [], [], Contents(self.space.cache)
+        with suppress(AutosegError):  # at once, since each call that meets a new file writes all known digests
+            contents.of(Case(scan, ()) for scan in unlabelled.scans)
         with Progress("Drafting") as progress:
             for number, scan in enumerate(unlabelled.scans):
                 try:

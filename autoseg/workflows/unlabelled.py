@@ -48,7 +48,8 @@ def find_unlabelled(dataset: Dataset, plan: Plan, source: Path | None, groups_fi
     test_patients = {patient_of[scan.name] for scan in tested}
     if left_out := left_out + [name for name in scans if patient_of[name] in test_patients]:
         say(f"Left out, as they or their patients are for testing: {first_few(left_out)}.")
-    return Unlabelled([scan for name, scan in scans.items() if name not in left_out], patient_of, problems)
+    kept = [scan for name, scan in scans.items() if patient_of[name] not in test_patients]
+    return Unlabelled(kept, patient_of, problems)
 
 
 def _scans_of(dataset: Dataset, plan: Plan, source: Path | None) -> Inputs:

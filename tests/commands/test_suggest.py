@@ -182,6 +182,28 @@ def test_a_label_goes_where_the_layout_has_the_others(workspace, image, label):
     assert (load(root / label.format("sub-0")) == (corrected == 205 if per_organ else corrected)).all()
 
 
+def test_regions_and_channels_survive_and_a_deleted_segment_is_not_annotated():
+    for number, folder in enumerate(("data/imagesTr", "data/imagesTr", "new")):
+        image, truth = balls(number)
+        for channel in (0, 1):
+            save(Path(folder, f"c{number}_000{channel}.nii.gz"), image + channel)
+        save(Path("truth" if folder == "new" else "data/labelsTr", f"c{number}.nii.gz"), truth)
+    labels = {"background": 0, "organ": [1, 2], "core": 2, "ignore": 3}
+    write("data/dataset.json", {"labels": labels, "regions_class_order": [1, 2]})
+    ok("plan", "data", "-w", "runs/balls", "--time", "20s")
+    ok("train", "--fold", "all", "--steps", 1)
+    ok("suggest", "-i", "new")
+    draft = sitk.ReadImage(DRAFTS / "c2.seg.nrrd")
+    assert [draft.GetMetaData(f"Segment{n}_Name") for n in range(3)] == ["organ", "core", "ignore"]
+    draft[:, :, :] = sitk.GetImageFromArray((truth.T > 0).astype(np.uint8))
+    for key in filter(lambda key: key.startswith(("Segment1", "Segment2")), draft.GetMetaDataKeys()):
+        draft.EraseMetaData(key)
+    sitk.WriteImage(draft, DRAFTS / "c2.seg.nrrd")
+    assert "no segment for core" in ok("accept")
+    assert (load("data/imagesTr/c2_0001.nii.gz") == image + 1).all()
+    assert "core: not annotated in 1 of 3 cases" in ok("check", "data")
+
+
 def test_a_draft_of_a_dicom_series_becomes_a_seg_of_the_export(workspace):
     image, truth = balls(70, values=VALUES)
     write_rtstruct(Path("export/0.dcm"), write_series("export/0", image), {f"label {v}": truth == v for v in VALUES})
