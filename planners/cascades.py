@@ -47,7 +47,7 @@ def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
     handovers: dict[str, Callable[[Configuration, Configuration], Configuration]] = {
         CASCADE: with_coarse_labels,
         CANDIDATE: lambda fine, coarse: with_candidate_region(fine),
-        REFINE: lambda fine, coarse: with_refinement(fine, coarse, planner.fingerprint.labels),
+        REFINE: lambda fine, coarse: with_refinement(fine, coarse, planner.fingerprint),
     }
     coarse = plan_coarse(_COARSER * planner.geometry.spacing.min())
     fine = {name: plan_fine(name, coarse.configuration) for name in handovers}

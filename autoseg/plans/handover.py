@@ -69,6 +69,7 @@ class Refinement(Handover):
     margin_mm: PositiveFloat  # around the coarse foreground
     coarse_weight: Share  # the coarse probabilities' part in the final ones
     anchored: tuple[str, ...] = ()  # the labels that the fine stage may find only where the coarse one suspects them
+    least_mm3: dict[str, PositiveFloat] = Field(default={})  # the least volumes of the organs that are one solid piece
 
 
 class Saliency(Handover):

@@ -3,6 +3,7 @@
 The coarse stage sees enough of the scan to know which organ is which. The fine one sees where it ends.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from autoseg.images.components import connected_components
 from autoseg.images.label_maps import decide
 from autoseg.images.resampling import nearest
 from autoseg.images.roi import dilated
@@ -20,19 +22,48 @@ from autoseg.plans.handover import Refinement
 from autoseg.plans.labels import Labels
 
 _SUSPECTED = 0.02  # the coarse probability below which an anchored label's fine one is scaled down
+_LARGE, _CRUMB = 0.5, 0.05  # of the smallest that an organ is in the training cases
 _LEAST = 1e-6  # of a probability, so that its logit is finite
 
 
-def roi_of(coarse: Stage, logits: Tensor, rule: Refinement, shape: Sequence[int]) -> np.ndarray:
-    """Returns the dilated foreground of the coarse logits, on a fine grid of that shape."""
-    found = decide(logits, regions=coarse.model.labels.has_regions) > 0
+def roi_of(coarse: Stage, probabilities: Tensor, rule: Refinement, shape: Sequence[int]) -> np.ndarray:
+    """Returns the dilated foreground of the coarse probabilities, on a fine grid of that shape."""
+    regions = coarse.model.labels.has_regions
+    found = decide(probabilities - 0.5 if regions else probabilities, regions=regions) > 0
     return nearest(dilated(found, coarse.model.configuration.spacing, rule.margin_mm), shape)
+
+
+def coarse_probabilities(coarse: Stage, image: Tensor) -> Tensor:
+    return _probabilities(coarse.sweep(image).whole(), coarse.model.labels)
+
+
+def drop_strays(probabilities: Tensor, rule: Refinement, labels: Labels, spacing: Sequence[float]) -> None:
+    """Gives the background an organ's probabilities far from the organ, if its training cases show it as one piece."""
+    for output, name in enumerate(_names(labels)):
+        if name in rule.least_mm3 and (found := (probabilities[output] > 0.5).numpy()).any():
+            organ = _organ_in(found, rule.least_mm3[name] / math.prod(spacing))
+            far = torch.from_numpy(~dilated(organ, spacing, rule.margin_mm))
+            if not labels.has_regions:
+                probabilities[0] += probabilities[output] * far
+            probabilities[output].masked_fill_(far, 0)
+
+
+def _organ_in(found: np.ndarray, least_voxels: float) -> np.ndarray:
+    """Returns the large components, and the largest unless it is a crumb that the scan's edge does not explain."""
+    numbers, counts = connected_components(found)
+    kept, largest = counts >= _LARGE * least_voxels, counts.argmax()
+    is_cut = any((numbers.take([0, -1], axis) == largest + 1).any() for axis in range(3))
+    kept[largest] = is_cut or counts[largest] >= _CRUMB * least_voxels
+    return np.append(False, kept)[numbers]
+
+
+def _names(labels: Labels) -> list[str]:
+    return list(labels.targets) if labels.has_regions else ["", *map(labels.name_of, labels.values)]
 
 
 def fuse(fine_logits: Tensor, coarse: Tensor, rule: Refinement, labels: Labels) -> Tensor:
     """Returns the logits, (output, voxel), of the weighted mean of the fine and the `coarse` probabilities."""
-    names = list(labels.targets) if labels.has_regions else ["", *map(labels.name_of, labels.values)]
-    anchored = torch.tensor([name in rule.anchored for name in names])[:, None]
+    anchored = torch.tensor([name in rule.anchored for name in _names(labels)])[:, None]
     fine_logits = fine_logits + anchored * (coarse / _SUSPECTED).clamp_(_LEAST, 1).log_()
     mean = _probabilities(fine_logits, labels).lerp_(coarse, rule.coarse_weight)
     return mean.logit_(_LEAST) if labels.has_regions else mean.clamp_(min=_LEAST).log_()
@@ -41,9 +72,10 @@ def fuse(fine_logits: Tensor, coarse: Tensor, rule: Refinement, labels: Labels) 
 def predict(inputs: Inputs) -> Outputs:
     coarse, rule, labels = inputs.coarse, inputs.stage.model.configuration.handover, inputs.stage.model.labels
     assert coarse and isinstance(rule, Refinement)
-    coarse_logits = coarse.sweep(prepare(inputs.scan, coarse)[0]).whole()
-    roi = roi_of(coarse, coarse_logits, rule, inputs.frame.shape)
-    outputs, probabilities = sweep_roi(inputs, roi), _probabilities(coarse_logits, labels)
+    probabilities = coarse_probabilities(coarse, prepare(inputs.scan, coarse)[0])
+    drop_strays(probabilities, rule, labels, coarse.model.configuration.spacing)
+    roi = roi_of(coarse, probabilities, rule, inputs.frame.shape)
+    outputs = sweep_roi(inputs, roi)
 
     def chunks(axis: int) -> Iterator[Tensor]:
         start = 0

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from autoseg.inference.handovers.refinement import fuse
+from autoseg.inference.handovers.refinement import drop_strays, fuse
 from autoseg.networks.unet import UNet
 from autoseg.planners.topology import topology_for
 from autoseg.plans.handover import Refinement
@@ -57,3 +57,22 @@ def test_a_deeper_network_takes_a_shallower_ones_weights_level_by_level():
     ):
         assert all(map(torch.equal, ours.parameters(), theirs.parameters()))
     assert len(deep.decoder.stages) > len(shallow.decoder.stages)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "left"),
+    [
+        ([np.s_[2:8, 2:8, 2:8], np.s_[20:23, 2:5, 2:5]], 216),  # a stray beside the organ
+        ([np.s_[2:8, 2:8, 2:8], np.s_[20:26, 2:7, 2:7]], 366),  # either may be the organ
+        ([np.s_[20:22, 2:4, 2:4]], 0),  # a crumb
+        ([np.s_[:2, 2:4, 2:4]], 8),  # the tip of an organ that the scan cuts
+    ],
+)
+def test_an_organ_loses_its_strays_and_a_lesion_nothing(boxes, left):
+    probabilities = torch.zeros(4, 30, 12, 12)
+    for box in boxes:
+        probabilities[1][box] = 1
+    probabilities[3, 28, 10, 10] = 1
+    probabilities[0] = 1 - probabilities.sum(0)
+    drop_strays(probabilities, RULE.replace(least_mm3={"left kidney": 200 * 125}), LABELS, (5, 5, 5))
+    assert probabilities.sum((1, 2, 3)).tolist() == [30 * 144 - left - 1, left, 0, 1]
