@@ -44,7 +44,7 @@ def latex_table(headings: Sequence[str], rows: Sequence[Sequence[str]], caption:
     return "\n".join(
         [
             r"\begin{table}",
-            r"\centering",
+            r"\centering\small",
             rf"\caption{{{latex_text(caption)}}}",
             rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}",
             r"\hline",
