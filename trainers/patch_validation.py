@@ -19,7 +19,7 @@ from autoseg.trainers.loss import Batch
 from autoseg.trainers.sampling import Sampler
 from autoseg.trainers.trainer import Trainer
 
-_SHARE = 0.025  # of a stage's time, for preprocessing the cases and scoring their patches
+_SHARE = 0.025  # of the forecast time, for preprocessing the cases and scoring their patches
 _CASES_SHARE, _FIRST_CASE_SHARE = 0.005, 0.02  # the most of that which preprocessing takes, and for a single case
 _BATCH_STEPS = 0.4  # the time to score a batch, in training steps
 _MOST_CASES = _MOST_BATCHES = 8
@@ -49,19 +49,19 @@ def covering_cases(cases: Sequence[CaseFacts], model: TrainingSpec) -> list[str]
 
 
 def schedule_patches(
-    candidates: Mapping[Case, str], forecast: Forecast, seconds: float, case_seconds: float
+    candidates: Mapping[Case, str], forecast: Forecast, spent: float, case_seconds: float
 ) -> PatchSchedule | None:
-    """Returns what a stage of those `seconds` can afford, if that is a point at least.
+    """Returns what a stage can afford, if that is a point at least. Earlier stages have `spent` some of its seconds.
 
     It takes the first candidates, each of which takes `case_seconds` to preprocess.
     """
-    case_share = case_seconds / max(seconds, 1)
+    case_share = case_seconds / forecast.total_seconds
     if not candidates or case_share > _FIRST_CASE_SHARE:
         return None
     first, *others = candidates.items()
     cases = dict([first, *(item for count, item in enumerate(others, 2) if count * case_share <= _CASES_SHARE)])
     per_step = (_SHARE - len(cases) * case_share) / _BATCH_STEPS  # the batches that one step pays for
-    steps = forecast.steps * seconds / forecast.total_seconds
+    steps = forecast.steps * (1 - spent / forecast.total_seconds)
     batches = min(max(1, int(steps * per_step / _FEWEST_POINTS)), _MOST_BATCHES)
     interval = _ROUND_STEPS * math.ceil(max(batches / per_step, steps / _MOST_POINTS) / _ROUND_STEPS)
     return PatchSchedule(cases, batches, interval) if interval <= steps else None

@@ -157,7 +157,7 @@ class FoldTraining:
             cache=space.cache,
             training={cases[name]: self._keys[name] for name in split.train},
             validation={cases[name]: forecaster.shape_of(facts[name], model.configuration) for name in self._scored},
-            patches=self._patches(model, spent),
+            patches=self._patches(model, spent if budget else 0),
             held_out=self._held_out(model),
             effort=forecaster.effort(model.configuration),
             started=started if resumes else started - spent,  # a checkpoint's seconds include the earlier stages
@@ -198,9 +198,8 @@ class FoldTraining:
         files = self._forecaster(model).after(None).forecast(model.configuration, model.length).preprocessing_seconds
         serial = forecast.preprocessing_seconds + files * (self._device.file_workers - 1)
         names = covering_cases([case for case in project.fingerprint.cases if case.name in self._scored], model)
-        seconds = forecast.total_seconds - (spent if model.length.seconds else 0)
         candidates = {project.cases[name]: self._keys[name] for name in names}
-        return schedule_patches(candidates, forecast, seconds, serial / len(self._split.train))
+        return schedule_patches(candidates, forecast, spent, serial / len(self._split.train))
 
     def _held_out(self, model: TrainingSpec) -> list[str]:
         """Returns the training cases, as whole patients, that early stopping is judged on in place of validation's."""

@@ -57,10 +57,10 @@ def test_it_changes_no_weight_and_resumes(monkeypatch):
 )
 def test_the_schedule_keeps_within_its_share(steps, seconds, case_seconds):
     forecast = Forecast.model_construct(steps=steps, total_seconds=seconds)
-    schedule = patch_validation.schedule_patches(dict.fromkeys(range(8), ""), forecast, seconds, case_seconds)
+    schedule = patch_validation.schedule_patches(dict.fromkeys(range(8), ""), forecast, 0, case_seconds)
     points = steps // schedule.interval
     assert 4 <= points <= 100
     # Scoring a batch is a forward pass, which is a third of a step.
     assert len(schedule.cases) * case_seconds / seconds + points * schedule.batches / 3 / steps < 0.03
-    assert patch_validation.schedule_patches({0: ""}, forecast, seconds, 0.03 * seconds) is None
-    assert patch_validation.schedule_patches({}, forecast, seconds, case_seconds) is None
+    assert patch_validation.schedule_patches({0: ""}, forecast, 0, 0.03 * seconds) is None
+    assert patch_validation.schedule_patches({}, forecast, 0, case_seconds) is None
