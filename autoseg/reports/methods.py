@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
-from autoseg.core.units import counted, format_duration, format_shape
+from autoseg.core.units import counted, format_shape
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.plans.configuration import Augmentation, Configuration, Recipe
 from autoseg.plans.preparation import Channel, Preparation
@@ -128,8 +128,9 @@ class _Writer:
             else:
                 yield from self._stage(name, runs)
             yield from self._handover(configuration)
-            if seconds := runs[0].model().length.seconds:
-                yield f"The time budget was {format_duration(seconds)} a fold, with preprocessing and validation."
+            # A cascade's budget may or may not have covered its coarse stage.
+            if (seconds := runs[0].model().length.seconds) and not coarse:
+                yield f"The time budget was {seconds / 60:.4g} min a fold, with preprocessing and validation."
 
     def _stage(self, name: str, runs: Sequence[Run]) -> Iterator[str]:
         model = runs[0].model()
