@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 STAGES = ("planners", "trainers", "inference")
 LAYERS = (
     *("core", "plans", "io", "images", "datasets", "networks", "runtime", "nnunet", "meshes", "evaluation", "storage"),
-    *("reports", "angiography", "cells", "inference", "planners", "trainers", "workflows", "api", "cli"),
+    *("reports", "angiography", "inference", "planners", "trainers", "cells", "workflows", "api", "cli"),
     *("__init__", "__main__"),
 )
 SOURCES = [path.relative_to(ROOT) for folder in ("autoseg", *STAGES) for path in (ROOT / folder).rglob("*.py")]

@@ -2,21 +2,16 @@
 
 import shlex
 
-import numpy as np
-
-from autoseg.cells.images import find_images, read_image
-from autoseg.cells.model import BackboneName, Classifier, check_installed, to_input
+from autoseg.cells.images import find_images
+from autoseg.cells.model import BackboneName, Classifier, check_installed
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.files import read_json
-from autoseg.core.parallel import sort_out
-from autoseg.core.progress import Progress, say
+from autoseg.core.progress import say
 from autoseg.reports.sheets import encode_csv
 from autoseg.runtime.machine import available_kind, describe
 from autoseg.storage.outputs import save_result
 from autoseg.storage.workspace import RUNS, Run, Workspace
 from autoseg.workflows.arguments import PathLike, one_of, to_path
-
-_AT_ONCE = 64
 
 
 def classify_cells(
@@ -34,24 +29,17 @@ def classify_cells(
     paths, root = find_images(source), source if source.is_dir() else source.parent
     model, runs = _choose(workspace, None if backbone is None else one_of("backbone", backbone, BackboneName))
     check_installed()
-    from autoseg.cells.backbones import build
-    from autoseg.cells.training import probabilities_of
+    from autoseg.cells import fine_tuning, frozen
     from autoseg.runtime.devices import Runtime, memory_guard
-    from autoseg.storage.model import load_weights
 
     say(f"Classifying with {model.backbone}, fold {', '.join(run.fold for run in runs)}.")
-    inputs, failed = sort_out("Reading the images", lambda p: to_input(read_image(p), model.size, model.crop), paths)
-    names, arrays = [path.relative_to(root).as_posix() for path in inputs], list(inputs.values())
-    total, runtime = np.zeros((len(names), len(model.classes))), Runtime.of(describe(kind))
-    with memory_guard("Use another --device."), Progress("Classifying") as progress:
-        for number, run in enumerate(runs):
-            runtime.place(network := load_weights(build(model.backbone, len(model.classes)), run))
-            for start in range(0, len(names), _AT_ONCE):
-                progress.update((number + start / len(names)) / len(runs), f"fold {run.fold}")
-                part = slice(start, start + _AT_ONCE)
-                total[part] += probabilities_of(network, np.stack(arrays[part]), runtime)
-    means = (total / len(runs)).tolist()
-    found = {name: dict(zip(model.classes, row, strict=True)) for name, row in zip(names, means, strict=True)}
+    classify = fine_tuning.classify if model.length else frozen.classify
+    with memory_guard("Use another --device."):
+        means, failed = classify(model, runs, paths, Runtime.of(describe(kind)))
+    found = {
+        path.relative_to(root).as_posix(): dict(zip(model.classes, row.tolist(), strict=True))
+        for path, row in means.items()
+    }
     if found:
         rows = [(name, max(row, key=row.__getitem__), *row.values()) for name, row in found.items()]
         headings = ("image", "class", *(f"p({name})" for name in model.classes))

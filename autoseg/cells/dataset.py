@@ -1,4 +1,4 @@
-"""A folder a class, as the network's inputs, with their slides."""
+"""A folder a class, as images with their classes and slides."""
 
 import os
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from autoseg.cells.images import content_of, find_images, names_of, read_image, slide_of
-from autoseg.cells.model import to_input
 from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import say, warn
@@ -22,9 +21,15 @@ class Cells:
     classes: tuple[str, ...]
     names: list[str]
     labels: np.ndarray
-    inputs: np.ndarray
+    paths: list[Path]
+    sides: list[int]  # the longer one of each image
     contents: list[str]
     slides: list[tuple[str, ...]]
+
+    @property
+    def slide_numbers(self) -> np.ndarray:
+        numbers = {name: number for number, slide in enumerate(self.slides) for name in slide}
+        return np.array([numbers[name] for name in self.names])
 
     def splits(self, folds: int) -> tuple[list[Split], str]:
         """Returns the folds and the reason for them. A class's only slide is always trained on, to be learnt."""
@@ -40,7 +45,7 @@ class Cells:
         return [Split(train=split.train + always, val=split.val) for split in splits], why
 
 
-def read_cells(root: Path, size: int, crop: int | None, *, binary: bool, groups: Path | None) -> Cells:
+def read_cells(root: Path, *, binary: bool, groups: Path | None) -> Cells:
     paths = find_images(root)
     if len({path.parent for path in paths}) > 1:  # Herlev unpacks to smear2005/New database pictures/
         root = Path(os.path.commonpath(paths))
@@ -61,16 +66,17 @@ def read_cells(root: Path, size: int, crop: int | None, *, binary: bool, groups:
         sources = dict.fromkeys(folder for folder, kind in zip(folders, kinds, strict=True) if kind == name)
         say(f"{name}: {kinds.count(name)} images" + (f", from {', '.join(sources)}" if binary else ""))
 
-    def read(path: Path) -> tuple[np.ndarray, str]:
-        return to_input(rgb := read_image(path), size, crop), content_of(rgb)
+    def read(path: Path) -> tuple[int, str, bool]:
+        rgb = read_image(path)
+        return max(rgb.shape[:2]), content_of(rgb), not np.ptp(rgb, (0, 1)).any()
 
-    inputs, contents = zip(*map_cases("Reading the images", read, paths), strict=True)
+    sides, contents, blanks = zip(*map_cases("Reading the images", read, paths), strict=True)
     names = names_of(paths, root)
     slides = read_groups(groups, names) if groups else _slides_by_name(paths, names, folders)
     # Identical images stay together too, unless they are blank.
-    copies = {names[number]: content for number, content in enumerate(contents) if np.ptp(inputs[number], (0, 1)).any()}
-    together = join_patients(names, slides, copies)
-    return Cells(classes, names, np.array(list(map(classes.index, kinds))), np.stack(inputs), list(contents), together)
+    copies = {name: content for name, content, blank in zip(names, contents, blanks, strict=True) if not blank}
+    labels = np.array(list(map(classes.index, kinds)))
+    return Cells(classes, names, labels, paths, list(sides), list(contents), join_patients(names, slides, copies))
 
 
 def _slides_by_name(paths: list[Path], names: list[str], folders: list[str]) -> dict[str, str]:

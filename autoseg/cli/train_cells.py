@@ -16,18 +16,19 @@ def train_cells(
     workspace: NewWorkspace = None,
     weights: Annotated[str | None, Option(metavar="FILE|random", help="In place of ImageNet's.")] = None,
     binary: Annotated[bool, Option("--binary", help="The folders named normal... against all others.")] = False,
-    crop: Annotated[int | None, Option(metavar="PIXELS", help="Learn from a window around the nucleus.")] = None,
+    fine_tune: Annotated[bool, Option("--fine-tune", help="Train the whole network, not a head on it.")] = False,
+    crop: Annotated[int | None, Option(metavar="PIXELS", help="The side of a window around the nucleus.")] = None,
     size: Annotated[
-        int | None, Option(metavar="PIXELS", help="The network's input. Default: 224; on a CPU 128.")
+        int | None, Option(metavar="PIXELS", help="The network's input. Default: 128; 224 to fine-tune on a GPU.")
     ] = None,
-    fold: Annotated[str | None, Option(metavar="N[,N...]|all", help="The folds to train. Default: 0.")] = None,
+    fold: Annotated[str | None, Option(metavar="N[,N...]|all", help="Default: every number; to fine-tune, 0.")] = None,
     folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
     groups: Groups = None,
     time: Time = None,
-    steps: Annotated[int | None, Option(metavar="N", help="Train for this many steps, not for a time.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Fine-tune for this many steps, not for a time.")] = None,
     seed: Annotated[int, Option(metavar="N", help="For the sampling.")] = 0,
     device: Device = "auto",
 ) -> None:
-    """Fine-tune an ImageNet network to classify cells, and score it. The same command resumes."""
+    """Train a classifier of cells on an ImageNet network, and score it. The same command resumes."""
     started = monotonic()  # before torch is imported, which is part of the user's time
     autoseg.train_cells(**locals())

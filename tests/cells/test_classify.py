@@ -41,7 +41,7 @@ def test_resnet_learns_from_imagenets_weights_and_reports_scikit_learns_scores()
     assert all(words in page for words in ("specificity", "true, by predicted", "<polyline", "AUC"))
     assert "fold 0, 1" in ok(*CLASSIFY)
     assert np.mean([name.startswith(row["class"]) for name, row in table("classes.csv").items()]) > 0.8
-    assert "already trained" in ok(*TRAIN, "--steps", 30, "--folds", 3)
+    assert "already trained" in ok(*TRAIN, "--fine-tune", "--steps", 30, "--folds", 3)
 
 
 @pytest.mark.parametrize(("backbone", "file"), [("vgg16", "start.safetensors"), ("alexnet", "start.pth")])
@@ -84,6 +84,18 @@ def test_an_interrupted_run_ends_on_the_weights_of_an_unbroken_one(monkeypatch):
     assert "cannot be met" in refused(*TRAIN, "--weights", "random", "--time", "0.1s", "-w", "whole")
 
 
+def test_a_fine_tuning_that_diverges_goes_back_and_ends_as_an_unbroken_one(monkeypatch):
+    from autoseg.cells import training
+
+    command, augment = (*TRAIN, "--weights", "random", "--steps", 2, "--fold", "all", "-w"), training._augment
+    ok(*command, "whole")
+    factors = iter([1, torch.nan])
+    monkeypatch.setattr(training, "_augment", lambda *given: augment(*given) * next(factors, 1))
+    assert "diverged at step 2" in ok(*command, "broken")
+    whole, broken = (next(Path(name).rglob("weights.safetensors")).read_bytes() for name in ("whole", "broken"))
+    assert whole == broken
+
+
 def test_rare_classes_are_drawn_as_often_and_specificity_counts_the_others():
     from autoseg.cells.scores import score_classes
     from autoseg.cells.training import draw_batch
@@ -100,15 +112,17 @@ def test_rare_classes_are_drawn_as_often_and_specificity_counts_the_others():
 
 
 def test_the_manuals_commands_run(monkeypatch):
-    """With two steps of a smaller network in place of each hour."""
+    """On small inputs, and with two steps of a smaller network in place of each hour."""
     train = autoseg.train_cells
-    quick = {"backbone": "resnet50", "time": None, "steps": 2, "size": 64}
-    monkeypatch.setattr(
-        autoseg, "train_cells", lambda *given, **options: train(*given, **options | quick), raising=False
-    )
+
+    def quick(*given, **options):
+        shorter = {"backbone": "resnet50", "time": None, "steps": 2, "fold": 0} if options["fine_tune"] else {}
+        return train(*given, **options | shorter | {"size": 64})
+
+    monkeypatch.setattr(autoseg, "train_cells", quick, raising=False)
     Path("data").rename("Herlev")
-    assert run_examples(ROOT / "docs/cells.md") == 3
-    assert len(read("runs/Herlev/cells/scores.json")["images"]) == len(table("classes.csv")) == 24
+    assert run_examples(ROOT / "docs/cells.md") == 4
+    assert len(table("classes.csv")) == 24
 
 
 def test_herlev_as_it_unpacks_and_a_class_of_one_slide_is_always_learnt():
