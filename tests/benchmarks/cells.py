@@ -1,62 +1,52 @@
-"""ResNet-50 on AbdomenMR's slices with and without kidney, pretrained and not.
+"""`cells train` on all of Herlev: two classes and seven, with slides kept together and in random folds.
 
-.venv-cells/bin/python -m tests.benchmarks.cells [--time 1m] [--fold 0,1,2]
+.venv-cells/bin/python -m tests.benchmarks.cells HERLEV [--backbone vgg16] [--keep FOLDER]
 """
 
 import argparse
-import json
-import os
 import tempfile
+import time
 from pathlib import Path
+from statistics import fmean
 
-import numpy as np
-from PIL import Image
-
-from tests.benchmarks.harness import AUTOSEG, DATA, hardware, timed
-from tests.helpers import load
-
-
-def write_slices():
-    """Named `patient-slice`, so that a patient counts as a slide."""
-    for path in sorted(DATA.glob("Dataset101_AbdomenMR/labelsTr/*")):
-        case = path.name.removesuffix(".nii.gz")
-        image, labels = load(path.parents[1] / f"imagesTr/{case}_0000.nii.gz"), load(path)
-        image = (np.clip(image / np.percentile(image, 99.5), 0, 1) * 255).astype(np.uint8)
-        for level in np.flatnonzero(np.ptp(image, (0, 1))):  # the volumes are padded with blank slices
-            folder = Path("slices", "kidney" if np.isin(labels[..., level], (2, 3)).any() else "none")
-            folder.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image[..., level].T).save(folder / f"{case}-{level}.png")
+import autoseg
+from autoseg.cells.images import slide_of
+from autoseg.evaluation.intervals import interval
+from tests.benchmarks.herlev import halves
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="1m")
-    parser.add_argument("--fold", default="0,1,2")
+    parser.add_argument("herlev", type=Path)
+    parser.add_argument("--backbone", default="resnet50")
+    parser.add_argument("--keep", type=Path, help="a folder for the workspace")
     arguments = parser.parse_args()
-    print(hardware())
+    tuning, others = halves(arguments.herlev)
+    slides = {path.stem: slide_of(path) for path in tuning + others}
     with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        write_slices()
-        for name, options in (("pretrained", []), ("random", ["--weights", "random"])):
-            usage = timed(
-                AUTOSEG,
-                "cells",
-                "train",
-                "slices",
-                "-w",
-                name,
-                "--time",
-                arguments.time,
-                "--fold",
-                arguments.fold,
-                *options,
-            )
-            scores = json.loads(Path(name, "cells/scores.json").read_text())
-            kidney = {key: round(value, 3) for key, value in scores["classes"]["kidney"].items() if key != "roc"}
-            steps = [json.loads(path.read_text())["steps"] for path in sorted(Path(name).rglob("outcome.json"))]
-            print(
-                f"{name}: {scores['accuracy']:.3f} of {len(scores['images'])} right; {kidney}; {steps} steps, {usage}"
-            )
+        alone = Path(scratch, "alone.csv")
+        alone.write_text("".join(f"{name},{name}\n" for name in slides))
+        for binary in (True, False):
+            for groups in (None, alone):
+                started, options = time.process_time(), {"backbone": arguments.backbone, "binary": binary}
+                scores = autoseg.train_cells(
+                    arguments.herlev, workspace=arguments.keep or scratch, groups=groups, **options
+                )
+                print(f"{len(scores['classes'])} classes, {'random folds' if groups else 'slides together'}:")
+                print(f"  {time.process_time() - started:.0f} s of processor time; the first run computes the features")
+                describe(scores, slides, others)
+
+
+def describe(scores, slides, others):
+    classes = list(scores["classes"])
+    right = {
+        name: float(image["probabilities"][classes.index(image["class"])] == max(image["probabilities"]))
+        for name, image in scores["images"].items()
+    }
+    print("  accuracy {:.3f} of {}, {:.3f} to {:.3f}".format(scores["accuracy"], len(right), *interval(right, slides)))
+    print(f"  on the {len(others)} that played no part in tuning: {fmean(right[path.stem] for path in others):.3f}")
+    measures = scores["classes"].get("abnormal", scores["mean"])
+    print("  " + ", ".join(f"{name} {measures[name]:.3f}" for name in scores["mean"]), scores["confusion"], flush=True)
 
 
 if __name__ == "__main__":
