@@ -14,6 +14,7 @@ from autoseg.plans.model import TrainingSpec
 from autoseg.trainers.distributed import SINGLE_PROCESS, DistributedContext
 
 _SMOOTH = 1e-5
+_NEVER = -60.0  # the logit of what cannot be. Far below this, exp() is several times slower on a CPU.
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Batch:
 
     def judged(self, logits: list[Tensor]) -> list[Tensor]:
         """Masks the unknown labels' logits, so that they are taught neither as present nor as background."""
-        return logits if self.unknown is None else [level.masked_fill(self.unknown, -1e4) for level in logits]
+        return logits if self.unknown is None else [level.masked_fill(self.unknown, _NEVER) for level in logits]
 
 
 def dice_and_cross_entropy(
