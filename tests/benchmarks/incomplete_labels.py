@@ -17,7 +17,12 @@ import numpy as np
 from autoseg.datasets.layouts import open_dataset
 from tests.benchmarks import suite
 
-ARMS = {"full": "full labels", "stated": "half, with `annotated_labels`", "background": "half, the rest as background"}
+ARMS = {
+    "full": "full labels",
+    "stated": "half, with `annotated_labels`",
+    "background": "half, the rest as background",
+    "fewer": "full labels on every other case",  # as many drawn organs as the halves have
+}
 
 
 def write_set(source, root, arm):
@@ -28,10 +33,10 @@ def write_set(source, root, arm):
     (root / "train/labelsTr").mkdir(parents=True)
     for name in ("train/imagesTr", "test", "groups.csv"):
         (root / name).symlink_to(source / name)
-    for case in dataset.cases:
+    for case in dataset.cases[:: 2 if arm == "fewer" else 1]:
         image = nibabel.load(case.label)
         mask = np.asarray(image.dataobj)
-        kept = [targets[name] for name in (targets if arm == "full" else annotated[case.name])]
+        kept = [targets[name] for name in (targets if arm in ("full", "fewer") else annotated[case.name])]
         mask = np.where(np.isin(mask, kept), mask, 0)
         nibabel.Nifti1Image(mask, image.affine, image.header).to_filename(root / "train/labelsTr" / case.label.name)
     description = {"channel_names": dataset.channels, "labels": targets}
