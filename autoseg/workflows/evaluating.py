@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from autoseg.datasets.names import values_of
 from autoseg.datasets.splits import Split
 from autoseg.datasets.statements import Statements
 from autoseg.evaluation.pairs import Pair, Pairing, find_pairs
-from autoseg.io.formats import SEGMENTS_SUFFIX, OrganFile, format_of, path_of, suffix_of, whole_numbers
+from autoseg.io.formats import SEGMENTS_SUFFIX, LabelFile, OrganFile, format_of, path_of, suffix_of, whole_numbers
 from autoseg.io.memory import open_image
 from autoseg.io.segments import is_unnamed
 from autoseg.plans.labels import Labels
@@ -87,14 +88,14 @@ def settle_labels(
     _annotate(found, to_path(dataset_json) if dataset_json is not None else truth and description_near(truth))
     for_references = renumbering(declared.targets if declared else None, labels)
     for name, pair in found.pairs.items():
-        by_name = isinstance(pair.prediction, Path) and (
-            format_of(pair.prediction) == "dicom" or suffix_of(pair.prediction).lower() == SEGMENTS_SUFFIX
-        )
+        by_name = isinstance(pair.prediction, Path) and _is_named(pair.prediction)
         found.pairs[name] = pair._replace(
             prediction_values={} if by_name else renumbering(receipts.get(name) or model, labels),
             reference_values=for_references,
             is_whole_scan=receipts.get(name) is not None,
         )
+    if dataset_json is None and (theirs := declared if is_models else labels):
+        _spare_undeclared(found, theirs, {name: receipts.get(name) or model for name in found.pairs})
     for side, changes in (
         ("predictions", {item for pair in found.pairs.values() for item in pair.prediction_values.items()}),
         ("references", set(for_references.items())),
@@ -114,6 +115,28 @@ def _annotate(found: Pairing, path: Path | None) -> None:
         if not pair.annotation:
             files = [] if isinstance(pair.reference, Volume) else [path_of(pair.reference[0])]
             found.pairs[name] = pair._replace(annotation=statements.of(name, files))
+
+
+def _spare_undeclared(found: Pairing, declared: Labels, predicted: Mapping[str, Targets | None]) -> None:
+    """Leaves unscored a model's named labels that the references' dataset does not declare, and so never drew."""
+    spared: set[str] = set()
+    for name, pair in found.pairs.items():
+        targets, is_map = predicted[name] or {}, isinstance(pair.reference, Volume) or not _is_named(pair.reference[0])
+        if pair.annotation.labels or not is_map or declared.has_regions or any(map(is_unnamed, declared.targets)):
+            continue
+        drawn = {0, *(pair.reference_values.get(value, value) for value in declared.values)}
+        values = {label: pair.prediction_values.get(first, first) for label, (first, *_) in targets.items()}
+        is_plain = all(len(members) == 1 and not is_unnamed(label) for label, members in targets.items())
+        if is_plain and (others := {label for label, value in values.items() if value not in drawn}):
+            found.pairs[name] = pair._replace(annotation=replace(pair.annotation, labels=declared.values))
+            spared |= others
+    if spared:
+        warn(f"Not scored, as the references' dataset has no such label: {first_few(sorted(spared))}.")
+
+
+def _is_named(file: LabelFile) -> bool:
+    """Whether a file holds its labels by name, and not as a plain map of values."""
+    return isinstance(file, OrganFile) or format_of(file) == "dicom" or suffix_of(file).lower() == SEGMENTS_SUFFIX
 
 
 def _check_comparable(given: Targets | None, scored: Labels | None) -> None:

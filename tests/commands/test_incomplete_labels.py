@@ -186,6 +186,18 @@ def test_evaluate_scores_what_was_annotated_wherever_it_is_pointed():
     assert autoseg.evaluate("truth/a0.nii.gz", "data/labels/a0.nii.gz").mean["dice"] == 1
 
 
+def test_a_label_that_the_references_dataset_lacks_is_not_scored():
+    released = Path(__file__).parents[1] / "released/0bef061"
+    mask, values = nibabel.load(released / "masks/new.nii.gz"), read(released / "workspace/plan.json")["labels"]
+    liver = np.asarray(mask.dataobj) == values["targets"]["liver"][0]
+    save(Path("data/labels/new.nii.gz"), 7 * liver.astype("u1"), mask.affine)
+    write("data/dataset.json", {"labels": {"Liver": 7}})
+    for options in ((), ("-w", released / "workspace")):
+        text = ok("evaluate", "-p", released / "masks", "-r", "data/labels", "--json", "scores.json", *options)
+        assert "the references' dataset has no such label: tumour" in text
+        assert read("scores.json")["mean"]["dice"] == 1
+
+
 def test_a_region_is_scored_without_the_one_inside_or_around_it():
     for name, keep in (("organ", lambda mask: mask > 0), ("lesion", lambda mask: 2 * (mask == 2))):
         image, mask = balls(len(name))
