@@ -18,6 +18,6 @@ def check(
 ) -> Fingerprint:
     """Reads every case, and raises one error that lists all problems, each with its cause and remedy."""
     fingerprint = check_dataset(to_path(dataset), groups, patterns=to_patterns(images, label)).fingerprint
-    cases, patients, labels = len(fingerprint.cases), len(fingerprint.patients), fingerprint.labels.targets
-    show(f"No problems in {dataset}: {cases} cases of {patients} patients, with {counted(len(labels), 'label')}.")
+    size = f"{counted(len(fingerprint.cases), 'case')} of {counted(len(fingerprint.patients), 'patient')}"
+    show(f"No problems in {dataset}: {size}, with {counted(len(fingerprint.labels.targets), 'label')}.")
     return fingerprint
