@@ -89,8 +89,8 @@ class Progress:
         now = time.monotonic()
         done = min(done, 1.0)
         spent = now - self._started
-        left = spent * (1 - done) / max(done - self._first, 1e-9)
-        status = f"{done:.0%}, {format_duration(left)} left, {detail}"
+        left = f"{format_duration(spent * (1 - done) / (done - self._first))} left, " if done > self._first else ""
+        status = f"{done:.0%}, {left}{detail}"
         if _console.is_terminal:
             self._bar.update(self._task, completed=done, status=status)
         elif now - self._printed >= min(max(5, spent / 5), 60):
