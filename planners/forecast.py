@@ -125,7 +125,7 @@ class Forecaster:
 
     def forecast(self, configuration: Configuration, length: Length) -> Forecast:
         shapes = [self.shape_of(case, configuration) for case in self._sample]
-        voxels = len(self._fingerprint.cases) * np.mean([prod(shape) for shape in shapes])
+        voxels = len(self._fingerprint.cases) * float(np.mean([prod(shape) for shape in shapes]))
         files = self._file_seconds + _VOXEL_SECONDS * voxels * (self._inputs + 1)
         preprocessing = files * (1 - self._validated) / self._device.file_workers
         validation = 2 * files * self._validated + self.tile_seconds(configuration)

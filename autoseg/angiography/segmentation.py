@@ -113,7 +113,7 @@ def _tissue_peak(histogram: np.ndarray) -> tuple[int, float]:
     """Returns the bin and the deviation of the brightest peak that is too large to be vessels or fat."""
     smooth = np.pad(ndimage.gaussian_filter1d(histogram, 2), 1)
     peaks = signal.find_peaks(smooth, prominence=0.1 * smooth + 1e-9)[0]
-    widths = np.array([max(np.argmax(smooth[peak:] < smooth[peak] / 2) - 0.5, 1) / 1.177 for peak in peaks])
+    widths = np.array([max(int(np.argmax(smooth[peak:] < smooth[peak] / 2)) - 0.5, 1) / 1.177 for peak in peaks])
     shares = smooth[peaks] * widths * math.tau**0.5
     # The two largest are air and tissue. Fat is brighter than both, and far less.
     large = np.flatnonzero(shares > max(_MOST_SHARE, np.sort(shares)[-2:][0] / 2))
