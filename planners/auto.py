@@ -30,8 +30,7 @@ _WIDTHS = (
 )
 _BATCH = {2: 4, 3: 2}
 _PATCH_VOXELS = {2: (32**2, 512**2), 3: (16**3, 160**3)}
-# The share of the median scan that a patch sees: all that it needs, and the least that still tells it where it is.
-_AMPLE_COVER, _LEAST_COVER = 0.25, 0.08
+_LEAST_COVER = 0.08  # the share of the median scan that still tells a patch where it is
 _THICKNESSES_IN_VIEW = 16  # of the thickest label: a patch this wide is enough, however large the scan
 _VALIDATION_SHARE = 0.1
 _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its data, and mirroring slows it
@@ -108,7 +107,7 @@ class TimePlanner:
             return native
         sizes = native.min() * 1.02 ** np.arange(400)
         cover = voxels / self.role.searched / np.prod(extent / np.maximum(native, sizes[:, None]), axis=1)
-        ample, least = (sizes[np.argmax(cover >= share)] for share in (_AMPLE_COVER, _LEAST_COVER))
+        ample, least = (sizes[np.argmax(cover >= share)] for share in (self.role.ample_cover, _LEAST_COVER))
         thickest = max((label.thickness_mm for label in self.fingerprint.label_facts), default=np.inf)
         least = min(least, _THICKNESSES_IN_VIEW * thickest / voxels ** (1 / ndim))
         role = self.role
@@ -200,8 +199,8 @@ class TimePlanner:
 
     def _reasons(self, configuration: Configuration, hurried: bool) -> dict[str, str]:
         forecast = self.forecaster.forecast(self.role.finish(configuration), Length(seconds=self.seconds))
-        native, extent = self._native(len(configuration.spacing))
-        cover = prod(np.minimum(np.array(configuration.patch_size) * configuration.spacing / extent, 1))
+        native, _ = self._native(len(configuration.spacing))
+        cover = prod(np.minimum(np.divide(configuration.patch_size, forecast.median_shape[-len(native) :]), 1))
         if np.allclose(configuration.spacing, native):
             spacing = (
                 f"{self.geometry.reason}: {'tubular labels need it' if self.role.native else 'the time allows it'}"

@@ -22,6 +22,7 @@ class Role:
     least_across: float = 3  # the view gives way altogether before it has fewer
     native: bool = False  # it keeps the scans' spacing, as tubular labels need
     searched: float = 1  # the share of the scan in which a patch must find its way
+    ample_cover: float = 0.25  # the share of that which is all that a patch needs to see
     finest_mm: float = 0
     most_stages: int = 99
     turns: int = 1  # how many sets of networks take turns in the steps

@@ -13,7 +13,7 @@ from autoseg.plans.preparation import slice_first
 
 @dataclass(frozen=True)
 class Geometry:
-    """`shape` is the median over the cases at `spacing`. Both are in `axis_order`."""
+    """`shape` is the median, or another percentile, over the cases at `spacing`. Both are in `axis_order`."""
 
     axis_order: tuple[int, ...]
     spacing: np.ndarray
@@ -25,7 +25,7 @@ class Geometry:
         return bool(self.shape[0] == 1)
 
 
-def native_geometry(fingerprint: Fingerprint) -> Geometry:
+def native_geometry(fingerprint: Fingerprint, percentile: float = 50) -> Geometry:
     cases = _in_one_plane(fingerprint.cases)
     spacings = np.array([case.spacing for case in cases])
     sizes = np.median([case.shape_after_crop for case in cases], axis=0)
@@ -41,7 +41,7 @@ def native_geometry(fingerprint: Fingerprint) -> Geometry:
     first = int(sizes.argmin() if sizes.min() == 1 else spacing.argmax())
     order = [first, *(axis for axis in range(3) if axis != first)]
     shapes = [resampled_shape(case.shape_after_crop, case.spacing, tuple(spacing)) for case in cases]
-    return Geometry(tuple(order), spacing[order], np.median(shapes, axis=0)[order], reason)
+    return Geometry(tuple(order), spacing[order], np.percentile(shapes, percentile, axis=0)[order], reason)
 
 
 def _in_one_plane(cases: tuple[CaseFacts, ...]) -> tuple[CaseFacts, ...]:

@@ -36,6 +36,7 @@ from autoseg.plans.preparation import Preparation
 DEFAULT_SECONDS = 1800
 MOST_GB = 40  # plans do not grow past this
 _FILE_SHARE = 0.25  # of the default time, at most, for reading and writing files
+_LARGE_PICTURE = 90  # the percentile of the sizes that a patch should see whole
 _LONG_SCHEDULE = FULL_STEPS // 4  # from here on nnU-Net's recipe is the proven one
 
 
@@ -164,6 +165,9 @@ def _offer_by_memory(planner: TimePlanner, request: Request, length: Length) -> 
 
 def _offer_by_time(planner: TimePlanner, request: Request) -> _Offer:
     default, why = _single_stage(planner)
+    if planner.geometry.is_flat:  # a picture is framed around its subject, which a part of it does not show
+        geometry = native_geometry(planner.fingerprint, _LARGE_PICTURE)
+        planner = replace(planner, geometry=geometry, role=replace(planner.role, ample_cover=1))
     if request.is_one_configuration or planner.geometry.is_flat:
         return _Offer({default: planner.choose(2 if default == "2d" else 3)}, default, why)
     choices = {

@@ -83,3 +83,20 @@ def test_the_full_recipe_fits_the_card_with_many_labels_too(memory_gb):
     plan = plan_for(facts, device=GPU.replace(memory_gb=memory_gb))
     assert plan.length.steps == 250_000
     assert plan.forecasts[plan.default].memory_bytes <= memory_gb * GB
+
+
+def test_a_patch_sees_the_large_pictures_whole_if_the_labels_stay_resolved():
+    small, large = (fingerprint((1, side, side), (1, 1, 1), cases=20, thickness=60) for side in (100, 400))
+    mixed = small.replace(cases=small.cases[:14] + large.cases[14:])
+    configuration = chosen(mixed, 240)
+    assert min(configuration.patch_size) * configuration.spacing[0] >= 320
+    assert chosen(fingerprint((1, 400, 400), (1, 1, 1), thickness=4), 240).spacing == (1, 1)
+
+
+def test_specks_get_one_stage():
+    specks = fingerprint((64, 192, 192), (0.6, 0.4, 0.4), cases=20, thickness=2)
+    plan = plan_for(
+        specks.replace(label_facts=[specks.label_facts[0].replace(extent_mm=(5, 5, 5), volume_mm3=24)]), 300
+    )
+    assert plan.default == "3d_fullres"
+    assert "coarse stage would miss them" in plan.reasons["configuration"]
