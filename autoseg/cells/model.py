@@ -1,9 +1,9 @@
 """A classifier's model.json."""
 
 from importlib.util import find_spec
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.files import digest
@@ -25,6 +25,12 @@ class Classifier(Record):
     seed: int
     cells: str  # a digest of all images, their classes and their slides
     validated: str  # and of those that this fold leaves out
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.length and (not self.crop or self.format_version == 1):
+            raise ValueError("a frozen network, which has no length, needs a crop and format version 2")
+        return self
 
     @property
     def family(self) -> str:
