@@ -1,7 +1,7 @@
 """The CSV that says which cases belong to one patient."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
@@ -12,9 +12,13 @@ from autoseg.datasets.tables import read_tables
 _GROUP_WORDS = ("patient", "group", "subject")
 
 
-def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
-    """The group of each case. The column of cases is known by its content, the other by its heading."""
-    known = {case.casefold(): case for case in cases} | {case: case for case in cases}
+def read_groups(path: Path, cases: Sequence[str], others: Collection[str] | None = ()) -> dict[str, str]:
+    """Returns the group of each case. The column of cases is known by its content, the other by its heading.
+
+    `others` are the scans that it may name too, such as those without labels. With None, it may name any.
+    """
+    names = [*sorted(others or ()), *cases]
+    known = {name.casefold(): name for name in names} | {name: name for name in names}
 
     def case_of(cell: str) -> str | None:
         name = name_of(Path(cell.replace("\\", "/")))
@@ -41,7 +45,8 @@ def read_groups(path: Path, cases: Sequence[str]) -> dict[str, str]:
     if missing := [case for case in cases if case not in groups]:
         shown = first_few(missing)
         # Rows to spare beside cases that are missing suggest a typing error, which would split a patient.
-        if spare := [row[column] for row in rows[first:] if row[column] and not case_of(row[column])]:
+        spare = [row[column] for row in rows[first:] if row[column] and not case_of(row[column])]
+        if spare and others is not None:
             raise AutosegError(
                 f"{path} names {spare[0]}, which is not a case, and gives no group for {shown}. Correct the names."
             )

@@ -42,6 +42,14 @@ def _entries(folder: Path) -> list[Path]:
     return list_images(folder) + [path for path in folders_in(folder) if files_of(path) or labels_in(path, None)]
 
 
+def in_paired_folders(dataset: Dataset, names: Sequence[tuple[str, str]] = _FOLDERS) -> Dataset:
+    """Returns what a pair of the dataset's folders holds, as a dataset of its own."""
+    found = Dataset(dataset.root, dataset.patterns, channels=dataset.channels)
+    if dataset.root.is_dir():
+        add_paired(found, names)
+    return found
+
+
 def add_paired(dataset: Dataset, names: Sequence[tuple[str, str]] = _FOLDERS) -> None:
     """Adds a case for each label that has an image of its name."""
     folders = {folder.name.lower(): folder for folder in folders_in(dataset.root)}

@@ -21,8 +21,8 @@ def join_patients(cases: Sequence[str], *keys: Mapping[str, Hashable]) -> list[t
     together = {case: {case} for case in cases}
     for mapping in keys:
         first: dict[Hashable, str] = {}
-        for case, key in mapping.items():
-            joined = together[case] | together[first.setdefault(key, case)]
+        for case in filter(together.__contains__, mapping):
+            joined = together[case] | together[first.setdefault(mapping[case], case)]
             together.update(dict.fromkeys(joined, joined))
     return sorted({tuple(sorted(patient)) for patient in together.values()})
 

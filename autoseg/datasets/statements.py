@@ -12,7 +12,7 @@ from autoseg.core.errors import AutosegError
 from autoseg.datasets.annotation import Annotation, parse_labels, parse_slices
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.description import Description
-from autoseg.datasets.paired import TEST_FOLDERS, add_paired
+from autoseg.datasets.paired import TEST_FOLDERS, in_paired_folders
 from autoseg.datasets.scans import name_of
 from autoseg.plans.labels import Labels
 
@@ -103,7 +103,7 @@ def add_annotations(dataset: Dataset) -> None:
         return
     _annotate(dataset, statements)
     if statements.unused and not dataset.problems:  # they may be for cases that are not trained on
-        test = _paired_test_set(dataset)
+        test = in_paired_folders(dataset, TEST_FOLDERS)
         _annotate(test, statements)
         for scan in (*dataset.unlabelled, *test.unlabelled):
             with contextlib.suppress(AutosegError):
@@ -113,13 +113,7 @@ def add_annotations(dataset: Dataset) -> None:
 
 def paired_test_set(dataset: Dataset) -> Dataset:
     """Returns the cases in imagesTs/ and labelsTs/, with their annotations."""
-    _annotate(test := _paired_test_set(dataset), _statements(dataset))
-    return test
-
-
-def _paired_test_set(dataset: Dataset) -> Dataset:
-    test = Dataset(dataset.root, dataset.patterns, channels=dataset.channels)
-    add_paired(test, TEST_FOLDERS)
+    _annotate(test := in_paired_folders(dataset, TEST_FOLDERS), _statements(dataset))
     return test
 
 

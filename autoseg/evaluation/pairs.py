@@ -62,6 +62,7 @@ class Pairing:
     problems: dict[str, str] = field(default_factory=dict)  # by case
     cases: dict[str, Case] = field(default_factory=dict)  # where the references are a dataset's
     labels: Labels | None = None  # that this dataset declares
+    dataset: Dataset | None = None
 
 
 def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Path]]:
@@ -104,6 +105,7 @@ def _references(
     cases, dataset = _cases_of(truth, label)
     problems, found.labels = (dataset.problems, dataset.labels) if dataset else ([], None)
     found.problems |= {problem: problem for problem in problems}
+    found.dataset = dataset
     references: dict[str, list[LabelFile]] = {}
     if not cases and truth.is_dir() and name_of(truth.resolve()) in predictions:  # one case's own folder
         scan, labels = open_case_folder(truth.resolve(), Patterns(label=label))

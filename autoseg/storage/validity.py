@@ -11,6 +11,7 @@ from autoseg.core.progress import without_notes
 from autoseg.datasets.channels import channel_key
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import Dataset, open_planned
+from autoseg.datasets.patients import scan_names
 from autoseg.datasets.splits import Split, join_patients
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.labels import Labels, default_name
@@ -42,19 +43,19 @@ class Validity:
     @cached_property
     def relabelled(self) -> bool:
         """Whether the dataset declares other labels than it did when it was planned."""
-        declared = self._dataset and self._dataset.labels
+        declared = self.dataset and self.dataset.labels
         return bool(declared and not same_labels(declared, self.fingerprint.labels))
 
     @property
     def needs_plan(self) -> bool:
         """Whether `train` would refuse the dataset until it is planned again."""
-        redeclared = self.relabelled or redeclared_channels(self.fingerprint, self._dataset)
+        redeclared = self.relabelled or redeclared_channels(self.fingerprint, self.dataset)
         return bool(redeclared) or self._regrouped != self.space.fingerprint()
 
     def other_channels(self, run: Run) -> str | None:
         """Returns how a fold's channels differ from the dataset's, if they do. It would misread the dataset's scans."""
         trained = run.model().preparation.channel_names
-        now = redeclared_channels(self.fingerprint, self._dataset) or self.plan.preparation.channel_names
+        now = redeclared_channels(self.fingerprint, self.dataset) or self.plan.preparation.channel_names
         if same_channels(trained, now):
             return None
         return f"it takes the channels {', '.join(trained)}, and the dataset's are now {', '.join(now)}"
@@ -67,7 +68,7 @@ class Validity:
     @cached_property
     def _regrouped(self) -> Fingerprint | None:
         with contextlib.suppress(AutosegError):
-            return with_current_patients(self.space.fingerprint(), self._dataset)
+            return with_current_patients(self.space.fingerprint(), self.dataset)
         return None
 
     @cached_property
@@ -91,7 +92,7 @@ class Validity:
     def _judge(self, run: Run) -> str | None:
         if channels := self.other_channels(run):
             return channels
-        labels = self._dataset.labels if self._dataset and self.relabelled else self.plan.labels
+        labels = self.dataset.labels if self.dataset and self.relabelled else self.plan.labels
         if labels and not _means_the_same(run.model().labels, labels):
             return "the labels have changed their names, values or regions since it was trained"
         if not (split := self.split(run.fold)):
@@ -112,7 +113,8 @@ class Validity:
         return None
 
     @cached_property
-    def _dataset(self) -> Dataset | None:
+    def dataset(self) -> Dataset | None:
+        """The dataset as it is now, unless it is out of reach."""
         with contextlib.suppress(AutosegError, OSError):
             return self._given or (open_planned(self.plan) if self.plan.dataset else None)
         return None
@@ -122,8 +124,8 @@ class Validity:
         """The digests of the planned cases' files, by name. It is empty if nothing tells them."""
         planned = {case.name: case for case in self.fingerprint.cases}
         with contextlib.suppress(AutosegError):
-            if self._dataset:
-                return Contents(self.space.cache).of(case for case in self._dataset.cases if case.name in planned)
+            if self.dataset:
+                return Contents(self.space.cache).of(case for case in self.dataset.cases if case.name in planned)
         return {name: case.record.files for name, case in planned.items() if case.record}
 
 
@@ -133,7 +135,7 @@ def with_current_patients(planned: Fingerprint, dataset: Dataset | None) -> Fing
     names, groups = sorted({*known, *(case.name for case in cases)}), {}
     if planned.groups_file and Path(planned.groups_file).is_file():
         with without_notes():  # `plan` has named the cases that it leaves out
-            groups = read_groups(Path(planned.groups_file), names)
+            groups = read_groups(Path(planned.groups_file), names, scan_names(dataset) if dataset else None)
     patients = join_patients(names, known, groups, {case.name: case.patient for case in cases if case.patient})
     first = {
         name: min(known[n] for n in patient if n in known) for patient in patients for name in patient if name in known

@@ -9,6 +9,7 @@ from autoseg.core.progress import warn
 from autoseg.datasets.cases import Patterns
 from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import find_cases, unused_files
+from autoseg.datasets.patients import scan_names
 from autoseg.datasets.splits import Split, checked_splits, extend_splits, make_splits, read_splits
 from autoseg.planners.checks import examine
 from autoseg.planners.fingerprint import patients_of, take_fingerprint
@@ -41,7 +42,9 @@ def check_dataset(
     if names and (unused := [str(p) for p in unused_files(dataset) if not p.parent.name.lower().endswith("sts")]):
         dataset.notes.append(f"Left out, as they are neither a case's channel nor its labels: {first_few(unused, 3)}.")
     try:
-        grouped = read_groups(to_path(groups), names) if groups and names else earlier_groups(names)
+        grouped = (
+            read_groups(to_path(groups), names, scan_names(dataset)) if groups and names else earlier_groups(names)
+        )
     except AutosegError as error:
         grouped = {}
         problems.append(str(error))

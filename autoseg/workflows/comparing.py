@@ -1,13 +1,15 @@
 """The scores that `compare` sets side by side: of the same cases and labels, against the same references."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few, several
 from autoseg.core.progress import say, warn
 from autoseg.core.units import counted
+from autoseg.datasets.cases import Dataset
 from autoseg.datasets.groups import read_groups
+from autoseg.datasets.patients import scan_names
 from autoseg.datasets.splits import join_patients
 from autoseg.evaluation.differences import TargetScores
 from autoseg.evaluation.pairs import Pairing, find_pairs
@@ -54,7 +56,8 @@ def scores_of_workspaces(paths: Sequence[Path], groups: Path | None) -> SharedSc
         {case: {name: rows[match[name]] for name in labels} for case, rows in model.scores.targets.items()}
         for model, match in zip(models, matches, strict=True)
     ]
-    return SharedScores([*scores], cases, labels, _patients(cases, groups, [model.patients for model in models]))
+    patients = _patients(cases, groups, [model.patients for model in models], (m.validity.dataset for m in models))
+    return SharedScores([*scores], cases, labels, patients)
 
 
 def scores_of_masks(
@@ -76,7 +79,7 @@ def scores_of_masks(
     if unpredicted := sorted(set.intersection(*(set(found.no_prediction) for found in pairings))):
         warn(f"No model has a mask of {counted(len(unpredicted), 'reference')}: {first_few(unpredicted)}.")
     shown = {name: case.patient for name, case in pairings[0].cases.items() if case.patient}
-    patients = _patients(cases, groups, [shown, *(model.patients for model in models.values())])
+    patients = _patients(cases, groups, [shown, *(model.patients for model in models.values())], [pairings[0].dataset])
 
     for found in pairings:
         found.pairs = {case: found.pairs[case] for case in cases}
@@ -102,6 +105,7 @@ def _pair_validation(model: ValidatedModel, truth: Path, label: str | None) -> P
         no_reference=sorted(masks.keys() - pairs.keys()),
         problems={name: problem for part in parts for name, problem in part.problems.items()},
         cases={name: case for part in parts for name, case in part.cases.items()},
+        dataset=parts[0].dataset,
     )
 
 
@@ -149,9 +153,12 @@ def _shared_cases(paths: Sequence[Path], cases: Sequence[Collection[str]]) -> li
     return sorted(shared)
 
 
-def _patients(cases: Sequence[str], groups: Path | None, known: Sequence[Mapping[str, object]]) -> dict[str, str]:
+def _patients(
+    cases: Sequence[str], groups: Path | None, known: Sequence[Mapping[str, object]], datasets: Iterable[Dataset | None]
+) -> dict[str, str]:
     """Returns each case's patient. Cases are one patient if the CSV, the layout or any workspace says so."""
-    keys = [*known, *([read_groups(groups, cases)] if groups else [])]
+    others = {name for dataset in datasets if dataset for name in scan_names(dataset)}
+    keys = [*known, *([read_groups(groups, cases, others)] if groups else [])]
     names = sorted({*cases, *(name for key in keys for name in key)})
     patients = join_patients(names, *keys)
     if not groups and len(patients) == len(names):

@@ -8,8 +8,8 @@ from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import write_json
 from autoseg.core.progress import say, warn
 from autoseg.core.units import counted
-from autoseg.datasets.groups import read_groups
 from autoseg.datasets.layouts import Case, Dataset, open_planned
+from autoseg.datasets.patients import groups_in
 from autoseg.datasets.splits import Split, extend_splits, join_patients, read_splits
 from autoseg.planners.checks import examine
 from autoseg.planners.fingerprint import patients_of, take_fingerprint
@@ -120,7 +120,7 @@ def _updated(project: Project) -> Project:
     if old.groups_file and project.cases.keys() - old.patient_of.keys():
         if not Path(old.groups_file).is_file():
             raise _outgrown(space, f"{old.groups_file} has gone, and the new cases need their patients from --groups.")
-        joined = join_patients(list(project.cases), groups, read_groups(Path(old.groups_file), list(project.cases)))
+        joined = join_patients(list(project.cases), groups, groups_in(dataset, old.groups_file))
         groups = {name: patient[0] for patient in joined for name in patient}
     patients = patients_of(dataset, findings.statistics, groups)
     new = take_fingerprint(dataset, findings.statistics, findings.labels, patients, None)

@@ -1,15 +1,11 @@
 """Scoring a dataset's test set, on request. Nothing is ever chosen by it."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import write_json
 from autoseg.core.progress import Progress, say, warn
 from autoseg.datasets.cases import Case, Dataset
-from autoseg.datasets.groups import read_groups
+from autoseg.datasets.patients import groups_in, patients_in
 from autoseg.datasets.references import load_case
-from autoseg.datasets.splits import join_patients
 from autoseg.datasets.statements import paired_test_set
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.evaluation.summary import summarise
@@ -34,7 +30,8 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
         )
     if twice := [case.name for case in cases if case.name in project.cases]:
         raise AutosegError(f"These test cases have the names of training cases: {first_few(twice)}. Rename them.")
-    patients = _patients(project, cases)
+    groups = groups_in(project.dataset, project.fingerprint.groups_file)
+    patients = patients_in(project.dataset, [case.scan for case in cases], groups)
     histories = [run.history() for runs in chosen.members for run in runs]
     planned = {case.record.content for case in project.fingerprint.cases if case.record} - {None}
     known, results, paths = {patients[name] for name in project.cases}, {}, {}
@@ -73,12 +70,3 @@ def _test_cases(dataset: Dataset) -> list[Case]:
     if test.unlabelled:
         warn(f"Not scored, for lack of labels: {first_few([scan.name for scan in test.unlabelled])}.")
     return test.cases
-
-
-def _patients(project: Project, test: Sequence[Case]) -> dict[str, str]:
-    """Returns the patient of each training and test case, by the layout and the CSV of --groups."""
-    cases, path = [*project.cases.values(), *test], project.fingerprint.groups_file
-    names = [case.name for case in cases]
-    groups = read_groups(Path(path), names) if path and Path(path).is_file() else {}
-    shown = {case.name: case.patient for case in cases if case.patient}
-    return {name: patient[0] for patient in join_patients(names, groups, shown) for name in patient}
