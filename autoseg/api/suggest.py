@@ -1,12 +1,13 @@
 """`autoseg suggest`."""
 
-from autoseg.core.errors import AutosegError, several
+from autoseg.core.errors import AutosegError, first_few, several
 from autoseg.core.progress import say
 from autoseg.core.units import counted
 from autoseg.reports.tables import new_table, show
 from autoseg.storage.drafts import Drafts
 from autoseg.storage.workspace import find_workspace
 from autoseg.workflows.arguments import Folds, PathLike, to_path
+from autoseg.workflows.copies import KnownScans, planned_identities, read_identities
 from autoseg.workflows.models import ModelRequest
 from autoseg.workflows.project import open_dataset_of
 from autoseg.workflows.suggesting import Suggesting, Suggestion
@@ -37,11 +38,15 @@ def suggest(
     space = find_workspace(workspace)
     dataset, fingerprint = open_dataset_of(space), space.fingerprint()
     unlabelled = find_unlabelled(dataset, space.plan(), source, fingerprint.groups_file)
+    if unlabelled.left_out:
+        say(f"Left out, as they or their patients are for testing: {first_few(unlabelled.left_out)}.")
     if not unlabelled.scans and not unlabelled.problems:
         raise AutosegError(f"{source or dataset.root} has no scan that is left to label. Give others with -i.")
     pipeline = ModelRequest(space.root, None, config, folds, device, tta, fast).load()
     with space.lock("drafts", wait=True):
-        suggesting = Suggesting(space, dataset, fingerprint, pipeline, Drafts(space), source)
+        tested = read_identities(unlabelled.tested, dataset.channels, space.cache)
+        known = KnownScans(planned_identities(fingerprint), tested)
+        suggesting = Suggesting(space, dataset, fingerprint, known, pipeline, Drafts(space), source)
         suggestions, problems = suggesting.suggest(unlabelled)
     if suggestions:
         table = new_table("label next", "uncertainty", "novelty", "scan", "warning")

@@ -20,6 +20,13 @@ class FoldCases(Record):
     scored: dict[str, str]  # its validation cases, less those that its starting model had seen
 
 
+class ScanIdentity(Record):
+    """What a scan is known by in any format, as in a case's record."""
+
+    content: str | None
+    landmarks: str
+
+
 class Seen(Record):
     """The scans of one training. The salt keeps the digests of two models from being matched with each other."""
 

@@ -19,6 +19,7 @@ from autoseg.io.formats import SEGMENTS_SUFFIX, list_images
 from autoseg.io.marks import mark_for, mask_digest
 from autoseg.io.segments import read_segments
 from autoseg.plans.labels import Labels
+from autoseg.plans.provenance import ScanIdentity
 from autoseg.storage.predicted import remember, remembered
 from autoseg.storage.workspace import Workspace
 
@@ -35,6 +36,7 @@ class Draft(Record):
     uncertainty: float
     thumbnail: tuple[float, ...]
     warning: str
+    identity: ScanIdentity | None = None
     mask: str = ""  # digests of the voxels and of the file, as they were written
     file: str = ""
 

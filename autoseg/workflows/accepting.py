@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,15 @@ from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.layouts import open_planned
 from autoseg.datasets.references import Reference, read_reference
 from autoseg.datasets.scans import Scan, load_scan
+from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.labels import Labels, default_name, values_in
 from autoseg.plans.plan import Plan
 from autoseg.storage.contents import Contents
 from autoseg.storage.drafts import Draft, Drafts, stray_segments
 from autoseg.storage.predicted import remember
 from autoseg.storage.workspace import Workspace
-from autoseg.workflows.unlabelled import find_unlabelled, scan_key
+from autoseg.workflows.copies import Identities, KnownScans, identity_of, planned_identities, read_identities
+from autoseg.workflows.unlabelled import Unlabelled, find_unlabelled, scan_key
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,21 @@ class Accepting:
     plan: Plan
     dataset: Dataset
     drafts: Drafts
-    _scans: dict[str | None, dict[str, Scan]] = field(default_factory=dict)  # by where they come from
+    _found: dict[str | None, Unlabelled] = field(default_factory=dict)  # by where they come from
     _kept: set[Path] = field(default_factory=set)
 
     def accept(self, draft: Draft, *, unchanged: bool) -> Path | None:
         """Adds the draft to the dataset and returns its new path. It skips an untouched one, unless `unchanged`."""
-        scan, is_inside = self._scan_of(draft)
+        scan, source = self._scan_of(draft)
         volume = load_scan(scan, self.plan.preparation.channel_names)
         corrected = self.drafts.corrected(draft.case, volume)
         if not corrected and not unchanged:
             return None
+        if tested := self._known(draft).copied_by(draft.identity or identity_of(volume)).test:
+            raise AutosegError(
+                f"{draft.case} is a copy of the test scan {tested[0]}, so it is not for training. "
+                "Remove its draft, or take that scan out of the test set."
+            )
         first, *others = corrected or self.drafts.files[draft.case][:1]
         labels = self._labels(draft, first)
         reference = _read(first, volume, labels)
@@ -54,7 +62,7 @@ class Accepting:
         drawn = _only(labels, drafted, first)
         is_whole = len(drawn.targets) == len(labels.targets)
         addition = addition_of(
-            self.dataset, scan, volume, reference.mask, drawn, is_whole=is_whole, is_inside=is_inside
+            self.dataset, scan, volume, reference.mask, drawn, is_whole=is_whole, is_inside=source is None
         )
         with self._written(addition):
             self._check(addition.case, volume, reference.mask, labels)
@@ -66,23 +74,46 @@ class Accepting:
         self.drafts.clear(draft.case, "accepted")
         return addition.case.label
 
-    def _scan_of(self, draft: Draft) -> tuple[Scan, bool]:
-        """Returns the draft's scan, and whether it lies in the dataset."""
+    def _scan_of(self, draft: Draft) -> tuple[Scan, str | None]:
+        """Returns the draft's scan, and what -i named if it does not lie in the dataset."""
         if labelled := next((case for case in self.dataset.cases if case.name == draft.case), None):
             raise AutosegError(
                 f"{draft.case} has its labels in {labelled.label}. Remove those, or {self.drafts.files[draft.case][0]}."
             )
         for source in dict.fromkeys((None, draft.source)):
-            if source not in self._scans and (source is None or Path(source).exists()):
-                found = find_unlabelled(self.dataset, self.plan, Path(source) if source else None, None)
-                self._scans[source] = {scan.name: scan for scan in found.scans}
-            if scan := self._scans.get(source, {}).get(draft.case):
+            if source and not Path(source).exists():
+                continue
+            if draft.case in (found := self._unlabelled(source)).left_out:
+                raise AutosegError(
+                    f"{draft.case} is for testing, or of a patient who is. Remove its draft, or change the split."
+                )
+            if scan := next((scan for scan in found.scans if scan.name == draft.case), None):
                 if scan_key(Contents(self.space.cache), scan) != draft.scan:
                     raise AutosegError(f"{scan.path} is no longer the scan that the draft of {draft.case} was made of.")
-                return scan, source is None
+                return scan, source
         raise AutosegError(
             f"The scan of {draft.case} is no longer in {draft.source or self.dataset.root}. Put it back."
         )
+
+    def _unlabelled(self, source: str | None) -> Unlabelled:
+        if source not in self._found:
+            path = Path(source) if source else None
+            self._found[source] = find_unlabelled(self.dataset, self.plan, path, self._fingerprint.groups_file)
+        return self._found[source]
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint:
+        return self.space.fingerprint()
+
+    @cached_property
+    def _test_scans(self) -> Identities:
+        return read_identities(self._unlabelled(None).tested, self.dataset.channels, self.space.cache)
+
+    def _known(self, draft: Draft) -> KnownScans:
+        """Returns the dataset's other scans. Those that were accepted since the plan are known by their drafts."""
+        drafted = {name: other.identity for name, other in self.drafts.records.items() if other.identity}
+        drafted.pop(draft.case, None)
+        return KnownScans(drafted | planned_identities(self._fingerprint), self._test_scans)
 
     def _labels(self, draft: Draft, path: Path) -> Labels:
         """Returns the dataset's labels, unless a value in the draft has come to mean another."""

@@ -16,6 +16,7 @@ from autoseg.planners.fingerprint import patients_of, take_fingerprint
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.arguments import PathLike, to_path
+from autoseg.workflows.copies import warn_of_leaks
 from autoseg.workflows.own_predictions import own_predictions
 
 
@@ -77,6 +78,7 @@ def check_dataset(
     else:
         why = f"{len(splits)} folds, from the dataset's {splits_file.name if splits_file.exists() else 'manifest'}"
     _warn_of_rare_labels(fingerprint, splits)
+    warn_of_leaks(dataset, fingerprint, grouped, None)
     return CheckedDataset(fingerprint, splits, why)
 
 

@@ -21,6 +21,7 @@ from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
 from autoseg.storage.validity import redeclared_channels, same_labels, with_current_patients
 from autoseg.storage.workspace import Workspace
+from autoseg.workflows.copies import warn_of_leaks
 from autoseg.workflows.own_predictions import own_predictions
 
 
@@ -117,10 +118,11 @@ def _updated(project: Project) -> Project:
         raise dataset.refusal(problems)
     _check_meaning(space, old, findings.labels, dataset)
     groups = {name: patient[0] for patient in old.patients for name in patient if name in project.cases}
+    stated = {}
     if old.groups_file and project.cases.keys() - old.patient_of.keys():
         if not Path(old.groups_file).is_file():
             raise _outgrown(space, f"{old.groups_file} has gone, and the new cases need their patients from --groups.")
-        joined = join_patients(list(project.cases), groups, groups_in(dataset, old.groups_file))
+        joined = join_patients(list(project.cases), groups, stated := groups_in(dataset, old.groups_file))
         groups = {name: patient[0] for patient in joined for name in patient}
     patients = patients_of(dataset, findings.statistics, groups)
     new = take_fingerprint(dataset, findings.statistics, findings.labels, patients, None)
@@ -138,4 +140,5 @@ def _updated(project: Project) -> Project:
             raise _outgrown(space, "The new cases cannot join the folds as they are.")
         write_json(space.splits_file, splits := extended)
     write_json(space.fingerprint_file, new)
+    warn_of_leaks(dataset, new, stated, space.cache)
     return replace(project, fingerprint=new, splits=splits)

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 from autoseg.core.errors import AutosegError, first_few
-from autoseg.core.progress import Progress, say
+from autoseg.core.progress import Progress, say, warn
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.inference.ranking import rank, thumbnail_of
 from autoseg.inference.segmenting import Pipeline
 from autoseg.inference.stage import OnProgress
 from autoseg.io.editors import encode_label_descriptions
-from autoseg.planners.case_statistics import content_digest
 from autoseg.plans.fingerprint import Fingerprint
+from autoseg.plans.provenance import ScanIdentity
 from autoseg.reports.sheets import encode_csv
 from autoseg.reports.volumes import measure_mask
 from autoseg.runtime.devices import memory_guard
@@ -24,6 +25,7 @@ from autoseg.storage.contents import Contents
 from autoseg.storage.drafts import Draft, Drafts
 from autoseg.storage.outputs import save_result
 from autoseg.storage.workspace import Workspace
+from autoseg.workflows.copies import KnownScans, identity_of
 from autoseg.workflows.unlabelled import Unlabelled, scan_key
 
 
@@ -42,6 +44,7 @@ class Suggesting:
     space: Workspace
     dataset: Dataset
     fingerprint: Fingerprint
+    known: KnownScans
     pipeline: Pipeline
     drafts: Drafts
     source: Path | None
@@ -60,9 +63,10 @@ class Suggesting:
                 try:
                     with memory_guard(f"Crop {scan.path}, or use a larger machine."):
                         on_progress = progress.part(number, len(unlabelled.scans), scan.name)
-                        if self._draft(scan, scan_key(contents, scan), on_progress):
+                        state = self._draft(scan, scan_key(contents, scan), on_progress)
+                        if state == "due":
                             due.append(scan)
-                        elif self.drafts.saved(scan.name):
+                        elif state == "corrected":
                             corrected.append(scan.name)
                 except AutosegError as error:
                     problems.append(str(error))
@@ -73,7 +77,7 @@ class Suggesting:
         self._write_tables(suggestions)
         return suggestions, problems
 
-    def _draft(self, scan: Scan, key: str, on_progress: OnProgress) -> bool:
+    def _draft(self, scan: Scan, key: str, on_progress: OnProgress) -> Literal["due", "corrected", "copy"]:
         """Brings the scan's draft up to date, and returns whether the scan still wants labelling."""
         pipeline, drafts, model = self.pipeline, self.drafts, self.pipeline.model
         old, source = drafts.records.get(scan.name), str(self.source.resolve()) if self.source else None
@@ -81,16 +85,18 @@ class Suggesting:
         is_current = is_current and drafts.path(scan.name).exists()
         if (saved := drafts.saved(scan.name)) and old and old.scan != key:
             raise AutosegError(f"{saved[0]} is yours, and is not of {scan.path} as that is now. Move it away.")
-        if is_current and not saved:
-            return True
+        identity = old.identity if old and old.scan == key else None
+        if identity and self._is_copy(scan, identity):
+            return "copy"
+        if identity and is_current and not saved:
+            return "due"
         volume = load_scan(scan, model.preparation.channel_names, model.admit)
+        if not identity and self._is_copy(scan, identity := identity_of(volume)):
+            return "copy"
         if drafts.corrected(scan.name, volume):
-            return False
+            return "corrected"
         if is_current:
-            return True
-        if twin := self._case_by_content.get(content_digest(volume.data) or ""):
-            say(f"Left out, as it is a copy of the labelled {twin}: {scan.name}.")
-            return False
+            return "due"
         traits = pipeline.screen(volume, refuse=True)
         found = pipeline.finish(pipeline.start(volume, on_progress), volume.grid.spacing, probabilities=False)
         amounts = measure_mask(scan.name, found.mask, volume, model.learnt, None).amounts
@@ -106,13 +112,23 @@ class Suggesting:
             uncertainty=round(fmean(entropies.values()), 4),
             thumbnail=thumbnail_of(volume),
             warning=pipeline.warning(traits, amounts),
+            identity=identity,
         )
         drafts.write(draft, found.mask, volume)
-        return True
+        return "due"
 
-    @cached_property
-    def _case_by_content(self) -> dict[str | None, str]:
-        return {case.record.content: case.name for case in self.fingerprint.cases if case.record}
+    def _is_copy(self, scan: Scan, identity: ScanIdentity) -> bool:
+        """Returns whether the scan is left out as a copy. A crop of a labelled scan may show more to label."""
+        labelled, tested = self.known.copied_by(identity)
+        if tested:
+            warn(f"Left out, as it is a copy of the test scan {tested[0]}: {scan.name}.")
+        elif twin := next((name for name in labelled if self.known.training[name].content == identity.content), None):
+            say(f"Left out, as it is a copy of the labelled {twin}: {scan.name}.")
+        else:
+            return False
+        if not self.drafts.saved(scan.name):
+            self.drafts.clear(scan.name, "replaced")
+        return True
 
     @cached_property
     def _in_every_case(self) -> set[str]:

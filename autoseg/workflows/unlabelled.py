@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoseg.core.errors import first_few
-from autoseg.core.progress import say, warn
+from autoseg.core.progress import warn
 from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.channels import modality_of
 from autoseg.datasets.inputs import Inputs, find_scans
@@ -21,6 +21,8 @@ class Unlabelled:
     scans: list[Scan]
     patient_of: dict[str, str]  # also of the labelled cases
     problems: list[str]
+    tested: list[Scan]  # the test set, and the dataset's other scans of its patients
+    left_out: list[str]  # the names of those that were found, and are of a test patient
 
 
 def find_unlabelled(dataset: Dataset, plan: Plan, source: Path | None, groups_file: str | None) -> Unlabelled:
@@ -48,10 +50,10 @@ def find_unlabelled(dataset: Dataset, plan: Plan, source: Path | None, groups_fi
             scans[scan.name] = scan
     patient_of = patients_in(dataset, [*tested, *scans.values()], groups_in(dataset, groups_file, found.scans))
     test_patients = {patient_of[scan.name] for scan in tested}
-    if left_out := left_out + [name for name in scans if patient_of[name] in test_patients]:
-        say(f"Left out, as they or their patients are for testing: {first_few(left_out)}.")
+    left_out += [name for name in scans if patient_of[name] in test_patients]
+    tested += [scan for scan in dataset.unlabelled if patient_of[scan.name] in test_patients and scan not in tested]
     kept = [scan for name, scan in scans.items() if patient_of[name] not in test_patients]
-    return Unlabelled(kept, patient_of, problems)
+    return Unlabelled(kept, patient_of, problems, tested, left_out)
 
 
 def _scans_of(dataset: Dataset, plan: Plan, source: Path | None) -> Inputs:

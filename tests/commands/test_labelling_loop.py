@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.commands.test_suggest import DRAFTS, GO_ON, OURS, VALUES, data, edit  # noqa: F401  (a fixture)
-from tests.helpers import balls, ok, refused, save
+from tests.helpers import balls, ok, read, refused, save
 
 SPACE = Path("runs/balls")
 
@@ -21,9 +22,50 @@ def add_test_set(root, **seeds):
             save(root / folder / f"{name}.nii.gz", array)
 
 
+def write_manifest(root, *more):
+    """Lists the cases as fold 0 has them, each a patient of its own, and then these rows."""
+    (val,) = (fold := read(SPACE / "splits.json"))[0]["val"][:1]
+    rows = [
+        f"images/{name}.nii.gz,labels/{name}.nii.gz,{name},{side}"
+        for side in ("train", "val")
+        for name in fold[0][side]
+    ]
+    (root / "manifest.csv").write_text("\n".join(["image,label,patient,split", *rows, *more]).replace("VAL", val))
+    return val
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
 def test_groups_may_name_the_scans_that_have_no_labels_yet(root):
     add_test_set(root, tested=74)
     Path("groups.csv").write_text("case,patient\ncase0,p\ncase1,p\na,p\ntested,q\n")
     assert "6 cases of 5 patients" in ok("check", root, "--groups", "groups.csv")
     Path("groups.csv").write_text("case,patient\ncase0,p\ncase11,p\na,p\n")
     assert "case11, which is not a case" in refused("check", root, "--groups", "groups.csv")
+
+
+@pytest.mark.parametrize("layout", ["folders", "manifest"])
+def test_a_copy_or_crop_of_a_test_scan_is_neither_drafted_nor_accepted(root, layout):
+    ok("suggest")
+    edit("a", value=205)
+    add_test_set(root, one=70, two=74)  # the first is a copy of a
+    if layout == "manifest":
+        rows = (f"imagesTs/{name}.nii.gz,labelsTs/{name}.nii.gz,{name},test" for name in ("one", "two"))
+        write_manifest(root, "images/a.nii.gz,,a,", *rows)
+    before = contents(root)
+    assert "a is a copy of the test scan one" in refused("accept", "--unchanged", "a")
+    assert contents(root) == before
+    save(Path("more/whole.nii"), balls(74)[0].astype(np.float32))
+    save(Path("more/crop.nii"), balls(74)[0][:, 2:, 3:])
+    assert ok("suggest", "-i", "more").count("a copy of the test scan two") == 2
+    assert not list(DRAFTS.glob("[wc]*.nrrd"))
+
+
+def test_check_and_plan_name_a_training_case_that_is_in_the_test_set(root):
+    add_test_set(root, copy=0, visit=74, fresh=75)
+    (root / "imagesTs/broken.nii.gz").write_bytes(b"no scan")
+    Path("groups.csv").write_text("case,patient\ncase1,p\nvisit,p\n")
+    for command in (("check", root), ("plan", root, "-w", "other", "--time", "20s")):
+        assert ": copy (case0), visit (case1). " in ok(*command, "--groups", "groups.csv", "--quiet")
