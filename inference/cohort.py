@@ -1,5 +1,6 @@
 """Masks for many scans. The next scan is read, and the last mask written, while the networks run."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ class Cohort:
     format: str | None
     probabilities: bool
     preview: bool
+    was_trained_on: Callable[[Scan, Volume], bool]
 
     def predict(self, paths: dict[Scan, Path]) -> dict[Scan, bool | str]:
         """Returns for each scan whether its mask was made rather than kept, or why there is none."""
@@ -100,6 +102,8 @@ class Cohort:
             return output, None
         with _guard(scan.path):
             volume = load_scan(scan, model.preparation.channel_names)
+            if output.source and self.was_trained_on(scan, volume):
+                output = replace(output, source=output.source.replace(trained_on=True))
         return output, volume
 
     def _output(self, scan: Scan, path: Path) -> Output:

@@ -15,7 +15,7 @@ from autoseg.inference.screening import check_modality, doubts
 from autoseg.inference.stage import OnProgress
 from autoseg.plans.fingerprint import ScanTraits
 from autoseg.plans.model import ModelSpec
-from autoseg.plans.provenance import Envelope
+from autoseg.plans.provenance import Envelope, History
 from autoseg.plans.selection import ComponentFilter
 from autoseg.storage.workspace import Workspace
 
@@ -37,6 +37,7 @@ class Pipeline:
     maker: str
     space: Workspace | None = None
     envelope: Envelope | None = None  # what its training cases were like, if it has a record
+    history: History = field(default_factory=History)  # of all its folds
 
     @property
     def model(self) -> ModelSpec:

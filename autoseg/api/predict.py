@@ -13,6 +13,7 @@ from autoseg.workflows.destinations import Format, check_not_among_labels, check
 from autoseg.workflows.foreign import check_one_orientation
 from autoseg.workflows.models import ModelRequest
 from autoseg.workflows.predicting import predict_cohort
+from autoseg.workflows.trained_on import TrainingPatients
 
 
 def predict(
@@ -65,7 +66,8 @@ def predict(
     folder, due = paths[0].parent, dict(zip(inputs.scans[part], paths[part], strict=True))
     check_not_in_dataset(folder, plan)
     check_not_among_labels(paths, source, overwrite=overwrite)
-    cohort = Cohort(pipeline, overwrite, not skip_intensity_check, format_name, probabilities, preview)
+    trained = TrainingPatients(pipeline.history, pipeline.space)
+    cohort = Cohort(pipeline, overwrite, not skip_intensity_check, format_name, probabilities, preview, trained.include)
     predict_cohort(cohort, inputs, due, folder, reserve=folder == target)
     return {scan.name: path for scan, path in due.items()}
 

@@ -38,6 +38,7 @@ class Source(Record):
     place: str  # of its path
     model: str
     labels: dict[str, tuple[int, ...]]
+    trained_on: bool = False  # whether the model was trained on the scan's patient, so that no score of it counts
 
 
 class _Receipt(Record):

@@ -19,6 +19,7 @@ from autoseg.plans.labels import Labels
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.evaluating import planned_label, settle_labels
 from autoseg.workflows.naming import description_near, known_labels, labels_in_receipt
+from autoseg.workflows.trained_on import leave_out_trained_on
 from autoseg.workflows.validated import ValidatedModel, check_same_references, matching_targets, open_validated
 
 _NAME_THEM = "Give the references' names and values with --dataset-json."
@@ -73,6 +74,7 @@ def scores_of_masks(
     ]
     _refuse_failed([problem for found in pairings for problem in found.problems.values()])
     for path, found in zip(paths, pairings, strict=True):
+        leave_out_trained_on(found, f"Predict other scans into {path}.")
         if found.no_reference:
             warn(f"These masks of {path} have no reference, and are left out: {first_few(found.no_reference)}.")
     cases = _shared_cases(paths, [found.pairs for found in pairings])

@@ -14,6 +14,7 @@ from autoseg.inference.screening import joined
 from autoseg.inference.segmenting import Pipeline
 from autoseg.nnunet.folder import ModelFolder
 from autoseg.plans.configuration import Precision
+from autoseg.plans.provenance import History
 from autoseg.plans.selection import sparing_lesions
 from autoseg.runtime.devices import Runtime, memory_guard
 from autoseg.runtime.machine import available_kind, describe
@@ -122,4 +123,5 @@ class ModelRequest:
         maker = digest(maker, "exact") if self.exact else maker
         records = [run.provenance() for runs in chosen.members for run in runs]
         envelope = joined([record.envelope for record in records if record and record.envelope])
-        return Pipeline(predictors, chosen.postprocessing, maker, envelope=envelope)
+        history = History(trainings=tuple(seen for record in records if record for seen in record.history.trainings))
+        return Pipeline(predictors, chosen.postprocessing, maker, envelope=envelope, history=history)

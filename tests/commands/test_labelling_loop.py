@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import autoseg
 from tests.commands.test_suggest import DRAFTS, GO_ON, OURS, VALUES, data, edit  # noqa: F401  (a fixture)
-from tests.helpers import balls, ok, read, refused, save
+from tests.helpers import balls, ok, read, refused, save, write
 
 SPACE = Path("runs/balls")
 
@@ -36,6 +37,10 @@ def write_manifest(root, *more):
 
 def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def seed_of(side):
+    return int(read(SPACE / "splits.json")[0][side][0].removeprefix("case"))
 
 
 def test_groups_may_name_the_scans_that_have_no_labels_yet(root):
@@ -69,3 +74,19 @@ def test_check_and_plan_name_a_training_case_that_is_in_the_test_set(root):
     Path("groups.csv").write_text("case,patient\ncase1,p\nvisit,p\n")
     for command in (("check", root), ("plan", root, "-w", "other", "--time", "20s")):
         assert ": copy (case0), visit (case1). " in ok(*command, "--groups", "groups.csv", "--quiet")
+
+
+def test_masks_of_a_models_training_patients_are_not_scored(root):
+    add_test_set(root, copy=(seed := seed_of("train")), visit=74, fresh=75)
+    Path("groups.csv").write_text(f"case,patient\ncase{seed},p\nvisit,p\n")
+    write(SPACE / "fingerprint.json", read(SPACE / "fingerprint.json") | {"groups_file": "groups.csv"})
+    ok("predict", "-i", root / "imagesTs", "-o", "masks")
+    scoring = ("evaluate", "-p", "masks", "-r", root / "labelsTs", "--json", "scores.json")
+    assert "trained on their patients: copy, visit" in ok(*scoring)
+    scores = read("scores.json")
+    assert (list(scores["cases"]), scores["unscored"]["trained_on"]) == (["fresh"], ["copy", "visit"])
+    assert autoseg.compare(root / "labelsTs", "masks", references=root / "labelsTs")[0].mean.cases == 1
+
+    ok("predict", "-m", SPACE / "models/3d_fullres/fold_0", "-i", root / "imagesTs/copy.nii.gz", "-o", "one")
+    assert "--include-training" in refused("evaluate", "-p", "one", "-r", root / "labelsTs", "--subset")
+    assert len(autoseg.evaluate("masks", root / "labelsTs", include_training=True).labels) == 3

@@ -243,5 +243,5 @@ def test_single_slices_are_learnt_in_whichever_plane_they_lie():
     assert list(read("runs/slices/plan.json")["configurations"]) == ["2d"]
     ok("train", "--fold", "all", "--steps", 40)
     ok("predict", "-i", "slices/images", "-o", "masks")
-    ok("evaluate", "-p", "masks", "-r", "slices/labels", "--json", "scores.json")
+    ok("evaluate", "-p", "masks", "-r", "slices/labels", "--include-training", "--json", "scores.json")
     assert min(case["mean"]["dice"] for case in read("scores.json")["cases"].values()) > 0.85
