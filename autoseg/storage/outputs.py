@@ -124,6 +124,10 @@ class Output:
             )
             write_json(self._receipt, receipt)
 
+    def copy_into(self, folder: Path) -> None:
+        """Writes the mask into another folder, with its receipt."""
+        Output(folder / self.path.name, self.origin, self.made_from()).write(self.path.read_bytes(), self.measures())
+
     def note_source(self) -> None:
         """Adds the source to a receipt of the first release, once the mask is known to be of this scan."""
         if self.source and not (receipt := self._read()).sources:

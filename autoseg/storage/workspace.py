@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
 from autoseg.core.errors import AutosegError, several, unwritable
-from autoseg.core.files import digest, file_digest, read_json, sweep, unused_path
+from autoseg.core.files import digest, file_digest, partial_prefix, read_json, sweep, unused_path
 from autoseg.core.progress import warn
 from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
@@ -233,6 +234,13 @@ class Workspace:
         """Removes what a killed process left half written."""
         for pattern in ("", "cache/**/", "models/**/"):
             sweep(self.root, pattern)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Yields a folder for results that must be whole before they replace earlier ones."""
+        self.cache.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.cache, prefix=partial_prefix()) as folder:
+            yield Path(folder)
 
     def set_aside(self, path: Path, why: str) -> None:
         name = "-".join(path.relative_to(self.root).parts).removeprefix("models-")

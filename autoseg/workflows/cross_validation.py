@@ -1,6 +1,5 @@
 """The validation masks of a model as `predict` runs it: as an ensemble, with fewer tiles, and postprocessed."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from autoseg.core.errors import AutosegError, explain
-from autoseg.core.files import digest, file_digest, partial_prefix, write_bytes
+from autoseg.core.files import digest, file_digest, write_bytes
 from autoseg.core.parallel import map_cases
 from autoseg.core.progress import Progress, warn
 from autoseg.core.volume import Volume
@@ -135,26 +134,24 @@ class ValidationMasks:
 
         def finish(mask: Volume, reference: Reference) -> CaseScores:
             scan = self._project.cases[names[mask.path]].scan
-            write_scored_mask(space.masks / mask.path.name, mask.data[0], mask, scan, labels, maker)
+            write_scored_mask(self._scratch / mask.path.name, mask.data[0], mask, scan, labels, maker)
             return score_case(mask.data[0], mask, reference, labels, distances=distances)
 
+        results = self.map("Scoring the model", members, cases, finish, chosen.postprocessing, fast=fast)
         with space.lock("cross-validation", wait=True):
             space.scores_file.unlink(missing_ok=True)
             for path in list_images(space.masks) if space.masks.is_dir() else ():
                 Output(path, "").discard("current")
-            results = self.map("Scoring the model", members, cases, finish, chosen.postprocessing, fast=fast)
+            for path in names:
+                Output(self._scratch / path.name, "").copy_into(space.masks)
             store_scores(validity, chosen, evaluation := join_scores(results, labels))
         return evaluation
 
 
 @contextmanager
 def validation_masks(project: Project, members: Sequence[Sequence[Run]], device: str) -> Iterator[ValidationMasks]:
-    project.space.cache.mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=project.space.cache, prefix=partial_prefix()) as scratch,
-        memory_guard("Run `autoseg select --device cpu`."),
-    ):
-        yield ValidationMasks(project, members, device, Path(scratch))
+    with project.space.scratch() as scratch, memory_guard("Run `autoseg select --device cpu`."):
+        yield ValidationMasks(project, members, device, scratch)
 
 
 def cross_validate(validity: Validity, chosen: Chosen, *, complete: bool = False) -> Evaluation | None:

@@ -1,5 +1,8 @@
 """Scoring a dataset's test set, on request. Nothing is ever chosen by it."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import write_json
 from autoseg.core.progress import Progress, say, warn
@@ -9,14 +12,13 @@ from autoseg.datasets.references import load_case
 from autoseg.datasets.statements import paired_test_set
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.evaluation.summary import summarise
-from autoseg.images.landmarks import landmarks_of
 from autoseg.inference.cohort import write_scored_mask
 from autoseg.inference.segmenting import Pipeline
-from autoseg.io.formats import mask_suffix
-from autoseg.planners.case_statistics import content_digest
+from autoseg.io.formats import list_images, mask_suffix
 from autoseg.runtime.devices import memory_guard
 from autoseg.storage.outputs import Output
 from autoseg.storage.runs import Chosen
+from autoseg.workflows.copies import identity_of
 from autoseg.workflows.cross_validation import join_scores, score_case
 from autoseg.workflows.project import Project
 
@@ -32,32 +34,43 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
         raise AutosegError(f"These test cases have the names of training cases: {first_few(twice)}. Rename them.")
     groups = groups_in(project.dataset, project.fingerprint.groups_file)
     patients = patients_in(project.dataset, [case.scan for case in cases], groups)
-    histories = [run.history() for runs in chosen.members for run in runs]
     planned = {case.record.content for case in project.fingerprint.cases if case.record} - {None}
-    known, results, paths = {patients[name] for name in project.cases}, {}, {}
-    with Progress("Predicting the test set") as progress, memory_guard("Use `predict` with another --device."):
-        for number, case in enumerate(cases):
-            scan, reference = load_case(case, model)
-            content, landmarks = content_digest(scan.data), landmarks_of(scan.data[0])
-            if content in planned or any(history.has_seen(content, landmarks) for history in histories):
-                known.add(patients[case.name])
-            predictions = pipeline.start(scan, progress.part(number, len(cases), case.name))
-            mask = pipeline.finish(predictions, scan.grid.spacing, probabilities=False).mask
-            suffix = mask_suffix(case.scan.sources[0], model.learnt.mask_values.max())
-            path = paths[case.name] = space.test_masks / f"{case.name}{suffix}"
-            write_scored_mask(path, mask, scan, case.scan, model.learnt, pipeline.maker)
-            results[case.name] = score_case(mask, scan, reference, model.learnt, distances=True)
-    if leaked := [name for name in results if patients[name] in known]:
-        warn(f"Not scored, as their patients are among the training cases too: {first_few(leaked)}.")
-    for name in leaked:  # so that nobody scores it from the folder
-        Output(paths[name], "").discard("current")
-    if not (results := {name: scores for name, scores in results.items() if patients[name] not in known}):
-        raise AutosegError("No test case is of a patient that is new to the model.")
+    known, results, masks = {patients[name] for name in project.cases}, {}, {}
+    with space.scratch() as scratch:
+        with Progress("Predicting the test set") as progress, memory_guard("Use `predict` with another --device."):
+            for number, case in enumerate(cases):
+                scan, reference = load_case(case, model)
+                identity = identity_of(scan)
+                if identity.content in planned or pipeline.history.has_seen(identity.content, identity.landmarks):
+                    known.add(patients[case.name])
+                if patients[case.name] in known:
+                    continue
+                predictions = pipeline.start(scan, progress.part(number, len(cases), case.name))
+                mask = pipeline.finish(predictions, scan.grid.spacing, probabilities=False).mask
+                suffix = mask_suffix(case.scan.sources[0], model.learnt.mask_values.max())
+                path = masks[case.name] = scratch / f"{case.name}{suffix}"
+                write_scored_mask(path, mask, scan, case.scan, model.learnt, pipeline.maker)
+                results[case.name] = score_case(mask, scan, reference, model.learnt, distances=True)
+        if leaked := [case.name for case in cases if patients[case.name] in known]:
+            warn(f"Not scored, as their patients are among the training cases too: {first_few(leaked)}.")
+        if not (results := {name: scores for name, scores in results.items() if name not in leaked}):
+            raise AutosegError("No test case is of a patient that is new to the model. Add some to the test set.")
+        _replace_masks(space.test_masks, [masks[name] for name in results])
     evaluation = join_scores(results, model.learnt)
     more = {"model": str(chosen), **summarise(evaluation, patients).to_json(), "unscored": leaked}
     write_json(space.test_file, evaluation.to_json() | more)
     say(f"Wrote {space.test_file}: the Dice on the test set is {evaluation.mean['dice'] or 0:.4f}.")
     return evaluation, patients
+
+
+def _replace_masks(folder: Path, masks: Sequence[Path]) -> None:
+    """Puts the masks into the folder, and sets aside those of earlier tests, so that nobody scores them with these."""
+    for mask in masks:
+        Output(mask, "").copy_into(folder)
+    names = {mask.name for mask in masks}
+    for path in list_images(folder):
+        if path.name not in names and (earlier := Output(path, "")).state() == "current":
+            earlier.set_aside("is of a case that is no longer scored")
 
 
 def _test_cases(dataset: Dataset) -> list[Case]:

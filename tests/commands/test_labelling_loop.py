@@ -90,3 +90,15 @@ def test_masks_of_a_models_training_patients_are_not_scored(root):
     ok("predict", "-m", SPACE / "models/3d_fullres/fold_0", "-i", root / "imagesTs/copy.nii.gz", "-o", "one")
     assert "--include-training" in refused("evaluate", "-p", "one", "-r", root / "labelsTs", "--subset")
     assert len(autoseg.evaluate("masks", root / "labelsTs", include_training=True).labels) == 3
+
+
+def test_a_failed_test_leaves_the_earlier_one_as_it_was(root):
+    add_test_set(root, first=74, second=75)
+    ok("report", "--test")
+    before = contents(SPACE / "test"), read(SPACE / "test.json")
+    add_test_set(root, first=0, second=1)
+    assert "new to the model" in refused("report", "--test")
+    add_test_set(root, first=76)
+    (root / "imagesTs/second.nii.gz").write_bytes(b"no scan")
+    refused("report", "--test")
+    assert (contents(SPACE / "test"), read(SPACE / "test.json")) == before
