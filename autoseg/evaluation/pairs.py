@@ -20,6 +20,7 @@ from autoseg.datasets.layouts import match_layout
 from autoseg.datasets.manifest import is_manifest
 from autoseg.datasets.references import Reference, as_series, place_map, read_reference
 from autoseg.datasets.scans import Scan, by_name, name_of
+from autoseg.datasets.statements import paired_test_set
 from autoseg.io.dicom.series import Series
 from autoseg.io.dicom.tree import read_tree
 from autoseg.io.faults import reading
@@ -80,12 +81,12 @@ def find_masks(path: Path, partners: Collection[str] = ()) -> dict[str, list[Pat
     return named
 
 
-def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], Dataset | None]:
+def _cases_of(truth: Path, label: str | None, predictions: Collection[str]) -> tuple[list[Case], Dataset | None]:
     """Returns the cases among the references, and the dataset that they are, or are the labels of."""
     if is_manifest(truth) or truth.is_dir():
         is_flat = truth.is_dir() and list_images(truth, dicom=False)  # which saves searching it for DICOM
         dataset = match_layout(truth, Patterns(label=label), dicom=not is_flat)
-        if (cases := [*dataset.cases, *dataset.held_out]) or is_manifest(truth):
+        if (cases := _predicted_parts(dataset, predictions)) or is_manifest(truth):
             return cases, dataset
         tree = None if is_flat else read_tree(truth)
         if tree and tree.volumes and tree.labels and all(file.is_prediction for file in tree.labels):
@@ -99,10 +100,28 @@ def _cases_of(truth: Path, label: str | None) -> tuple[list[Case], Dataset | Non
     return [], None
 
 
+def _predicted_parts(dataset: Dataset, predictions: Collection[str]) -> list[Case]:
+    """Returns a dataset's training cases, its test cases or both. A part that has no mask at all is not meant."""
+    parts = [dataset.cases, dataset.held_out]
+    if dataset.cases and not dataset.held_out and not dataset.problems:
+        parts[1] = (test := paired_test_set(dataset)).cases
+        if any(scan.name in predictions for scan in test.scans):
+            dataset.problems += test.problems
+    names = [
+        {name for case in part for name in (case.name, name_of(case.label)) if name in predictions} for part in parts
+    ]
+    if twice := [case.name for case in parts[1] if case.name in names[0] and not dataset.held_out]:
+        raise AutosegError(
+            f"{twice[0]} is both a training and a test case of {dataset.root}. Give -r the folder of labels that you mean."
+        )
+    predicted = [part for part, found in zip(parts, names, strict=True) if found]
+    return [case for part in predicted or parts for case in part]
+
+
 def _references(
     truth: Path, predictions: Collection[str], label: str | None, found: Pairing
 ) -> dict[str, list[LabelFile]]:
-    cases, dataset = _cases_of(truth, label)
+    cases, dataset = _cases_of(truth, label, predictions)
     problems, found.labels = (dataset.problems, dataset.labels) if dataset else ([], None)
     found.problems |= {problem: problem for problem in problems}
     found.dataset = dataset

@@ -1,5 +1,6 @@
 """Rounds of `suggest`, `accept` and `train --continue`: no test scan is learnt, and each command names the next."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,15 @@ def test_a_failed_test_leaves_the_earlier_one_as_it_was(root):
     (root / "imagesTs/second.nii.gz").write_bytes(b"no scan")
     refused("report", "--test")
     assert (contents(SPACE / "test"), read(SPACE / "test.json")) == before
+
+
+def test_a_dataset_as_references_has_its_test_set(root):
+    add_test_set(root, first=74, second=75)
+    for masks in ("ours", "theirs"):
+        shutil.copytree(root / "labelsTs", masks)
+    assert "No model has a mask" not in ok("compare", "ours", "theirs", "-r", root, "--json", "c.json")
+    assert read("c.json")["comparisons"][0]["mean"]["cases"] == 2
+    assert list(autoseg.evaluate("ours", root).labels) == ["first", "second"]
+    assert len(autoseg.evaluate(root / "labels", root).labels) == 6
+    add_test_set(root, case0=76)
+    assert "both a training and a test case" in refused("evaluate", "-p", root / "labelsTs", "-r", root)
