@@ -16,6 +16,7 @@ def take_step(model: TrainingSpec, runtime: Runtime, samples: int) -> None:
     def patches(channels: int) -> torch.Tensor:
         return torch.ones(samples, channels, *model.configuration.patch_size, device=runtime.kind)
 
+    model = model.replace(configuration=model.configuration.replace(batch_size=samples))
     images = patches(model.inputs)
     if model.configuration.is_split:
         images[:, -1, 0] = -1  # so that both compartments run
