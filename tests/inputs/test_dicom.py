@@ -205,7 +205,7 @@ def test_segmentations_by_another_writer_are_labels(kind):
         "data/labels/a.dcm"
     )
     write("data/dataset.json", {"labels": {"a": 850, "B": 205}})
-    assert "1 cases" in ok("check", "data")
+    assert "1 case of" in ok("check", "data")
     save(Path("truth/a.nii"), TRUTH)
     ok("evaluate", "-p", "truth", "-r", "data/labels", "--json", "scores.json")
     assert [label["dice"] for label in read("scores.json")["labels"].values()] == [1, 1]

@@ -101,8 +101,9 @@ def test_early_stopping_ends_on_the_best_weights_for_cases_that_it_never_trains_
     at_calls(monkeypatch, Sampler, "crops", range(99), lambda self, step: samplers.update({self: self._cases}))
     assert "Stopping early at step 18" in ok("train", "--fold", 0, "-w", "w", "--steps", 40)
     assert torch.equal(weights("w")[FIRST], seen[5][1])
-    trained, held = samplers.values()
-    assert (len(trained), len(held), len({*trained, *held})) == (3, 1, len(read("w/splits.json")[0]["train"]))
+    trained, *others = map(set, samplers.values())  # the held-out case, and those of the validation curve
+    assert sorted(map(len, (trained, *others))) == [1, 2, 3]
+    assert len(trained.union(*others)) == 6
 
 
 def test_plain_cross_entropy_is_never_negative(dataset):
