@@ -112,7 +112,7 @@ def _predicted_parts(dataset: Dataset, predictions: Collection[str]) -> list[Cas
     ]
     if twice := [case.name for case in parts[1] if case.name in names[0] and not dataset.held_out]:
         raise AutosegError(
-            f"{twice[0]} is both a training and a test case of {dataset.root}. Give -r the folder of labels that you mean."
+            f"{twice[0]} is both a training and a test case of {dataset.root}. Give -r a folder of its labels."
         )
     predicted = [part for part, found in zip(parts, names, strict=True) if found]
     return [case for part in predicted or parts for case in part]
