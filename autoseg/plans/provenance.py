@@ -72,9 +72,17 @@ class Envelope(Record):
     volumes_mm3: dict[str, Range]  # by name. They take in the model's own validation masks too.
 
 
+class Round(Record):
+    """A training that a fold has gone on from."""
+
+    family: str
+    steps: int
+
+
 class Provenance(Record):
     """provenance.json. It holds no case's name."""
 
     format_version: Literal[1] = 1
     history: History
     envelope: Envelope | None = None
+    rounds: tuple[Round, ...] = ()  # before this one, oldest first

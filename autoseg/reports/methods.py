@@ -143,7 +143,8 @@ class _Writer:
         if configuration.is_split:
             yield "One such network served the scan below a level along the body, and another that above it."
         if model.continues:
-            yield "Training went on from the weights of an earlier round, whose steps are not counted here."
+            before = sorted(run.total_steps() - run.outcome().steps for run in runs)
+            yield f"It went on from the weights of earlier rounds, of {_span(f'{n:,}' for n in before)} steps in all."
         elif model.init:
             yield "It was fine-tuned from the weights of another model."
         steps = _span(f"{steps:,}" for steps in sorted(run.outcome().steps for run in runs))

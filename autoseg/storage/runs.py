@@ -81,17 +81,40 @@ def is_of_plan(plan: Plan, run: Run) -> bool:
 
 
 def best_family(workspace: Workspace, runs: Sequence[Run]) -> list[Run]:
-    """Returns the folds of one plan and budget: the current plan's if there are any, and then the most trained."""
+    """Returns the folds of one plan and budget: the current plan's if there are any, and then the most trained.
+
+    Folds that have gone on come before those that they have left behind, however many those are.
+    """
     plan = workspace.plan()
     families: dict[tuple[str, bool], list[Run]] = {}
     for run in runs:
         families.setdefault((run.model().family, run.fold == "all"), []).append(run)
 
-    def rank(family: list[Run]) -> tuple[bool, bool, int, float]:
-        steps, newest = sum(run.outcome().steps for run in family), max(r.outcome_file.stat().st_mtime for r in family)
-        return is_of_plan(plan, family[0]), family[0].fold != "all", steps, newest
+    behind = {(earlier.family, run.fold == "all") for run in runs for earlier in run.earlier_rounds()}
 
-    return max(families.values(), key=rank)
+    def rank(key: tuple[str, bool]) -> tuple[bool, bool, bool, int, float]:
+        family = families[key]
+        steps, newest = sum(run.total_steps() for run in family), max(r.outcome_file.stat().st_mtime for r in family)
+        return is_of_plan(plan, family[0]), family[0].fold != "all", key not in behind, steps, newest
+
+    return families[max(families, key=rank)]
+
+
+def warn_of_other_families(workspace: Workspace, chosen: Sequence[Run], runs: Sequence[Run]) -> None:
+    """Names the numbered folds among `runs` that are not chosen, and the command that makes them join."""
+    if not (others := [run for run in runs if run not in chosen and run.fold != "all"]):
+        return
+    like, folds = chosen[0], [run.fold for run in others]
+    if start := like.model().continues:
+        takes_one_command = all(run.model().family == start for run in others)
+    else:
+        takes_one_command = is_of_plan(workspace.plan(), like)
+    command = workspace.train_command(like.configuration, ",".join(folds), like)
+    remedy = f"run `{command}`" if takes_one_command else "train them all with the same commands"
+    warn(
+        f"Left out of {like.configuration}, as their plan or budget differs: fold {', '.join(folds)}. "
+        f"For one ensemble with fold {like.fold}, {remedy}. `predict --folds` names others instead."
+    )
 
 
 def choose_runs(validity: Validity, configuration: str | None, folds: Sequence[str] | None) -> list[Run]:
@@ -113,8 +136,7 @@ def choose_runs(validity: Validity, configuration: str | None, folds: Sequence[s
         raise AutosegError(f"Folds {', '.join(folds)} differ in plan or budget. Name folds trained alike.")
     fresh = _prefer_valid(validity, [runs[fold] for fold in folds or runs], named=bool(folds))
     chosen = fresh if folds else best_family(workspace, fresh)
-    if others := [run.fold for run in fresh if run not in chosen and run.fold != "all"]:
-        warn(f"Left out, as their plan or budget differs: fold {', '.join(others)}.")
+    warn_of_other_families(workspace, chosen, fresh)
     return chosen
 
 
@@ -124,6 +146,8 @@ def _choose_configuration(workspace: Workspace, finished: Sequence[Run], name: s
         if name not in (*plan.configurations, *trained):
             raise unknown("configuration", name, sorted({*plan.configurations, *trained}))
         return name
+    if continued := _continued_choice(workspace, finished):
+        return continued
     # A coarse stage that was trained for a cascade is no model of the user's own.
     final = {run.configuration for run in finished if run.outcome().trained_for is None}
     final -= {previous.configuration for run in finished if (previous := run.previous())}
@@ -134,6 +158,18 @@ def _choose_configuration(workspace: Workspace, finished: Sequence[Run], name: s
         )
     unfinished = [run.configuration for run in workspace.runs() if run.previous()]
     return plan.default if plan.default in trained else next(iter([*final, *unfinished, plan.default]))
+
+
+def _continued_choice(workspace: Workspace, finished: Sequence[Run]) -> str | None:
+    """Returns a configuration that `select` chose and that has gone on since. It comes before the plan's default."""
+    if not workspace.selection_file.exists():
+        return None
+    members, plan = read_json(workspace.selection_file, Selection).members, workspace.plan()
+    for run in finished:
+        member, families = members.get(run.configuration), [earlier.family for earlier in run.earlier_rounds()]
+        if member and member.family in families and is_of_plan(plan, run):
+            return run.configuration
+    return None
 
 
 def current_selection(validity: Validity) -> Selection | None:

@@ -19,7 +19,7 @@ from autoseg.core.units import parse_duration
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.model import Curves, Outcome, Parent, RoiRule, TrainingSpec, TrainState
 from autoseg.plans.plan import Length, Plan
-from autoseg.plans.provenance import History, Provenance
+from autoseg.plans.provenance import History, Provenance, Round
 
 RUNS = Path("runs")
 
@@ -115,6 +115,13 @@ class Run:
     def history(self) -> History:
         return provenance.history if (provenance := self.provenance()) else History(complete=False)
 
+    def earlier_rounds(self) -> tuple[Round, ...]:
+        return provenance.rounds if (provenance := self.provenance()) else ()
+
+    def total_steps(self) -> int:
+        """Returns a finished fold's steps, with those of the rounds that it has gone on from."""
+        return self.outcome().steps + sum(earlier.steps for earlier in self.earlier_rounds())
+
     @property
     def has_unknown_start(self) -> bool:
         """Whether it was fine-tuned from a model that does not say what it was trained on."""
@@ -205,9 +212,9 @@ class Workspace:
         """Returns the cascades that are waiting for their coarse stage."""
         return [Run(path.parent) for path in sorted(self.root.glob("models/*/fold_*/request.json"))]
 
-    def train_command(self, configuration: str, fold: str) -> str:
-        """Returns the command that trains, resumes or renews a fold, with the settings that it was begun with."""
-        plan, run = self.plan(), self.run(configuration, fold)
+    def train_command(self, configuration: str, fold: str, like: Run | None = None) -> str:
+        """Returns the command that trains, resumes or renews a fold, with the settings that it, or `like`, has."""
+        plan, run = self.plan(), like or self.run(configuration, fold)
         words = [f"autoseg train{self.option} --fold {fold}"]
         if configuration != plan.default:
             words.append(f"--config {configuration}")

@@ -8,7 +8,7 @@ from autoseg.core.errors import AutosegError, first_few
 from autoseg.core.files import file_digest, read_json, write_json
 from autoseg.core.record import Record
 from autoseg.plans.model import TrainingSpec
-from autoseg.plans.provenance import History
+from autoseg.plans.provenance import History, Round
 from autoseg.storage.model import load_network
 from autoseg.storage.validity import known_to, same_channels
 from autoseg.storage.workspace import Run, Workspace
@@ -23,6 +23,7 @@ Continued = tuple[TrainingSpec, Start]
 class _Earlier(Record):
     weights: str  # their digest, which names their copy in the workspace
     model: TrainingSpec
+    rounds: tuple[Round, ...] = ()
 
 
 class _Continuing(Record):
@@ -57,7 +58,7 @@ def _continued(project: Project, run: Run, pending: dict[str, _Earlier], planned
     space, earlier = project.space, pending.get(run.lock_name)
     # Another `train` may have replaced the fold since a command was stopped.
     if earlier and (not run.finished or run.model().init == earlier.weights):
-        model, start = earlier.model, stored_pretrained(space, earlier.weights)
+        model, start = earlier.model, replace(stored_pretrained(space, earlier.weights), rounds=earlier.rounds)
     else:
         model, start = _finished(project, run)
         if not run.provenance_file.exists():
@@ -72,7 +73,7 @@ def _continued(project: Project, run: Run, pending: dict[str, _Earlier], planned
             f"Fold {run.fold} would now be validated on {first_few(seen)}, and has trained on their patients. "
             f"Move them to its training cases in {space.splits_file}, or train it anew without --continue."
         )
-    pending[run.lock_name] = _Earlier(weights=start.digest, model=model)
+    pending[run.lock_name] = _Earlier(weights=start.digest, model=model, rounds=start.rounds)
     return model, replace(start, continues=model.family)
 
 
@@ -86,7 +87,8 @@ def _finished(project: Project, run: Run) -> Continued:
     training_for(model.configuration).reopen(
         network, model.labels, run.roi_rule() if run.region_file.exists() else None
     )
-    return model, Start(model, network.state_dict(), file_digest(run.weights_file), run.history())
+    rounds = (*run.earlier_rounds(), Round(family=model.family, steps=run.outcome().steps))
+    return model, Start(model, network.state_dict(), file_digest(run.weights_file), run.history(), rounds=rounds)
 
 
 def _joined(coarse: History, fine: History) -> History:

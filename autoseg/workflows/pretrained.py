@@ -12,7 +12,7 @@ from autoseg.core.progress import warn
 from autoseg.core.record import Record
 from autoseg.plans.model import ModelSpec
 from autoseg.plans.plan import Init
-from autoseg.plans.provenance import History
+from autoseg.plans.provenance import History, Round
 from autoseg.storage.archive import is_archive, open_archive
 from autoseg.storage.model import load_network, save_tensors
 from autoseg.storage.runs import choose_runs, current_selection
@@ -28,6 +28,7 @@ class Start(PretrainedWeights):
 
     history: History = field(default_factory=lambda: History(complete=False))
     continues: str | None = None  # their family, if a fold goes on from its own weights
+    rounds: tuple[Round, ...] = ()  # that made those
 
 
 class _Kept(Record):

@@ -14,7 +14,7 @@ from autoseg.inference.selection import Trial, best_of, choose_filters, loses_no
 from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
 from autoseg.plans.selection import ComponentFilter, Member, Selection
-from autoseg.storage.runs import Chosen, best_family
+from autoseg.storage.runs import Chosen, best_family, warn_of_other_families
 from autoseg.storage.scores import shared_cases
 from autoseg.storage.validity import Validity
 from autoseg.storage.workspace import Run
@@ -71,11 +71,10 @@ def _trained(validity: Validity, finished: Sequence[Run]) -> dict[str, Folds]:
             if validity.splits
             else f"{space.root} has too few cases for folds, so there is nothing to choose by."
         )
-    trained = {name: {run.fold: run for run in best_family(space, runs)} for name, runs in usable.items()}
-    for run in itertools.chain(*usable.values()):
-        if run.fold not in trained[run.configuration]:
-            warn(f"Fold {run.fold} of {run.configuration} is left out: its plan or budget differs from the others'.")
-    return trained
+    families = {name: best_family(space, runs) for name, runs in usable.items()}
+    for name, family in families.items():
+        warn_of_other_families(space, family, usable[name])
+    return {name: {run.fold: run for run in family} for name, family in families.items()}
 
 
 def _comparable(project: Project, trained: Mapping[str, Folds]) -> dict[str, Folds]:

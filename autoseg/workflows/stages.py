@@ -177,6 +177,8 @@ class FoldTraining:
         """Writes what the fold is made from."""
         facts, training = {case.name: case for case in self.project.fingerprint.cases}, self._split.train
         provenance = provenance_of(model, [facts[name] for name in training], self._history)
+        if self.pretrained:
+            provenance = provenance.replace(rounds=self.pretrained.rounds)
         if evaluation:
             provenance = with_validation(provenance, model, [facts[name] for name in evaluation.labels], evaluation)
         train, scored = ({name: self._keys[name] for name in names} for names in (training, self._scored))

@@ -26,12 +26,9 @@ def add_test_set(root, **seeds):
 
 def write_manifest(root, *more):
     """Lists the cases as fold 0 has them, each a patient of its own, and then these rows."""
-    (val,) = (fold := read(SPACE / "splits.json"))[0]["val"][:1]
-    rows = [
-        f"images/{name}.nii.gz,labels/{name}.nii.gz,{name},{side}"
-        for side in ("train", "val")
-        for name in fold[0][side]
-    ]
+    fold = read(SPACE / "splits.json")[0]
+    rows = [f"images/{name}.nii.gz,labels/{name}.nii.gz,{name},{side}" for side in fold for name in fold[side]]
+    val = fold["val"][0]
     (root / "manifest.csv").write_text("\n".join(["image,label,patient,split", *rows, *more]).replace("VAL", val))
     return val
 
@@ -115,3 +112,21 @@ def test_a_dataset_as_references_has_its_test_set(root):
     assert len(autoseg.evaluate(root / "labels", root).labels) == 6
     add_test_set(root, case0=76)
     assert "both a training and a test case" in refused("evaluate", "-p", root / "labelsTs", "-r", root)
+
+
+def test_a_continued_fold_is_used_before_those_that_it_has_left_behind(root):
+    ok("train", "--fold", "0,1,2", "--steps", 2)
+    ok(*GO_ON)
+    assert "`autoseg train --fold 1,2 --steps 1 --continue`" in ok("status")
+    assert autoseg.status().model == "3d_fullres, fold 0"
+    ok("train", "--fold", 1, "--steps", 2, "--seed", 1)
+    ok(*GO_ON)
+    ok("train", "--fold", 2, "--steps", 3)  # fewer than fold 0's 2 + 1 + 1
+    assert autoseg.status().model == "3d_fullres, fold 0"
+
+
+def test_a_selected_configuration_stays_chosen_when_it_is_continued(root):
+    ok("train", "--fold", 0, "--config", "2d", "--steps", 1)
+    autoseg.select(among=["2d"])
+    ok(*GO_ON, "--config", "2d")
+    assert autoseg.status().model == "2d, fold 0"

@@ -152,7 +152,7 @@ def test_a_choice_gives_way_to_a_later_plans_model_of_all_cases(workspace):
 
 def test_one_real_fold_outweighs_several_trials(workspace):
     ok("train", "--fold", "1,2", "--steps", 1)
-    assert "Fold 1 of 3d_fullres is left out" in ok("select")
+    assert "differs: fold 1, 2. For one ensemble with fold 0, run `autoseg train --fold 1,2" in ok("select")
     assert read(workspace / "selection.json")["folds"] == ["0"]
 
 
