@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -118,10 +118,10 @@ def _renamed(root: Path, path: Path, names: Mapping[str, str], suffix: str) -> P
     return root / (re.sub(rf"(?<![^\W_])({words})(?![^\W_])", lambda found: names[found[0]], old) + suffix)
 
 
-def listing(dataset: Dataset, case: Case) -> tuple[Path, bytes] | None:
+def listing(dataset: Dataset, case: Case, same_patient: Sequence[Scan]) -> tuple[Path, bytes] | None:
     """Returns the file that lists the dataset's cases, if there is one, and its content with this case too."""
     if dataset.is_listed:
-        return manifest.with_labels(dataset.root, case)
+        return manifest.with_labels(dataset.root, case, same_patient)
     description, path = dataset.description, find_description(dataset.root)
     if not path or not (description.dataset or description.training):
         return None

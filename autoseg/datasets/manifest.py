@@ -20,7 +20,7 @@ from autoseg.datasets.channels import LABEL_WORDS, is_generic, modality_of
 from autoseg.datasets.scans import Scan, name_of
 from autoseg.datasets.splits import Split
 from autoseg.datasets.tables import Table, read_tables
-from autoseg.io.formats import LabelFile, OrganFile, path_of, suffix_of
+from autoseg.io.formats import LabelFile, OrganFile, Source, path_of, suffix_of
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 _LABEL_WORDS = (*LABEL_WORDS, "masks", "segmentations", "annotation", "ground")
@@ -238,25 +238,28 @@ def _names(paths: Sequence[Path]) -> list[str]:
     return next((names for names in choices if all(names) and max(Counter(names).values()) == 1), stems)
 
 
-def with_labels(root: Path, case: Case) -> tuple[Path, bytes]:
+def with_labels(root: Path, case: Case, same_patient: Sequence[Scan]) -> tuple[Path, bytes]:
     """Returns the manifest, and its content with the case's labels filled in. No other line changes.
 
-    Beside stated splits, a row without one is for training.
+    Beside stated splits, a row without one takes that of the first of its patient's other scans, or else `train`.
     """
     found = _read(path := _manifests(root)[0])
     assert found
     (columns, rows), lines = found, read_limited(path).decode().splitlines(keepends=True)
     images = [row[column] for row in rows for column in columns.channels if row[column]]
     locate, first = _locator(path.parent, images), next(iter(columns.channels))
-    row = next(row for row in rows if row[first] and locate(row[first]) in case.scan.sources)
+    row_of: dict[Source, list[str]] = {locate(row[first]): row for row in rows if row[first]}
+    row = next(row_of[source] for source in case.scan.sources if source in row_of)
     files = {file.name if isinstance(file, OrganFile) else "": path_of(file) for file in case.labels}
     cells = {
         column: Path(os.path.relpath(files.get(organ) or files[""], path.parent)).as_posix()
         for column, organ in columns.labels.items()
         if organ in files or len(columns.labels) == 1
     }
-    if (split := columns.others.get("split")) is not None and not row[split] and any(other[split] for other in rows):
-        cells[split] = "train"
+    if (split := columns.others.get("split")) is not None and row[split].casefold() in _NOTHING:
+        theirs = (row_of[source][split] for scan in same_patient for source in scan.sources if source in row_of)
+        if any(other[split].casefold() not in _NOTHING for other in rows):
+            cells[split] = next((cell for cell in theirs if cell.casefold() not in _NOTHING), "train")
     for number, line in enumerate(lines):
         for delimiter in ",;\t|":
             old = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])

@@ -1,7 +1,7 @@
 """Making corrected drafts labels of the dataset. Nothing else in autoseg writes to a dataset."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +18,7 @@ from autoseg.datasets.cases import Case, Dataset
 from autoseg.datasets.layouts import open_planned
 from autoseg.datasets.references import Reference, read_reference
 from autoseg.datasets.scans import Scan, load_scan
+from autoseg.datasets.splits import checked_splits, join_patients
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.labels import Labels, default_name, values_in
 from autoseg.plans.plan import Plan
@@ -45,11 +46,7 @@ class Accepting:
         corrected = self.drafts.corrected(draft.case, volume)
         if not corrected and not unchanged:
             return None
-        if tested := self._known(draft).copied_by(draft.identity or identity_of(volume)).test:
-            raise AutosegError(
-                f"{draft.case} is a copy of the test scan {tested[0]}, so it is not for training. "
-                "Remove its draft, or take that scan out of the test set."
-            )
+        same_patient = self._same_patient(draft, volume, source)
         first, *others = corrected or self.drafts.files[draft.case][:1]
         labels = self._labels(draft, first)
         reference = _read(first, volume, labels)
@@ -64,8 +61,10 @@ class Accepting:
         addition = addition_of(
             self.dataset, scan, volume, reference.mask, drawn, is_whole=is_whole, is_inside=source is None
         )
-        with self._written(addition):
-            self._check(addition.case, volume, reference.mask, labels)
+        with self._written(addition, same_patient):
+            dataset = open_planned(self.plan)
+            _check_labels(dataset, addition.case, volume, reference.mask, labels)
+            _check_splits(dataset, {draft.case, *same_patient})
         if not is_whole:
             lacking = first_few([name for name in labels.targets if name not in drawn.targets])
             warn(f"{first} has no segment for {lacking}, so that is neither taught nor scored in {draft.case}.")
@@ -115,6 +114,18 @@ class Accepting:
         drafted.pop(draft.case, None)
         return KnownScans(drafted | planned_identities(self._fingerprint), self._test_scans)
 
+    def _same_patient(self, draft: Draft, volume: Volume, source: str | None) -> set[str]:
+        """Returns the names of the other scans of the draft's patient, and refuses a copy of a test scan."""
+        copies = self._known(draft).copied_by(draft.identity or identity_of(volume))
+        if copies.test:
+            raise AutosegError(
+                f"{draft.case} is a copy of the test scan {copies.test[0]}, so it is not for training. "
+                "Remove its draft, or take that scan out of the test set."
+            )
+        patient_of = self._unlabelled(source).patient_of
+        patients = {patient_of.get(name) for name in (draft.case, *copies.training)}
+        return {*copies.training, *(name for name in patient_of if patient_of[name] in patients)} - {draft.case}
+
     def _labels(self, draft: Draft, path: Path) -> Labels:
         """Returns the dataset's labels, unless a value in the draft has come to mean another."""
         labels = self.dataset.labels or self.plan.labels
@@ -129,7 +140,7 @@ class Accepting:
         return labels
 
     @contextmanager
-    def _written(self, addition: Addition) -> Iterator[None]:
+    def _written(self, addition: Addition, same_patient: Collection[str]) -> Iterator[None]:
         """Writes the new files and lists them, and undoes that on an error. No file of the user's is replaced."""
         with ExitStack() as undo:
             for path, content in addition.files.items():
@@ -140,7 +151,8 @@ class Accepting:
                 with atomic(path) as partial:
                     partial.write_bytes(content) if isinstance(content, bytes) else shutil.copyfile(content, partial)
                 undo.callback(path.unlink)
-            if listed := listing(self.dataset, addition.case):
+            others = [scan for scan in self.dataset.scans if scan.name in same_patient]
+            if listed := listing(self.dataset, addition.case, others):
                 path, before = listed[0].resolve(), read_limited(listed[0])
                 if path not in self._kept:
                     write_bytes(unused_path(self.space.root / "set-aside", path.name), before)
@@ -150,14 +162,22 @@ class Accepting:
             yield
             undo.pop_all()
 
-    def _check(self, added: Case, volume: Volume, mask: np.ndarray, labels: Labels) -> None:
-        """Reads the dataset again, and refuses unless it has the case with the very labels that the user drew."""
-        case = next((case for case in open_planned(self.plan).cases if case.name == added.name), None)
-        if not case or not np.array_equal(read_reference(case.labels, volume, labels).mask, mask):
-            raise AutosegError(
-                f"{self.dataset.root} would not take {added.label} for the whole labels of {added.name}. "
-                "Add the draft to it yourself, in the form of its other labels."
-            )
+
+def _check_labels(dataset: Dataset, added: Case, volume: Volume, mask: np.ndarray, labels: Labels) -> None:
+    """Refuses unless the dataset, read again, has the case with the very labels that the user drew."""
+    case = next((case for case in dataset.cases if case.name == added.name), None)
+    if not case or not np.array_equal(read_reference(case.labels, volume, labels).mask, mask):
+        raise AutosegError(
+            f"{dataset.root} would not take {added.label} for the whole labels of {added.name}. "
+            "Add the draft to it yourself, in the form of its other labels."
+        )
+
+
+def _check_splits(dataset: Dataset, patient: Collection[str]) -> None:
+    """Refuses a manifest that has come to have cases of this patient on both sides of a fold."""
+    if dataset.splits:
+        patients = join_patients([case.name for case in dataset.cases], dict.fromkeys(patient))
+        checked_splits(dataset.splits, patients, dataset.root)
 
 
 def _read(path: Path, scan: Volume, labels: Labels) -> Reference:

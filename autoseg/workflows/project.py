@@ -1,5 +1,6 @@
 """A workspace together with its dataset: what `train` and `select` start from."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -136,9 +137,19 @@ def _updated(project: Project) -> Project:
             twins = f"{leak} and {trained[patient_of[leak]]} are now the same patient or scan"
             raise _outgrown(space, f"{twins}, and fold {number} would validate on one and train on the other.")
     if splits and patient_of.keys() != old.patient_of.keys():
-        if not (extended := extend_splits(splits, patients)):
+        if not (extended := extend_splits(_with_stated(splits, dataset, old.patient_of), patients)):
             raise _outgrown(space, "The new cases cannot join the folds as they are.")
         write_json(space.splits_file, splits := extended)
     write_json(space.fingerprint_file, new)
     warn_of_leaks(dataset, new, stated, space.cache)
     return replace(project, fingerprint=new, splits=splits)
+
+
+def _with_stated(splits: list[Split], dataset: Dataset, planned: Collection[str]) -> list[Split]:
+    """Returns the folds with the new cases on the sides that a manifest states for them."""
+    if not dataset.splits or len(dataset.splits) != len(splits):
+        return splits
+    return [
+        Split(**{side: (*names, *(n for n in getattr(stated, side) if n not in planned)) for side, names in split})
+        for split, stated in zip(splits, dataset.splits, strict=True)
+    ]

@@ -114,6 +114,26 @@ def test_a_dataset_as_references_has_its_test_set(root):
     assert "both a training and a test case" in refused("evaluate", "-p", root / "labelsTs", "-r", root)
 
 
+def test_a_new_case_takes_its_patients_side_in_a_manifest(root):
+    for name, seed in (("c", 74), ("d", 75)):
+        save(root / f"images/{name}.nii.gz", balls(seed)[0])
+    rows = "images/a.nii.gz,,VAL,", "images/b.nii.gz,,VAL,train", "images/c.nii.gz,,c,val"
+    val = write_manifest(root, *rows, "images/d.nii.gz,,d,")
+    write(SPACE / "splits.json", read(SPACE / "splits.json")[:1])
+    ok("suggest")
+    for name in "abcd":
+        edit(name, value=205)
+    manifest = root / "manifest.csv"
+    manifest.write_text(manifest.read_text() + "\nimages/none.nii.gz,,d,test")
+    save(root / "images/none.nii.gz", balls(76)[0])
+    text = refused("accept")
+    assert "trains on b, the same patient" in text
+    assert "d is for testing" in text
+    assert f"images/a.nii.gz,labels/a.nii.gz,{val},val\nimages/b.nii.gz,," in manifest.read_text()
+    ok(*GO_ON)
+    assert {"a", "c"} <= set(read(SPACE / "splits.json")[0]["val"])
+
+
 def test_a_continued_fold_is_used_before_those_that_it_has_left_behind(root):
     ok("train", "--fold", "0,1,2", "--steps", 2)
     ok(*GO_ON)
