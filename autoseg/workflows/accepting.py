@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,7 +63,8 @@ class Accepting:
         )
         with self._written(addition, same_patient):
             dataset = open_planned(self.plan)
-            _check_labels(dataset, addition.case, volume, reference.mask, labels)
+            case = _read_back(dataset, addition.case, volume, reference.mask, labels)
+            _check_annotation(case, reference, drawn, volume, first)
             _check_splits(dataset, {draft.case, *same_patient})
         if not is_whole:
             lacking = first_few([name for name in labels.targets if name not in drawn.targets])
@@ -148,6 +149,8 @@ class Accepting:
                     if path.read_bytes() != (content if isinstance(content, bytes) else content.read_bytes()):
                         raise AutosegError(f"{path} is in the way of {addition.case.name}. Move it away.")
                     continue
+                for folder in reversed([folder for folder in path.parents if not folder.exists()]):
+                    undo.callback(_remove_if_empty, folder)
                 with atomic(path) as partial:
                     partial.write_bytes(content) if isinstance(content, bytes) else shutil.copyfile(content, partial)
                 undo.callback(path.unlink)
@@ -163,13 +166,30 @@ class Accepting:
             undo.pop_all()
 
 
-def _check_labels(dataset: Dataset, added: Case, volume: Volume, mask: np.ndarray, labels: Labels) -> None:
-    """Refuses unless the dataset, read again, has the case with the very labels that the user drew."""
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _read_back(dataset: Dataset, added: Case, volume: Volume, mask: np.ndarray, labels: Labels) -> Case:
+    """Returns the case as the dataset now has it, and refuses unless that has the very labels that the user drew."""
     case = next((case for case in dataset.cases if case.name == added.name), None)
     if not case or not np.array_equal(read_reference(case.labels, volume, labels).mask, mask):
         raise AutosegError(
             f"{dataset.root} would not take {added.label} for the whole labels of {added.name}. "
             "Add the draft to it yourself, in the form of its other labels."
+        )
+    return case
+
+
+def _check_annotation(case: Case, reference: Reference, drawn: Labels, volume: Volume, path: Path) -> None:
+    """Refuses a draft that holds more than its case is said to be annotated for, or was drawn for less."""
+    unknown = reference.as_stated(case.annotation, volume.grid, path).unknown
+    painted = reference.labels.painted if reference.labels and case.annotation.labels else {}
+    if lacking := [name for name, value in painted.items() if name not in drawn.targets and value not in unknown]:
+        raise AutosegError(
+            f"{path} has no segment for {first_few(lacking)}, but {case.name} is said to be annotated for that. "
+            "Add the segment, empty if the scan has none, or take it out of the case's annotated labels."
         )
 
 

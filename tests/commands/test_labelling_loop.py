@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 import autoseg
 from tests.commands.test_suggest import DRAFTS, GO_ON, OURS, VALUES, data, edit  # noqa: F401  (a fixture)
@@ -132,6 +133,34 @@ def test_a_new_case_takes_its_patients_side_in_a_manifest(root):
     assert f"images/a.nii.gz,labels/a.nii.gz,{val},val\nimages/b.nii.gz,," in manifest.read_text()
     ok(*GO_ON)
     assert {"a", "c"} <= set(read(SPACE / "splits.json")[0]["val"])
+
+
+def delete_segment(case):
+    """Saves a draft again without its second segment, as Slicer does."""
+    image = sitk.ReadImage(path := DRAFTS / f"{case}.seg.nrrd")
+    image[:, :, :] = sitk.Mask(image, image != 850)
+    for key in filter(lambda key: key.startswith("Segment1"), image.GetMetaDataKeys()):
+        image.EraseMetaData(key)
+    sitk.WriteImage(image, path)
+
+
+@pytest.mark.parametrize(
+    ("stated", "cause"),
+    [
+        ({"annotated_labels": {"a*": [205]}}, "annotated only for label 205"),
+        ({"annotated_slices": {"a*": "3"}}, "slice"),
+        ({"annotated_labels": "all"}, "no segment for label 850"),
+    ],
+)
+def test_a_draft_that_contradicts_its_annotation_changes_nothing(root, stated, cause):
+    ok("suggest")
+    edit("a", value=205)
+    if "no segment" in cause:
+        delete_segment("a")
+    write(root / "dataset.json", stated)
+    before = contents(root), contents(DRAFTS)
+    assert cause in refused("accept")
+    assert (contents(root), contents(DRAFTS)) == before
 
 
 def test_a_continued_fold_is_used_before_those_that_it_has_left_behind(root):
