@@ -20,7 +20,8 @@ def accept(
 ) -> dict[str, Path]:
     """Adds the corrected drafts to the dataset, in the form of its other labels, and returns their paths by case.
 
-    `cases` are names, or drafts' files; by default all. With `unchanged`, those named are right as drafted.
+    `cases` are names, or drafts' files; by default all. With `unchanged`, those named are right as they are:
+    untouched, empty, or the same as another patient's labels.
     A draft that fails does not stop the others: the error, which names every such draft, is raised at the end.
     """
     given = [cases] if isinstance(cases, str) else list(cases or ())

@@ -19,11 +19,12 @@ from autoseg.datasets.layouts import open_planned
 from autoseg.datasets.references import Reference, read_reference
 from autoseg.datasets.scans import Scan, load_scan
 from autoseg.datasets.splits import checked_splits, join_patients
+from autoseg.io.marks import mask_digest
 from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.labels import Labels, default_name, values_in
 from autoseg.plans.plan import Plan
 from autoseg.storage.contents import Contents
-from autoseg.storage.drafts import Draft, Drafts, stray_segments
+from autoseg.storage.drafts import Draft, Drafts, digest_as_saved, stray_segments
 from autoseg.storage.predicted import remember
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.copies import Identities, KnownScans, identity_of, planned_identities, read_identities
@@ -54,6 +55,8 @@ class Accepting:
             (p for p in others if not np.array_equal(_read(p, volume, labels).mask, reference.mask)), None
         ):
             raise AutosegError(f"{first} and {other.name} are both corrected, and differ. Remove one.")
+        if not unchanged:
+            self._refuse_slip(draft, first, reference.mask, same_patient)
         # A model of fewer labels than the dataset's has drafted only its own.
         drafted = {*draft.labels.mask_values.tolist(), *values_in(reference.mask)} - set(reference.unknown)
         drawn = _only(labels, drafted, first)
@@ -71,7 +74,7 @@ class Accepting:
             warn(f"{first} has no segment for {lacking}, so that is neither taught nor scored in {draft.case}.")
         if not corrected:
             remember(self.space, reference.mask, accepted=True)
-        self.drafts.clear(draft.case, "accepted")
+        self.drafts.note_accepted(draft.case, reference.mask)
         return addition.case.label
 
     def _scan_of(self, draft: Draft) -> tuple[Scan, str | None]:
@@ -126,6 +129,28 @@ class Accepting:
         patient_of = self._unlabelled(source).patient_of
         patients = {patient_of.get(name) for name in (draft.case, *copies.training)}
         return {*copies.training, *(name for name in patient_of if patient_of[name] in patients)} - {draft.case}
+
+    def _refuse_slip(self, draft: Draft, path: Path, mask: np.ndarray, same_patient: Collection[str]) -> None:
+        """Refuses what is more often saved by mistake than meant: no labels at all, or those of another patient."""
+        remedy = f"If it is right as it is, run `autoseg accept{self.space.option} --unchanged {draft.case}`."
+        if not mask.any():
+            raise AutosegError(f"{path} is empty, and would teach that its scan has none of the labels. {remedy}")
+        digests = {mask_digest(mask), digest_as_saved(path, draft.labels)} - {None}
+        for name, digest in self._label_digests:
+            if digest in digests and name != draft.case and name not in same_patient:
+                raise AutosegError(f"{path} has the same labels as {name}. Was it saved under a wrong name? {remedy}")
+
+    @cached_property
+    def _label_digests(self) -> list[tuple[str, str | None]]:
+        """The names and digests of the dataset's labels, and of the files that the user has saved in drafts/."""
+        records, labelled = self.drafts.records, {case.name for case in self.dataset.cases}
+        planned = {case.name: case.record.labels for case in self._fingerprint.cases if case.record}
+        known = {name: draft.accepted for name, draft in records.items()} | planned
+        saved = ((draft, path) for draft in records.values() for path in self.drafts.saved(draft.case))
+        return [
+            *((name, digest) for name, digest in known.items() if name in labelled),
+            *((draft.case, digest_as_saved(path, draft.labels)) for draft, path in saved),
+        ]
 
     def _labels(self, draft: Draft, path: Path) -> Labels:
         """Returns the dataset's labels, unless a value in the draft has come to mean another."""

@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from autoseg.core.errors import AutosegError, first_few
-from autoseg.datasets.cases import Dataset
-from autoseg.datasets.scans import name_of
+from autoseg.datasets.cases import Case, Dataset
+from autoseg.datasets.scans import load_scan, name_of
 from autoseg.io.dicom.tree import read_tree
 from autoseg.io.formats import SEGMENTS_SUFFIX, format_of, list_images, path_of, read_mask
 from autoseg.io.marks import mark_for, mark_in, mask_digest
 from autoseg.planners.case_statistics import CaseStatistics
 from autoseg.plans.fingerprint import CaseFacts, CaseRecord
+from autoseg.storage.drafts import Drafts
 from autoseg.storage.outputs import Output
 from autoseg.storage.predicted import remembered
 from autoseg.storage.workspace import Workspace, workspaces_of
@@ -45,6 +46,8 @@ def own_predictions(dataset: Dataset, statistics: Sequence[CaseStatistics], spac
         stats.case.name: stats.record for stats in statistics if stats.label_stats and stats.record.labels not in known
     }
     names = {name for workspace in spaces for name in _predicted_by(workspace, new)}
+    cases = [stats.case for stats in statistics if stats.case.name in new]
+    names |= {name for workspace in spaces for name in _untouched_drafts(workspace, cases, dataset.channels)}
     ours = [
         str(stats.case.label)
         for stats in statistics
@@ -71,6 +74,17 @@ def _predicted_by(space: Workspace, records: dict[str, CaseRecord]) -> Iterator[
     new = {name: record.labels for name, record in records.items() if _has_changed(planned.get(name), record)}
     made = {*remembered(space), *_scored_masks(space, new)} if new else set()
     return (name for name, digest in new.items() if digest in made)
+
+
+def _untouched_drafts(space: Workspace, cases: Sequence[Case], channels: Sequence[str] | None) -> Iterator[str]:
+    """Yields the cases whose labels are a draft of the workspace that has only lost some of its segments."""
+    if cases := [case for case in cases if case.label.name.lower().endswith(SEGMENTS_SUFFIX)]:
+        drafts = Drafts(space)
+        for case in cases:
+            if case.name in drafts.records and drafts.is_untouched(
+                case.label, case.name, load_scan(case.scan, channels)
+            ):
+                yield case.name
 
 
 def _has_changed(planned: CaseFacts | None, record: CaseRecord) -> bool:

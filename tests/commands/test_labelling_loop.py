@@ -163,6 +163,34 @@ def test_a_draft_that_contradicts_its_annotation_changes_nothing(root, stated, c
     assert (contents(root), contents(DRAFTS)) == before
 
 
+def test_a_prediction_less_one_segment_is_still_untouched(root):
+    ok("suggest")
+    delete_segment("a")
+    assert "No voxel was changed" in refused("accept", "a")
+    shutil.copy(DRAFTS / "a.seg.nrrd", root / "labels")
+    assert OURS in refused("check", root)
+    (root / "labels/a.seg.nrrd").unlink()
+    ok("accept", "--unchanged", "a")
+    ok("check", root)
+
+
+def test_an_empty_draft_and_another_cases_labels_need_the_users_word(root):
+    ok("suggest")
+    save(DRAFTS / "a.nii.gz", np.zeros_like(balls(70)[1]))
+    shutil.copy(root / "labels/case0.nii.gz", DRAFTS / "b.nii.gz")
+    text = refused("accept")
+    assert "a.nii.gz is empty" in text
+    assert "the same labels as case0" in text
+    for name in "ab":
+        (DRAFTS / f"{name}.nii.gz").unlink()
+    edit("a", value=205)
+    shutil.copy(DRAFTS / "a.seg.nrrd", DRAFTS / "b.seg.nrrd")
+    assert refused("accept").count("the same labels as") == 2
+    ok("accept", "--unchanged", "a")
+    assert "the same labels as a" in refused("accept")
+    assert not list(root.glob("labels/b*"))
+
+
 def test_a_continued_fold_is_used_before_those_that_it_has_left_behind(root):
     ok("train", "--fold", "0,1,2", "--steps", 2)
     ok(*GO_ON)
