@@ -9,6 +9,8 @@ from autoseg.core.units import counted
 from autoseg.datasets.scans import name_of
 from autoseg.reports.tables import show
 from autoseg.storage.drafts import Drafts
+from autoseg.storage.runs import continue_command
+from autoseg.storage.validity import Validity
 from autoseg.storage.workspace import find_workspace
 from autoseg.workflows.accepting import Accepting
 from autoseg.workflows.arguments import PathLike
@@ -55,8 +57,8 @@ def accept(
         (problems.append if names else warn)(f"No voxel was changed in the drafts of {first_few(untouched)}. {remedy}")
     if problems:
         raise several(f"Not every draft could become a label ({counted(len(added), 'draft')} did):", problems)
-    if added:
-        say(f"Next: autoseg train{space.option} --continue, with the folds that you trained.")
-    else:
+    if not added:
         warn(f"No draft in {space.drafts} has been corrected, so the dataset is as it was.")
+    if command := continue_command(Validity(space)):
+        say(f"Next: {command}")
     return added

@@ -7,7 +7,8 @@ from autoseg.core.errors import AutosegError
 from autoseg.core.progress import warn
 from autoseg.plans.selection import Selection
 from autoseg.reports.status import FoldStatus, Status, print_status
-from autoseg.storage.runs import choose_model, current_runs, current_selection, has_seen_all
+from autoseg.storage.drafts import Drafts
+from autoseg.storage.runs import choose_model, continue_command, current_runs, current_selection, has_seen_all
 from autoseg.storage.scores import known_scores, validation_of, with_headline
 from autoseg.storage.validity import NO_RECORD, Validity
 from autoseg.storage.workspace import Run, find_workspace
@@ -29,7 +30,9 @@ def status(*, workspace: PathLike | None = None) -> Status:
         selection = selection and with_headline(selection, chosen, scores)
     if any(run.validated() and run.has_unknown_start for run in space.runs()):
         warn(f"Training started from a model that has no record of its cases. {NO_RECORD}")
-    result = Status(folds, untrained, selection, _next_command(validity, folds, selection), model, scores)
+    drafts = _waiting_drafts(validity)
+    command = _next_command(validity, folds, selection, has_edits=any(drafts.values()))
+    result = Status(folds, untrained, selection, command, model, scores, drafts)
     print_status(result, plan, validity.fingerprint.patient_of)
     return result
 
@@ -46,7 +49,15 @@ def _describe(validity: Validity, run: Run) -> FoldStatus:
     return FoldStatus(*title, "finished", length, 1, run.outcome().dice, {n: row["dice"] for n, row in means.items()})
 
 
-def _next_command(validity: Validity, folds: list[FoldStatus], selection: Selection | None) -> str:
+def _waiting_drafts(validity: Validity) -> dict[str, bool]:
+    drafts, labelled = (
+        Drafts(validity.space),
+        {case.name for case in validity.dataset.cases} if validity.dataset else (),
+    )
+    return {name: drafts.is_edited(name) for name in drafts.files if name in drafts.records and name not in labelled}
+
+
+def _next_command(validity: Validity, folds: list[FoldStatus], selection: Selection | None, *, has_edits: bool) -> str:
     space, plan = validity.space, validity.plan
     if plan.dataset is None or validity.needs_plan:
         return f"autoseg plan DATASET{space.option}"
@@ -60,6 +71,10 @@ def _next_command(validity: Validity, folds: list[FoldStatus], selection: Select
         return space.train_command(*due[0])
     if not any(fold.state == "finished" for fold in folds):
         return space.train_command(plan.default, "0" if validity.splits else "all")
+    if has_edits:
+        return f"autoseg accept{space.option}"
+    if command := continue_command(validity):
+        return command
     validated = any(fold.dice is not None and fold.state == "finished" for fold in folds)
     outdated = {run.fold for run in current_runs(space)} == {"all"}  # whatever was validated is of an earlier plan
     if validated and not outdated and not (selection and selection.dice is not None and has_seen_all(space, selection)):

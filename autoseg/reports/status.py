@@ -1,7 +1,7 @@
 """A workspace at a glance."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from autoseg.core.units import counted
@@ -32,6 +32,7 @@ class Status:
     next_command: str
     model: str | None = None  # the configurations and folds that `predict` uses
     cross_validation: Evaluation | None = None  # that model's pooled out-of-fold scores, if they are known
+    drafts: dict[str, bool] = field(default_factory=dict)  # those that wait, each with whether the user has edited it
 
 
 def print_status(status: Status, plan: Plan, patients: Mapping[str, int]) -> None:
@@ -59,6 +60,8 @@ def print_status(status: Status, plan: Plan, patients: Mapping[str, int]) -> Non
         _print_pooled(str(status.model), scores, patients)
     elif status.selection and any(fold.dice is not None for fold in status.folds):
         show(f"`predict` uses {status.model}. `report` scores that over all its folds.")
+    if status.drafts:
+        show(f"drafts/ has {counted(len(status.drafts), 'draft')}, and you have edited {sum(status.drafts.values())}.")
     show(f"Next: {status.next_command}")
 
 

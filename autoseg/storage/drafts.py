@@ -43,6 +43,7 @@ class Draft(Record):
     mask: str = ""  # digests of the voxels and of the file, as they were written
     file: str = ""
     segments: dict[int, str] = Field(default={})  # a digest of each label's voxels, by its value
+    untouched: tuple[str, ...] = ()  # digests of the saved files in which `accept` has found no correction
     accepted: str = ""  # a digest of the voxels that became the case's labels
 
 
@@ -62,6 +63,10 @@ class Drafts:
         """Returns the case's files that are not byte for byte what autoseg wrote."""
         draft = self.records.get(case)
         return [path for path in self.files.get(case, ()) if not draft or file_digest(path) != draft.file]
+
+    def is_edited(self, case: str) -> bool:
+        """Returns whether the case has a saved file that may hold corrections. It reads no scan."""
+        return any(file_digest(path) not in self.records[case].untouched for path in self.saved(case))
 
     def corrected(self, case: str, scan: Volume) -> list[Path]:
         """Returns the case's files whose labels are no prediction's. One that cannot be read may hold corrections."""
@@ -98,6 +103,9 @@ class Drafts:
             self.clear(case, "replaced")
             self._store(draft.replace(mask=found, segments=_label_digests(mask), file=file_digest(partial)))
         self.files[case] = [path]
+
+    def note_untouched(self, case: str) -> None:
+        self._store(self.records[case].replace(untouched=tuple(map(file_digest, self.saved(case)))))
 
     def note_accepted(self, case: str, mask: np.ndarray) -> None:
         self._store(self.records[case].replace(accepted=mask_digest(mask)))

@@ -1,11 +1,12 @@
 """Which trained folds predict."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from autoseg.core.errors import AutosegError, unknown
 from autoseg.core.files import digest, file_digest, read_json
-from autoseg.core.progress import warn
+from autoseg.core.progress import warn, without_notes
 from autoseg.core.units import plural
 from autoseg.plans.plan import Plan
 from autoseg.plans.selection import ComponentFilter, Selection, sparing_lesions
@@ -198,6 +199,16 @@ def current_selection(validity: Validity) -> Selection | None:
         warn(f"The choice of {selection.name} is not used, since it is of an earlier plan than the newest model.")
         return None
     return selection
+
+
+def continue_command(validity: Validity) -> str | None:
+    """Returns the command by which the model that `predict` uses takes in the dataset's new cases, if there are any."""
+    with suppress(AutosegError), without_notes():  # nothing is trained, or `select` has yet to choose
+        for runs in choose_model(validity, current_selection(validity)).members:
+            name, folds = runs[0].configuration, ",".join(run.fold for run in runs)
+            if name in validity.plan.configurations and any(map(validity.has_new_cases, runs)):
+                return validity.space.train_command(name, folds, runs[0], continues=True)
+    return None
 
 
 def current_runs(workspace: Workspace) -> list[Run]:

@@ -89,6 +89,13 @@ class Validity:
             return None
         return FoldCases(train={name: files[name] for name in split.train}, scored={n: files[n] for n in split.val})
 
+    def has_new_cases(self, run: Run) -> bool:
+        """Returns whether the dataset has cases that are not planned, or that a fold would train on and has not."""
+        if self.dataset and {case.name for case in self.dataset.cases} - self.fingerprint.patient_of.keys():
+            return True
+        split, cases = self.split(run.fold), self.cases_of(run)
+        return bool(split and cases and set(split.train) - cases.train.keys())
+
     def _judge(self, run: Run) -> str | None:
         if channels := self.other_channels(run):
             return channels

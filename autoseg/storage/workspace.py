@@ -212,7 +212,7 @@ class Workspace:
         """Returns the cascades that are waiting for their coarse stage."""
         return [Run(path.parent) for path in sorted(self.root.glob("models/*/fold_*/request.json"))]
 
-    def train_command(self, configuration: str, fold: str, like: Run | None = None) -> str:
+    def train_command(self, configuration: str, fold: str, like: Run | None = None, *, continues: bool = False) -> str:
         """Returns the command that trains, resumes or renews a fold, with the settings that it, or `like`, has."""
         plan, run = self.plan(), like or self.run(configuration, fold)
         words = [f"autoseg train{self.option} --fold {fold}"]
@@ -221,11 +221,12 @@ class Workspace:
         path = next(filter(Path.exists, (run.request_file, run.model_file)), None)
         if path and (planned := plan.configurations.get(configuration)):
             model = read_json(path, TrainingSpec)
+            continues = continues or bool(model.continues)
             if model.length != plan.length.share(planned.time_share):
                 words.append(_length_option(model.length))
-            if (label := model.configuration.served_label) and label != planned.served_label and not model.continues:
+            if (label := model.configuration.served_label) and label != planned.served_label and not continues:
                 words.append(f"--label {shlex.quote(label)}")
-            if model.continues:
+            if continues:
                 words.append("--continue")
             elif model.init and not plan.init:
                 words.append("--init MODEL")

@@ -46,6 +46,7 @@ class Accepting:
         volume = load_scan(scan, self.plan.preparation.channel_names)
         corrected = self.drafts.corrected(draft.case, volume)
         if not corrected and not unchanged:
+            self.drafts.note_untouched(draft.case)
             return None
         same_patient = self._same_patient(draft, volume, source)
         first, *others = corrected or self.drafts.files[draft.case][:1]

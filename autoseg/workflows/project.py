@@ -20,7 +20,8 @@ from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
 from autoseg.plans.plan import Length, Plan
 from autoseg.storage.contents import Contents
-from autoseg.storage.validity import redeclared_channels, same_labels, with_current_patients
+from autoseg.storage.runs import continue_command
+from autoseg.storage.validity import Validity, redeclared_channels, same_labels, with_current_patients
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.copies import warn_of_leaks
 from autoseg.workflows.own_predictions import own_predictions
@@ -73,7 +74,8 @@ def open_project(space: Workspace, update: Literal["changed", "new"] | None = No
             raise _outgrown(space, f"The case {gone[0]} is no longer in {plan.dataset}.")
         if added := len(cases) - len(fingerprint.cases):
             newer = f"{plan.dataset} has {counted(added, 'case')} newer than the plan, which no fold uses."
-            warn(str(_outgrown(space, newer)))
+            command = None if update else continue_command(Validity(space, dataset))
+            warn(f"{newer} To train on, run `{command}`." if command else str(_outgrown(space, newer)))
         cases = {case.name: cases[case.name] for case in fingerprint.cases}
     project = Project(space, plan, fingerprint, cases, read_splits(space.splits_file, fingerprint.patients), dataset)
     planned = {case.name: case.record and case.record.files for case in fingerprint.cases}

@@ -1,5 +1,6 @@
 """Rounds of `suggest`, `accept` and `train --continue`: no test scan is learnt, and each command names the next."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -40,6 +41,10 @@ def contents(folder):
 
 def seed_of(side):
     return int(read(SPACE / "splits.json")[0][side][0].removeprefix("case"))
+
+
+def follow(command):
+    return ok(*shlex.split(command)[1:])
 
 
 def test_groups_may_name_the_scans_that_have_no_labels_yet(root):
@@ -189,6 +194,23 @@ def test_an_empty_draft_and_another_cases_labels_need_the_users_word(root):
     ok("accept", "--unchanged", "a")
     assert "the same labels as a" in refused("accept")
     assert not list(root.glob("labels/b*"))
+
+
+def test_status_and_report_lead_through_a_round(root):
+    ok("suggest")
+    edit("b")
+    assert "No voxel was changed" in follow(autoseg.status().next_command)
+    assert "accept" not in autoseg.status().next_command
+    edit("a", value=205)
+    assert "2 drafts, and you have edited 1" in ok("status")
+    follow(autoseg.status().next_command)
+    command = autoseg.status().next_command
+    assert command == "autoseg train --fold 0 --steps 80 --continue"
+    text = ok("report")
+    assert command in text
+    assert "autoseg plan" not in text
+    follow(command.replace("80", "1"))
+    assert autoseg.status().next_command == "autoseg select"
 
 
 def test_a_continued_fold_is_used_before_those_that_it_has_left_behind(root):
