@@ -35,14 +35,20 @@ def accept(
         if strangers := [
             str(path) for name, paths in drafts.files.items() if name not in drafts.records for path in paths
         ]:
-            warn(f"Left out, as no draft has their names: {first_few(strangers)}. Name each after its case.")
-        if not (known := [name for name in drafts.files if name in drafts.records]):
+            remedy = f"Name each after its case, and run `autoseg suggest{space.option}` if that has no draft yet."
+            warn(f"Left out, as no draft has their names: {first_few(strangers)}. {remedy}")
+        if not drafts.records:
             raise AutosegError(f"{space.drafts} holds no drafts. Run `autoseg suggest{space.option}`.")
-        names = list(dict.fromkeys(text if text in known else name_of(Path(text)) for text in given))
-        if stranger := next((name for name in names if name not in known), None):
-            raise unknown("draft", stranger, known)
-        accepting, untouched = Accepting(space, space.plan(), open_dataset_of(space), drafts), []
+        dataset, known = open_dataset_of(space), [name for name in drafts.files if name in drafts.records]
+        done = {case.name: case.label for case in dataset.cases if case.name not in known}
+        names = list(dict.fromkeys(text if text in (*known, *done) else name_of(Path(text)) for text in given))
+        if stranger := next((name for name in names if name not in (*known, *done)), None):
+            raise unknown("draft", stranger, known) if known else AutosegError(f"{stranger} has no draft.")
+        accepting, untouched = Accepting(space, space.plan(), dataset, drafts), []
         for name in names or filter(drafts.saved, known):
+            if name in done:
+                show(f"{name} is already labelled, in {done[name]}.")
+                continue
             try:
                 if path := accepting.accept(drafts.records[name], unchanged=unchanged):
                     added[name] = path
@@ -57,8 +63,8 @@ def accept(
         (problems.append if names else warn)(f"No voxel was changed in the drafts of {first_few(untouched)}. {remedy}")
     if problems:
         raise several(f"Not every draft could become a label ({counted(len(added), 'draft')} did):", problems)
-    if not added:
-        warn(f"No draft in {space.drafts} has been corrected, so the dataset is as it was.")
+    if not added and not names:
+        warn(f"No corrected draft waits in {space.drafts}, so the dataset is as it was.")
     if command := continue_command(Validity(space)):
         say(f"Next: {command}")
     return added

@@ -104,6 +104,10 @@ class Drafts:
             self._store(draft.replace(mask=found, segments=_label_digests(mask), file=file_digest(partial)))
         self.files[case] = [path]
 
+    def adopt(self, draft: Draft, mask: np.ndarray) -> None:
+        """Records a prediction for a case whose files were there before any draft, and writes no file beside them."""
+        self._store(draft.replace(mask=mask_digest(mask), segments=_label_digests(mask)))
+
     def note_untouched(self, case: str) -> None:
         self._store(self.records[case].replace(untouched=tuple(map(file_digest, self.saved(case)))))
 

@@ -93,7 +93,7 @@ class Suggesting:
         volume = load_scan(scan, model.preparation.channel_names, model.admit)
         if not identity and self._is_copy(scan, identity := identity_of(volume)):
             return "copy"
-        if drafts.corrected(scan.name, volume):
+        if old and drafts.corrected(scan.name, volume):
             return "corrected"
         if is_current:
             return "due"
@@ -114,6 +114,10 @@ class Suggesting:
             warning=pipeline.warning(traits, amounts),
             identity=identity,
         )
+        if saved and not old:
+            drafts.adopt(draft, found.mask)
+            if drafts.corrected(scan.name, volume):
+                return "corrected"
         drafts.write(draft, found.mask, volume)
         return "due"
 

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 import autoseg
 from tests.commands.test_suggest import DRAFTS, GO_ON, OURS, VALUES, data, edit  # noqa: F401  (a fixture)
-from tests.helpers import balls, ok, read, refused, save, write
+from tests.helpers import balls, load, ok, read, refused, save, write
 
 SPACE = Path("runs/balls")
 
@@ -194,6 +194,20 @@ def test_an_empty_draft_and_another_cases_labels_need_the_users_word(root):
     ok("accept", "--unchanged", "a")
     assert "the same labels as a" in refused("accept")
     assert not list(root.glob("labels/b*"))
+
+
+def test_a_file_that_lay_in_drafts_before_suggest_is_accepted_once(root):
+    truth = balls(70, values=VALUES)[1]
+    truth[0, 0, 0] = 205
+    save(DRAFTS / "a.nii.gz", truth)
+    assert "corrected the drafts of a" in ok("suggest")
+    ok("accept")
+    assert (load(root / "labels/a.nii.gz") == truth).all()
+    ok("accept", "--unchanged", "b")
+    before = contents(root)
+    assert "a is already labelled" in ok("accept", "a")
+    assert "--continue" in ok("accept")
+    assert contents(root) == before
 
 
 def test_status_and_report_lead_through_a_round(root):
