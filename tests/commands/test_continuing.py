@@ -37,6 +37,8 @@ def test_both_stages_go_on_resume_and_are_kept(data, interrupt):  # noqa: F811
     ok("train", *options, "--steps", 4)
     ok("predict", "--config", "3d_refine", "-i", scan, "-o", "before")
     earlier = {name: weights(name) for name in ("3d_lowres", "3d_refine")}
+    write("runs/balls/plan.json", read("runs/balls/plan.json") | {"default": "3d_refine"})
+    assert "Next: autoseg train --fold 0 --steps 4 --continue" in ok("status")
     interrupt += [5, 10]  # in each stage, after those four steps
     for _ in earlier:
         refused("train", *options, "--continue", "--steps", 4)
@@ -47,6 +49,9 @@ def test_both_stages_go_on_resume_and_are_kept(data, interrupt):  # noqa: F811
     assert read(MODELS / "3d_lowres/fold_0/outcome.json")["dice"] > 0.5  # four steps from nothing give none
     assert sorted(path.name for path in Path("runs/balls/set-aside").glob("*/*")) == [f"{n}-fold_0" for n in earlier]
     assert not Path("runs/balls/continuing.json").exists()
+    assert [read(MODELS / name / "fold_0/provenance.json")["rounds"][0]["steps"] for name in earlier] == [
+        read(path)["steps"] for path in sorted(Path("runs/balls/set-aside").glob("*/*/outcome.json"))
+    ]
     ok("predict", "-m", "runs/balls/set-aside/1/3d_refine-fold_0", "-i", scan, "-o", "kept")
     assert (load("kept/new.nii.gz") == load("before/new.nii.gz")).all()
 
