@@ -162,13 +162,13 @@ def _choose_configuration(workspace: Workspace, finished: Sequence[Run], name: s
 
 
 def _continued_choice(workspace: Workspace, finished: Sequence[Run]) -> str | None:
-    """Returns a configuration that `select` chose and that has gone on since. It comes before the plan's default."""
+    """Returns a configuration that `select` chose and that has gone on since, other than for a cascade."""
     if not workspace.selection_file.exists():
         return None
     members, plan = read_json(workspace.selection_file, Selection).members, workspace.plan()
     for run in finished:
         member, families = members.get(run.configuration), [earlier.family for earlier in run.earlier_rounds()]
-        if member and member.family in families and is_of_plan(plan, run):
+        if member and member.family in families and is_of_plan(plan, run) and not run.outcome().trained_for:
             return run.configuration
     return None
 

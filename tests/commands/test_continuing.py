@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 
+import autoseg
 from tests.commands.test_validity import interrupt  # noqa: F401  (a fixture)
 from tests.helpers import balls, load, ok, read, refused, save, write
 
@@ -39,6 +40,7 @@ def test_both_stages_go_on_resume_and_are_kept(data, interrupt):  # noqa: F811
     earlier = {name: weights(name) for name in ("3d_lowres", "3d_refine")}
     write("runs/balls/plan.json", read("runs/balls/plan.json") | {"default": "3d_refine"})
     assert "Next: autoseg train --fold 0 --steps 4 --continue" in ok("status")
+    autoseg.select(among=["3d_lowres"])
     interrupt += [5, 10]  # in each stage, after those four steps
     for _ in earlier:
         refused("train", *options, "--continue", "--steps", 4)
@@ -49,6 +51,7 @@ def test_both_stages_go_on_resume_and_are_kept(data, interrupt):  # noqa: F811
     assert read(MODELS / "3d_lowres/fold_0/outcome.json")["dice"] > 0.5  # four steps from nothing give none
     assert sorted(path.name for path in Path("runs/balls/set-aside").glob("*/*")) == [f"{n}-fold_0" for n in earlier]
     assert not Path("runs/balls/continuing.json").exists()
+    assert autoseg.status().model == "3d_refine, fold 0"  # and not its coarse stage, which went on with it
     assert [read(MODELS / name / "fold_0/provenance.json")["rounds"][0]["steps"] for name in earlier] == [
         read(path)["steps"] for path in sorted(Path("runs/balls/set-aside").glob("*/*/outcome.json"))
     ]
