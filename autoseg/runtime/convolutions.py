@@ -29,13 +29,17 @@ def convolve(
 
 
 class Convolution:
-    """Pads with zeros to keep the size. A subclass computes the same in a quicker way, for layers that it `suits`."""
+    """Pads with zeros by half its kernel. A subclass computes the same in a quicker way, for layers that it `suits`."""
 
     rows_at_once = 1  # it is quickest on a multiple of these
 
     def __init__(self, weight: Tensor, stride: Sequence[int], dtype: torch.dtype) -> None:
-        self.weight, self.stride = channels_last(weight, dtype), list(stride)
-        self.padding = [size // 2 for size in weight.shape[2:]]
+        self.stride, self.padding = list(stride), [size // 2 for size in weight.shape[2:]]
+        self._depth = weight.shape[2]
+        self._take(weight.detach(), dtype)
+
+    def _take(self, weight: Tensor, dtype: torch.dtype) -> None:
+        self.weight = channels_last(weight, dtype)
 
     @staticmethod
     def suits(weight: Tensor, stride: Sequence[int]) -> bool:
@@ -43,9 +47,10 @@ class Convolution:
 
     def reach(self, rows: slice) -> tuple[int, int]:
         """Returns the start and stop of the input's rows that those of the output draw on."""
-        return rows.start * self.stride[0] - self.padding[0], (rows.stop - 1) * self.stride[0] + self.padding[0] + 1
+        first, last = (row * self.stride[0] - self.padding[0] for row in (rows.start, rows.stop - 1))
+        return first, last + self._depth
 
     def __call__(self, x: Tensor, rows: slice) -> Tensor:
-        if rows.start or rows.stop * self.stride[0] < x.shape[2]:
+        if rows.start or self.reach(slice(0, rows.stop + 1))[1] <= x.shape[2] + self.padding[0]:
             return convolve(rows_of(x, *self.reach(rows)), self.weight, self.stride, [0, *self.padding[1:]])
         return convolve(x, self.weight, self.stride, self.padding)

@@ -19,13 +19,12 @@ _LEAST_CHANNELS = 32  # with fewer, quantising costs more than it saves
 class Int8Convolution(Convolution):
     rows_at_once = 4  # the rows around a slab are quantised again for the next
 
-    def __init__(self, weight: Tensor, stride: Sequence[int], dtype: torch.dtype) -> None:
-        self.stride, self.padding = list(stride), [size // 2 for size in weight.shape[2:]]
-        kernels = weight.detach().flatten(1)
+    def _take(self, weight: Tensor, dtype: torch.dtype) -> None:
+        kernels, ndim = weight.flatten(1), len(self.stride)
         self._scales = kernels.abs().amax(1).clamp_(min=1e-12) / _WEIGHT_LEVELS
         levels = (kernels / self._scales[:, None]).round_()
         self._sums, self._zero_points = levels.sum(1) * self._scales, torch.zeros(len(weight), dtype=torch.int64)
-        self._geometry = self.stride, [0] * len(stride), [1] * len(stride), 1  # no padding, dilation or groups
+        self._geometry = self.stride, [0] * ndim, [1] * ndim, 1  # no padding, dilation or groups
         self._packed = torch.ops.onednn.qconv_prepack(
             levels.to(torch.int8).view(weight.shape), self._scales, 1.0, 0, *self._geometry, None
         )

@@ -19,7 +19,8 @@ from torch.nn import functional
 from autoseg.networks.blocks import LEAK, ConvNorm, ResidualStack
 from autoseg.networks.norm import EPS
 from autoseg.networks.unet import UNet
-from autoseg.runtime.convolutions import Convolution, channels_last, convolve, rows_of
+from autoseg.runtime.convolutions import Convolution, channels_last, convolve
+from autoseg.runtime.upsampling import Upsampling
 
 _SLAB_BYTES = 2**23
 _LINE = 64  # bytes of a cache line
@@ -40,43 +41,6 @@ class Recycler:
         return torch.from_numpy(lease).view(dtype).view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
 
 
-class _Upsampling:
-    """A transposed convolution and the convolution after it as one, which takes about half of their operations."""
-
-    def __init__(self, up: Any, weight: Tensor, dtype: torch.dtype) -> None:
-        ndim = weight.ndim - 2
-        self._transposed = getattr(functional, f"conv_transpose{ndim}d")
-        self._stride, self._padding = up.stride, [size // 2 for size in weight.shape[2:]]
-        self._weight = channels_last(
-            self._transposed(up.weight, weight.transpose(0, 1).flip(list(range(2, ndim + 2)))), dtype
-        )
-        # The bias between them adds a constant, which the norm removes, but for the edges, where taps are missing.
-        constant = up.bias.view(1, -1, *[1] * ndim).expand(1, -1, *[2 * side + 1 for side in self._padding])
-        edges = getattr(functional, f"conv{ndim}d")(constant, weight, padding=self._padding)
-        self._edges = (edges - edges[(..., *(slice(side, side + 1) for side in self._padding))]).to(dtype)
-
-    def __call__(self, x: Tensor, rows: slice) -> Tensor:
-        step, halo = self._stride[0], math.ceil(self._padding[0] / self._stride[0])
-        if rows.stop - rows.start == x.shape[2] * step:
-            halo = 0
-        coarse = rows_of(x, rows.start // step - halo, rows.stop // step + halo)
-        y = self._transposed(
-            coarse, self._weight, None, self._stride, [self._padding[0] + halo * step, *self._padding[1:]]
-        )
-        # Along each axis: the part of the slab that is near the first edge, inside, and near the last edge.
-        sizes, offsets = [n * s for n, s in zip(x.shape[2:], self._stride, strict=True)], [rows.start, 0, 0]
-        zones = [
-            [slice(max(a - offset, 0), max(b - offset, 0)) for a, b in itertools.pairwise(cuts)]
-            for size, side, offset in zip(sizes, self._padding, offsets, strict=False)
-            for cuts in [(*range(side + 1), *range(size - side, size + 1))]
-        ]
-        for zone in np.ndindex(self._edges.shape[2:]):
-            if list(zone) != self._padding:
-                part = y[(..., *(axis[number] for axis, number in zip(zones, zone, strict=True)))]
-                part.movedim(1, -1).add_(self._edges[(0, slice(None), *zone)])
-        return y
-
-
 class SlabUNet:
     """Computes what the U-Net does with its present weights, in that precision. Several may share a `recycler`."""
 
@@ -85,16 +49,17 @@ class SlabUNet:
         self, network: UNet, dtype: torch.dtype, recycler: Recycler, convolution: type[Convolution] = Convolution
     ) -> None:
         self._network, self._dtype, self._recycler = network, dtype, recycler
-        self._convolutions: dict[ConvNorm, Convolution] = {}
-        self._ups: dict[ConvNorm, _Upsampling] = {}
+        self._ups: dict[ConvNorm, Upsampling] = {}
+
+        def build(weight: Tensor, stride: Sequence[int]) -> Convolution:
+            return (convolution if convolution.suits(weight, stride) else Convolution)(weight, stride, dtype)
+
         weights = {layer: layer.conv.weight for layer in network.modules() if isinstance(layer, ConvNorm)}
         decoder: Any = network.decoder
         for up, stage in zip(decoder.transpconvs, decoder.stages, strict=True):
             upward, weights[stage.convs[0]] = stage.convs[0].conv.weight.chunk(2, 1)
-            self._ups[stage.convs[0]] = _Upsampling(up, upward, dtype)
-        for layer, weight in weights.items():
-            kind = convolution if convolution.suits(weight, layer.conv.stride) else Convolution
-            self._convolutions[layer] = kind(weight, layer.conv.stride, dtype)
+            self._ups[stage.convs[0]] = Upsampling(up, upward, dtype, build)
+        self._convolutions = {layer: build(weight, layer.conv.stride) for layer, weight in weights.items()}
         self._head = channels_last(decoder.seg_layers[-1].weight, dtype), decoder.seg_layers[-1].bias.to(dtype)
 
     @torch.inference_mode()
@@ -142,7 +107,7 @@ class SlabUNet:
         def slab(samples: slice, rows: slice) -> Tensor:
             y = convolution(x[samples], rows)
             if below is not None:
-                y.add_(self._ups[layer](below[samples], rows))
+                self._ups[layer].add_to(y, below[samples], rows)
             for number, sample in enumerate(y.split(1), samples.start):
                 moments[number].append((rows, *torch.batch_norm_update_stats(sample, unused[0], unused[1], 0.0)))
             return y

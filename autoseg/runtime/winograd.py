@@ -21,8 +21,8 @@ _CHANNELS = range(16, 257)  # fewer leave little to save, and more are too few v
 class WinogradConvolution(Convolution):
     rows_at_once = _ROWS
 
-    def __init__(self, weight: Tensor, stride: Sequence[int], dtype: torch.dtype) -> None:
-        super().__init__(weight, stride, dtype)
+    def _take(self, weight: Tensor, dtype: torch.dtype) -> None:
+        super()._take(weight, dtype)
         self._kernels = [channels_last(kernel, dtype) for kernel in torch.einsum("pz,oizyx->poiyx", _KERNEL, weight)]
 
     @staticmethod

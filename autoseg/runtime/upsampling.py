@@ -1,0 +1,69 @@
+"""A transposed convolution and the convolution after it as one, which takes about half of their operations.
+
+Each voxel of the result draws on a few coarse voxels, by a kernel that depends on its phase: its place within the
+stride. So it is a plain convolution on the coarse grid with a set of outputs for each phase, and any engine can run it.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from autoseg.runtime.convolutions import Convolution
+
+
+class Upsampling:
+    def __init__(
+        self, up: Any, weight: Tensor, dtype: torch.dtype, build: Callable[[Tensor, Sequence[int]], Convolution]
+    ) -> None:
+        ndim = weight.ndim - 2
+        self._stride, self._padding = up.stride, [size // 2 for size in weight.shape[2:]]
+        flipped = weight.transpose(0, 1).flip(list(range(2, ndim + 2)))
+        kernels = _by_phase(getattr(functional, f"conv_transpose{ndim}d")(up.weight, flipped), up.stride)
+        self._convolution = build(kernels, [1] * ndim)
+        # Along each axis, the first fine voxel's place among the phases of all the outputs.
+        axes = zip(self._padding, kernels.shape[2:], up.stride, strict=True)
+        self._origins = [side - (taps - 1) // 2 * step for side, taps, step in axes]
+        # The bias between them adds a constant, which the norm removes, but for the edges, where taps are missing.
+        constant = up.bias.view(1, -1, *[1] * ndim).expand(1, -1, *[2 * side + 1 for side in self._padding])
+        edges = getattr(functional, f"conv{ndim}d")(constant, weight, padding=self._padding)
+        self._edges = (edges - edges[(..., *(slice(side, side + 1) for side in self._padding))]).to(dtype)
+
+    def add_to(self, y: Tensor, x: Tensor, rows: slice) -> None:
+        """Adds those rows of the result for the coarse `x` to `y`, which holds just them."""
+        first, last = (divmod(self._origins[0] + row, self._stride[0]) for row in (rows.start, rows.stop - 1))
+        phases = self._convolution(x, slice(first[0], last[0] + 1)).movedim(1, -1).unflatten(-1, (*self._stride, -1))
+        y, origins = y.movedim(1, -1), [first[1], *self._origins[1:]]
+        for starts in np.ndindex(*self._stride):
+            part = y[(slice(None), *(slice(at, None, step) for at, step in zip(starts, self._stride, strict=True)))]
+            cells, phase = np.divmod(np.add(origins, starts), self._stride)
+            part.add_(phases[(slice(None), *map(slice, cells, cells + part.shape[1:-1]), *phase)])
+        self._mend_edges(y, x, rows)
+
+    def _mend_edges(self, y: Tensor, x: Tensor, rows: slice) -> None:
+        # Along each axis: the part of the slab that is near the first edge, inside, and near the last edge.
+        sizes, offsets = [n * s for n, s in zip(x.shape[2:], self._stride, strict=True)], [rows.start, 0, 0]
+        zones = [
+            [slice(max(a - offset, 0), max(b - offset, 0)) for a, b in itertools.pairwise(cuts)]
+            for size, side, offset in zip(sizes, self._padding, offsets, strict=False)
+            for cuts in [(*range(side + 1), *range(size - side, size + 1))]
+        ]
+        for zone in np.ndindex(self._edges.shape[2:]):
+            if list(zone) != self._padding:
+                part = y[(slice(None), *(axis[number] for axis, number in zip(zones, zone, strict=True)))]
+                part.add_(self._edges[(0, slice(None), *zone)])
+
+
+def _by_phase(transposed: Tensor, stride: Sequence[int]) -> Tensor:
+    """Returns a transposed convolution's kernels as those of a plain one, whose outputs are (*phase, channel)."""
+    ndim, sizes = len(stride), transposed.shape[2:]
+    taps = [math.ceil(size / step) for size, step in zip(sizes, stride, strict=True)]
+    padding = [side for size, step in zip(sizes[::-1], stride[::-1], strict=True) for side in (0, -size % step)]
+    split = functional.pad(transposed, padding).reshape(*transposed.shape[:2], *np.ravel([taps, stride], "F"))
+    kernels = split.permute(*range(3, 2 * ndim + 2, 2), 1, 0, *range(2, 2 * ndim + 2, 2))
+    return kernels.flatten(0, ndim).flip(list(range(2, ndim + 2)))
