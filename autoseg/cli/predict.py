@@ -34,7 +34,7 @@ def predict(
     device: Device = "auto",
     tta: Tta = True,
     fast: Fast = None,
-    precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16, fp16 or int8.")] = "auto",
+    precision: Annotated[str, Option(metavar="P", help="auto, fp32, bf16 or fp16.")] = "auto",
     exact: Annotated[bool, Option("--exact", help="Run every tile and mirroring everywhere.")] = False,
     orientation: Annotated[
         str | None, Option(metavar="CODE", help="That of an nnU-Net model's training scans, such as LPS; or stored.")

@@ -11,7 +11,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor, nn
 
-from autoseg.core.progress import say, warn
+from autoseg.core.progress import say
 from autoseg.networks.unet import UNet
 from autoseg.plans.network import Network
 from autoseg.runtime.convolutions import Convolution, channels_last
@@ -46,14 +46,11 @@ def engines_for(
     gains = large or (runtime.precision == "fp32" and volumes and tile_values >= _WINOGRAD_VALUES)
     slabs = unets and native and runtime.kind == "cpu" and torch.backends.mkldnn.is_available()
     dtype, recycler = runtime.dtype, Recycler()
-    if int8:
-        if slabs and large and int8_pays(dtype) and _works(Int8Convolution, dtype):
-            engines = [SlabUNet(unet, dtype, recycler, Int8Convolution) for unet in unets]
-            if _agrees(lambda: engines[0], unets[0], _TOLERANCE[torch.int8]):
-                return list(engines)
-            warn(f"This network is too sensitive for int8, so it runs in {runtime.precision}.")
-        else:
-            warn(f"int8 needs a U-Net with large tiles, on a CPU with VNNI and no AMX. It runs in {runtime.precision}.")
+    if int8 and slabs and large and int8_pays(dtype) and _works(Int8Convolution, dtype):
+        engines = [SlabUNet(unet, dtype, recycler, Int8Convolution) for unet in unets]
+        if _agrees(lambda: engines[0], unets[0], _TOLERANCE[torch.int8]):
+            return list(engines)
+        say(f"This network is too sensitive for int8, so it runs in {runtime.precision}.")
     convolution = WinogradConvolution if dtype == torch.float32 else Convolution
     if slabs and gains and _works(convolution, dtype):
         return [SlabUNet(unet, dtype, recycler, convolution) for unet in unets]

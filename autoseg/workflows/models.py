@@ -66,8 +66,6 @@ class ModelRequest:
             raise AutosegError("-m names the model by itself. Leave out -w and --config.")
         if not foreign and (self.orientation is not None or self.labels is not None):
             raise AutosegError("--orientation and --labels are for models that nnU-Net trained. Leave them out.")
-        if self.exact and self._precision == "int8":
-            raise AutosegError("--exact never runs in int8. Give one of them.")
         with memory_guard("Use fewer --folds, or another --device."):
             if foreign:
                 options = self.config, names, self.orientation, self.labels, self.trust_trainer
@@ -84,11 +82,11 @@ class ModelRequest:
 
     @property
     def _precision(self) -> str:
-        return one_of("precision", self.precision, Literal["auto", Precision, "int8"])
+        return one_of("precision", self.precision, Literal["auto", Precision])
 
     def _runtime(self) -> Runtime:
         device = describe(available_kind(self.device))
-        return Runtime.of(device if self._precision in ("auto", "int8") else device.replace(precision=self._precision))
+        return Runtime.of(device if self._precision == "auto" else device.replace(precision=self._precision))
 
     def _of_archive(self, path: Path, folds: Sequence[str] | None) -> Pipeline:
         with open_archive(path) as (manifest, members):
@@ -115,7 +113,7 @@ class ModelRequest:
         fast = chosen.fast if self.fast is None else self.fast
         if fast and chosen.fast:
             say("It runs fewer tiles, which lost no Dice in validation. --no-fast runs them all.")
-        shortcuts = {"coarse_to_fine": not self.exact, "int8": self._precision == "int8"}
+        shortcuts = {"coarse_to_fine": not self.exact, "int8": not self.exact and self._precision == "auto"}
         predictors = [predictor.with_speed(mirror=self.tta, fast=fast, **shortcuts) for predictor in predictors]
         stages = [stage for predictor in predictors for stage in (predictor.stage, predictor.coarse) if stage]
         settings = [(stage.model, stage.window) for stage in stages], [predictor.roi for predictor in predictors]

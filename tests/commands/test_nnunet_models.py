@@ -298,9 +298,11 @@ def test_the_default_skips_passes_and_gives_the_mask_of_exact(model, monkeypatch
     assert sum(passes) - quick == 2 * 5**3 > 4 * quick
 
 
-def test_int8_says_when_it_cannot_run_and_is_never_exact(model):
-    expected = predicted(model)[0]
-    mask, text = predicted(model, "--precision", "int8", "--quiet")
-    assert "It runs in fp32" in text
-    assert np.array_equal(mask, expected)
-    assert "never runs in int8" in refusal(model, "--precision", "int8", "--exact")
+def test_int8_is_tried_unless_a_precision_is_named_or_it_is_exact(model, monkeypatch):
+    tried = []
+    monkeypatch.setattr("autoseg.runtime.engines._SLAB_VALUES", 0)
+    monkeypatch.setattr("autoseg.runtime.engines.int8_pays", tried.append)
+    for options in (["--exact"], ["--precision", "fp32"], []):
+        assert not tried
+        predicted(model, "--device", "cpu", *options)
+    assert tried

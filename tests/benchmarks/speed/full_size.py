@@ -55,7 +55,7 @@ def liver(root, arguments):
     command = "-m", folder, "-i", part, "-o", root / "theirs", "-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1
     theirs = timed(PEER / "nnUNetv2_predict_from_modelfolder", *command, "--disable_tta", env=peer_environment(root))
     print(f"  nnU-Net, {tiles(part)} tiles: {theirs.seconds:.1f} s, {theirs.peak_gb:.2f} GB", flush=True)
-    for precision in ("auto", "fp32", "int8"):
+    for precision in ("auto", "bf16", "fp32"):
         usage = ours(part, precision, "--no-tta", "--precision", precision)
         same = np.mean(load(root / "theirs/ct.nii.gz") == load(root / precision / "ct.nii.gz"))
         print(

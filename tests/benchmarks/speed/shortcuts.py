@@ -61,7 +61,7 @@ def found_components(truth, mask, voxel_ml):
 def shortcuts(root, arguments):
     for workspace in arguments.trained:
         results, cases = {}, scans_of(workspace)
-        for way, options in {"exact": {"exact": True}, "default": {}, "int8": {"precision": "int8"}}.items():
+        for way, options in {"exact": {"exact": True}, "default": {}, "int8": {}}.items():
             scores, found, passes, seconds = [], [], [], 0
             cut = window._Sweep._cut
             counting = patch.object(window._Sweep, "_cut", lambda s, b, n=passes, f=cut: n.append(len(b)) or f(s, b))
