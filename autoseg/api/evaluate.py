@@ -20,7 +20,7 @@ from autoseg.storage.outputs import save_result
 from autoseg.storage.results import check_replaceable
 from autoseg.workflows.arguments import PathLike, to_path
 from autoseg.workflows.evaluating import are_whole_folds, as_path, pair_up, planned_label, settle_labels
-from autoseg.workflows.trained_on import leave_out_trained_on
+from autoseg.workflows.trained_on import trained_on
 
 
 def evaluate(
@@ -36,7 +36,6 @@ def evaluate(
     dataset_json: PathLike | None = None,
     label: str | None = None,
     subset: bool = False,
-    include_training: bool = False,
     spacing: Sequence[float] | None = None,
 ) -> Evaluation:
     """Scores each mask against the reference of the same name, and prints a table.
@@ -47,14 +46,11 @@ def evaluate(
     dataset.json. `tolerance` is the surface Dice's, in millimetres. The `html` page draws the masks on `scans`.
     A mask that cannot be scored is an error, raised once the others are reported. So is a reference without a mask,
     unless `subset`, or the masks are one file or whole folds of validation.
-    A mask whose receipt says that its model was trained on the patient is left out, unless `include_training`.
     """
     if not 0 <= tolerance < math.inf:
         raise AutosegError(f"--tolerance must be 0 or more millimetres, not {tolerance}.")
     label = label or planned_label(as_path(references), workspace)
     source, found = as_path(predictions), pair_up(predictions, references, label, spacing)
-    remedy = "Predict other scans, or give --include-training to see how well it fits its training cases."
-    trained_on = [] if include_training else leave_out_trained_on(found, remedy)
     labels = settle_labels(found, as_path(references), workspace, dataset_json)
     files = {kind: to_path(path) for kind, path in (("json", json), ("csv", csv), ("html", html)) if path is not None}
     for kind, path in files.items():
@@ -63,9 +59,9 @@ def evaluate(
     failed = found.problems | failed
     if evaluation:
         unscored = {"no_prediction": found.no_prediction, "no_reference": found.no_reference, "failed": failed}
-        unscored |= {"trained_on": trained_on} if trained_on else {}
+        seen = [name for name in trained_on(found) if name not in failed]
         if "json" in files:  # before any printing, which a closed pipe would end
-            write_json(files["json"], evaluation.to_json() | {"unscored": unscored})
+            write_json(files["json"], evaluation.to_json() | {"unscored": unscored, "trained_on": seen})
         if "csv" in files:
             save_result(files["csv"], scores_csv(evaluation))
         if "html" in files:
@@ -73,6 +69,11 @@ def evaluate(
             page = evaluation_page(evaluation, lambda name: view_of_pair(found.pairs[name], images.get(name), labels))
             write_bytes(files["html"], page)
         print_scores(evaluation, cases=True)
+        if seen:
+            warn(
+                f"These scores show the model's fit and are no test, as it was trained on the patients of "
+                f"{first_few(seen)}. `autoseg report` gives its scores on patients that it has not seen."
+            )
     for lack, names in (("reference", found.no_reference), ("prediction", found.no_prediction)):
         if names:
             warn(f"Not scored, for lack of a {lack}: {first_few(names)}.")

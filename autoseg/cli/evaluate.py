@@ -24,9 +24,6 @@ def evaluate(
     dataset_json: DatasetJson = None,
     label: Label = None,
     subset: Annotated[bool, Option("--subset", help="References without a prediction are no error.")] = False,
-    include_training: Annotated[
-        bool, Option("--include-training", help="Also score the patients that the model was trained on.")
-    ] = False,
 ) -> None:
     """Score masks against references: overlap, surface distances, volumes and lesions."""
     autoseg.evaluate(**locals())

@@ -74,7 +74,7 @@ def scores_of_masks(
     ]
     _refuse_failed([problem for found in pairings for problem in found.problems.values()])
     for path, found in zip(paths, pairings, strict=True):
-        leave_out_trained_on(found, f"Predict other scans into {path}.")
+        leave_out_trained_on(found, path)
         if found.no_reference:
             warn(f"These masks of {path} have no reference, and are left out: {first_few(found.no_reference)}.")
     cases = _shared_cases(paths, [found.pairs for found in pairings])

@@ -1,4 +1,4 @@
-"""Which masks are of a model's own training patients. `predict` notes it, and no command scores those."""
+"""Which masks are of a model's own training patients. `predict` notes it in their receipts."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -45,16 +45,18 @@ def _files_of_patients(history: History, space: Workspace) -> set[Path]:
     return {file.resolve() for scan in scans for file in scan.files}
 
 
-def leave_out_trained_on(found: Pairing, remedy: str) -> list[str]:
-    """Removes the pairs whose receipts say that their model was trained on the patient, and returns their names."""
+def trained_on(found: Pairing) -> list[str]:
+    """Returns the names of the pairs whose receipts say that their model was trained on the patient."""
     masks = {name: pair.prediction for name, pair in found.pairs.items() if isinstance(pair.prediction, Path)}
     seen = {name for name, mask in masks.items() if (source := Output(mask, "").made_from()) and source.trained_on}
     patients = {case.patient for name, case in found.cases.items() if name in seen and case.patient}
-    seen |= {name for name, case in found.cases.items() if case.patient in patients and name in found.pairs}
-    found.pairs = {name: pair for name, pair in found.pairs.items() if name not in seen}
-    if names := sorted(seen):
+    return sorted(seen | {name for name, case in found.cases.items() if case.patient in patients} & found.pairs.keys())
+
+
+def leave_out_trained_on(found: Pairing, masks: Path) -> None:
+    if names := trained_on(found):
+        found.pairs = {name: pair for name, pair in found.pairs.items() if name not in names}
         note = f"Not scored, as their model was trained on their patients: {first_few(names)}."
         if not found.pairs:
-            raise AutosegError(f"{note} {remedy}")
+            raise AutosegError(f"{note} Predict other scans into {masks}.")
         warn(note)
-    return names

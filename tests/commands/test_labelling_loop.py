@@ -80,20 +80,18 @@ def test_check_and_plan_name_a_training_case_that_is_in_the_test_set(root):
         assert ": copy (case0), visit (case1). " in ok(*command, "--groups", "groups.csv", "--quiet")
 
 
-def test_masks_of_a_models_training_patients_are_not_scored(root):
+def test_masks_of_a_models_training_patients_are_named_and_never_compared(root):
     add_test_set(root, copy=(seed := seed_of("train")), visit=74, fresh=75)
     Path("groups.csv").write_text(f"case,patient\ncase{seed},p\nvisit,p\n")
     write(SPACE / "fingerprint.json", read(SPACE / "fingerprint.json") | {"groups_file": "groups.csv"})
     ok("predict", "-i", root / "imagesTs", "-o", "masks")
     scoring = ("evaluate", "-p", "masks", "-r", root / "labelsTs", "--json", "scores.json")
-    assert "trained on their patients: copy, visit" in ok(*scoring)
-    scores = read("scores.json")
-    assert (list(scores["cases"]), scores["unscored"]["trained_on"]) == (["fresh"], ["copy", "visit"])
+    assert "trained on the patients of copy, visit" in ok(*scoring)
+    assert read("scores.json")["trained_on"] == ["copy", "visit"]
     assert autoseg.compare(root / "labelsTs", "masks", references=root / "labelsTs")[0].mean.cases == 1
 
     ok("predict", "-m", SPACE / "models/3d_fullres/fold_0", "-i", root / "imagesTs/copy.nii.gz", "-o", "one")
-    assert "--include-training" in refused("evaluate", "-p", "one", "-r", root / "labelsTs", "--subset")
-    assert len(autoseg.evaluate("masks", root / "labelsTs", include_training=True).labels) == 3
+    assert "Predict other scans into one" in refused("compare", root / "labelsTs", "one", "-r", root / "labelsTs")
 
 
 def test_a_failed_test_leaves_the_earlier_one_as_it_was(root):

@@ -216,7 +216,7 @@ def test_colour_photographs_with_binary_masks(tmp_path):
     ok("train", "--fold", 0, "--steps", 60)
     ok("predict", "-i", "photos/images", "-o", "masks")
     assert np.unique(Image.open("masks/0.png")).tolist() == [0, 255]
-    ok("evaluate", "-p", "masks", "-r", "photos/labels", "--include-training", "--json", "scores.json")
+    ok("evaluate", "-p", "masks", "-r", "photos/labels", "--json", "scores.json")
     assert list(read("scores.json")["labels"]) == ["255"]
     assert read("scores.json")["mean"]["dice"] > 0.9
 
@@ -243,5 +243,5 @@ def test_single_slices_are_learnt_in_whichever_plane_they_lie():
     assert list(read("runs/slices/plan.json")["configurations"]) == ["2d"]
     ok("train", "--fold", "all", "--steps", 40)
     ok("predict", "-i", "slices/images", "-o", "masks")
-    ok("evaluate", "-p", "masks", "-r", "slices/labels", "--include-training", "--json", "scores.json")
+    ok("evaluate", "-p", "masks", "-r", "slices/labels", "--json", "scores.json")
     assert min(case["mean"]["dice"] for case in read("scores.json")["cases"].values()) > 0.85

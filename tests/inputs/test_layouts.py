@@ -96,7 +96,7 @@ def test_a_layout_goes_through_every_command_as_it_is(layout, channels, patients
     assert sorted(path.name.removesuffix(".nii.gz") for path in Path("masks").glob(MASKS)) == names
     for number, name in enumerate(names, 1):
         save(Path(f"masks/{name}.nii.gz"), balls(number)[1])
-    ok("evaluate", "-p", "masks", "-r", root, "--include-training", "--json", "scores.json")
+    ok("evaluate", "-p", "masks", "-r", root, "--json", "scores.json")
     assert (sorted(read("scores.json")["cases"]), read("scores.json")["mean"]["dice"]) == (names, 1)
 
 
