@@ -22,7 +22,7 @@ from autoseg.networks.unet import UNet
 from autoseg.runtime.convolutions import Convolution, channels_last, convolve
 from autoseg.runtime.upsampling import Upsampling
 
-_SLAB_BYTES = 2**23
+_SLAB_BYTES = 2**24
 _LINE = 64  # bytes of a cache line
 
 

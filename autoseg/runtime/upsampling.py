@@ -38,11 +38,11 @@ class Upsampling:
         """Adds those rows of the result for the coarse `x` to `y`, which holds just them."""
         first, last = (divmod(self._origins[0] + row, self._stride[0]) for row in (rows.start, rows.stop - 1))
         phases = self._convolution(x, slice(first[0], last[0] + 1)).movedim(1, -1).unflatten(-1, (*self._stride, -1))
-        y, origins = y.movedim(1, -1), [first[1], *self._origins[1:]]
-        for starts in np.ndindex(*self._stride):
-            part = y[(slice(None), *(slice(at, None, step) for at, step in zip(starts, self._stride, strict=True)))]
-            cells, phase = np.divmod(np.add(origins, starts), self._stride)
-            part.add_(phases[(slice(None), *map(slice, cells, cells + part.shape[1:-1]), *phase)])
+        ndim, y = len(self._stride), y.movedim(1, -1)
+        interleaved = phases.permute(0, *np.ravel([range(1, ndim + 1), range(ndim + 1, 2 * ndim + 1)], "F"), -1)
+        fine = interleaved.reshape(len(y), *np.multiply(phases.shape[1 : ndim + 1], self._stride), -1)
+        starts = [first[1], *self._origins[1:]]
+        y.add_(fine[(slice(None), *map(slice, starts, np.add(starts, y.shape[1:-1])))])
         self._mend_edges(y, x, rows)
 
     def _mend_edges(self, y: Tensor, x: Tensor, rows: slice) -> None:
