@@ -18,7 +18,8 @@ def open_file(path: Path, *, mask: bool) -> Opened:
     with Image.open(path) as file:
         if mask and file.format == "JPEG":
             raise AutosegError(f"{path} is a JPEG, whose compression alters label values. Save it as PNG.")
-        picture = ImageOps.exif_transpose(file)
+        picture = file.copy()
+    ImageOps.exif_transpose(picture, in_place=True)
     palette = _label_palette(picture) if mask else {}
     if picture.mode in _GREY_MODES or palette:
         pixels = np.asarray(picture)[None]
