@@ -6,6 +6,7 @@ from torch import nn
 
 from autoseg.networks.architectures import architecture
 from autoseg.networks.blocks import LEAK, ResidualBlock
+from autoseg.networks.norm import use_batch_norm
 from autoseg.plans.network import Network
 
 
@@ -45,4 +46,7 @@ class Backbone(nn.Module):
 
 
 def backbone(spec: Network, inputs: int, outputs: int) -> Backbone:
-    return resolve_name(architecture(spec.name).backbone)(spec, inputs, outputs)
+    network = resolve_name(architecture(spec.name).backbone)(spec, inputs, outputs)
+    if spec.norm == "batch":
+        use_batch_norm(network, spec.ndim)
+    return network

@@ -1,4 +1,4 @@
-"""Instance normalisation that stays channels-last on a CPU."""
+"""Instance normalisation that stays channels-last on a CPU, and batch normalisation in its place."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 EPS = 1e-5
+_BATCH_MOMENTUM = 0.05  # half of torch's, as the batches are small
 _FEW_VOXELS = 1024  # below which torch's group norm takes a far slower path
 _BATCH_NORM_BACKWARD = torch.ops.aten.native_batch_norm_backward
 
@@ -29,6 +30,14 @@ class InstanceNorm(nn.Module):
             normalise = _as_one_sample if math.prod(x.shape[2:]) < _FEW_VOXELS else _ChannelsLast.apply
             return normalise(x, self.weight, self.bias)
         return functional.instance_norm(x, weight=self.weight, bias=self.bias, eps=EPS)
+
+
+def use_batch_norm(network: nn.Module, ndim: int) -> None:
+    """Replaces each instance norm, under the same name."""
+    for module in list(network.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, InstanceNorm):
+                setattr(module, name, getattr(nn, f"BatchNorm{ndim}d")(len(child.weight), EPS, _BATCH_MOMENTUM))
 
 
 def _as_one_sample(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -55,6 +55,7 @@ class UNet(Backbone):
     def __init__(self, spec: Network, inputs: int, outputs: int, stack: Callable[..., nn.Module] = ConvStack) -> None:
         super().__init__()
         self.encoder, self.decoder = Encoder(spec, inputs), Decoder(spec, outputs, stack)
+        self.norm = spec.norm
 
     def forward(self, x: Tensor, levels: int = 1) -> list[Tensor]:
         """Returns logits (batch, output, *patch) at the `levels` finest resolutions, finest first."""

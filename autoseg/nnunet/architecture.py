@@ -43,13 +43,15 @@ class Architecture(BaseModel):
         if extra := [key for key, value in (given.model_extra or {}).items() if value and key not in _IGNORED]:
             raise UnsupportedError(f"the network option {extra[0]}")
         norm, activation = given.norm_op_kwargs or {}, given.nonlin_kwargs or {}
-        if f"{given.norm_op}".rpartition(".")[2] != f"InstanceNorm{ndim}d" or norm.get("eps", 1e-5) != 1e-5:
+        kinds = {f"InstanceNorm{ndim}d": "instance", f"BatchNorm{ndim}d": "batch"}
+        if not (kind := kinds.get(f"{given.norm_op}".rpartition(".")[2])) or norm.get("eps", 1e-5) != 1e-5:
             raise UnsupportedError(f"the normalisation {given.norm_op} with {norm}")
         if not f"{given.nonlin}".endswith(".LeakyReLU") or activation.get("negative_slope", 0.01) != 0.01:
             raise UnsupportedError(f"the activation {given.nonlin} with {activation}")
         stages = given.n_stages
         return {
             "name": _CLASSES[name],
+            "norm": kind,
             "features_per_stage": _as_list(given.features_per_stage, stages),
             "kernel_sizes": [_as_list(sizes, ndim) for sizes in _as_list(given.kernel_sizes, stages)],
             "strides": [_as_list(sizes, ndim) for sizes in _as_list(given.strides, stages)],

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from autoseg.core.errors import AutosegError, unreadable
 from autoseg.core.files import check_unpacked_size, validate
-from autoseg.networks.unet import UNet
+from autoseg.networks.backbone import Backbone, backbone
 from autoseg.plans.model import ModelSpec
 
 # Each convolution and norm is listed again under `all_modules`, and the whole encoder under the decoder.
@@ -38,8 +38,8 @@ class Checkpoint(BaseModel, arbitrary_types_allowed=True):
     mirror_axes: tuple[int, ...] | None = Field(None, validation_alias="inference_allowed_mirroring_axes")
     network_weights: dict[str, Tensor]
 
-    def network(self, model: ModelSpec) -> UNet:
-        network = UNet(model.configuration.network, model.inputs, model.labels.outputs)
+    def network(self, model: ModelSpec) -> Backbone:
+        network = backbone(model.configuration.network, model.inputs, model.labels.outputs)
         wanted = network.state_dict()
         # Without `conv_bias` a network has biases only in its norms and outputs.
         biases = [name for name in wanted if re.search(r"(\.conv|\.transpconvs\.\d+)\.bias$", name)]
@@ -52,6 +52,9 @@ class Checkpoint(BaseModel, arbitrary_types_allowed=True):
                 f"{self.path} is from the trainer {self.trainer}, whose network autoseg cannot build: its weights "
                 f"differ from the U-Net of plans.json and dataset.json, first in {odd[0][0]}. Run it with nnU-Net."
             )
+        for name in biases:  # which our convolutions never add, and batch norm would not remove
+            if (mean := name.replace(".conv.bias", ".norm.running_mean")) != name and mean in weights:
+                weights[mean], weights[name] = weights[mean] - weights[name], torch.zeros_like(weights[name])
         network.load_state_dict(weights)
         return network.eval()
 

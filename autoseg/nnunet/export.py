@@ -135,7 +135,7 @@ def _architecture(network: Network) -> dict[str, Any]:
         "n_conv_per_stage_decoder": network.decoder_convs_per_stage,
         "conv_op": f"torch.nn.modules.conv.Conv{network.ndim}d",
         "conv_bias": True,
-        "norm_op": f"torch.nn.modules.instancenorm.InstanceNorm{network.ndim}d",
+        "norm_op": f"torch.nn.modules.{network.norm}norm.{network.norm.title()}Norm{network.ndim}d",
         "norm_op_kwargs": {"eps": 1e-5, "affine": True},
         "nonlin": "torch.nn.LeakyReLU",
         "nonlin_kwargs": {"inplace": True},

@@ -8,7 +8,7 @@ from pathlib import Path
 from autoseg.core.errors import AutosegError, several
 from autoseg.core.progress import warn
 from autoseg.core.units import plural
-from autoseg.networks.unet import UNet
+from autoseg.networks.backbone import Backbone
 from autoseg.nnunet.checkpoint import read_checkpoint
 from autoseg.nnunet.plans import read_plans
 from autoseg.nnunet.trainers import check_trainer
@@ -23,7 +23,7 @@ class ModelFolder:
     path: Path
     files: list[Path]
     model: ModelSpec
-    networks: list[UNet]
+    networks: list[Backbone]
     trainers: list[str]
 
     def __str__(self) -> str:

@@ -41,7 +41,8 @@ def engines_for(
 ) -> list[Forward]:
     """Returns each network as a function from tiles to their finest logits, in the quickest engine for that size."""
     native = runtime.precision == "fp32" or (runtime.precision == "bf16" and has_native_bf16())
-    unets, large = [network for network in networks if isinstance(network, UNet)], tile_values >= _SLAB_VALUES
+    unets = [net for net in networks if isinstance(net, UNet) and net.norm == "instance"]
+    large = tile_values >= _SLAB_VALUES
     volumes = all(next(unet.parameters()).ndim == 5 for unet in unets)
     gains = large or (runtime.precision == "fp32" and volumes and tile_values >= _WINOGRAD_VALUES)
     slabs = unets and native and runtime.kind == "cpu" and torch.backends.mkldnn.is_available()

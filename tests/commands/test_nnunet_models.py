@@ -248,7 +248,7 @@ def test_scans_of_several_orientations_need_the_models_orientation(model):
     [
         ("dynamic_network_architectures.architectures.unet.PlainConvUNet", "mine.SwinUNETR", "mine.SwinUNETR"),
         ("torch.nn.LeakyReLU", "torch.nn.GELU", "GELU"),
-        ("instancenorm.InstanceNorm3d", "batchnorm.BatchNorm3d", "BatchNorm3d"),
+        ("instancenorm.InstanceNorm3d", "normalization.GroupNorm", "GroupNorm"),
         ('"conv_bias"', '"nonlin_first"', "nonlin_first"),
         ("CTNormalization", "MyNormalization", "MyNormalization"),
         ("SimpleITKIO", "MyIO", "MyIO"),
