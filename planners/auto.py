@@ -72,7 +72,7 @@ class TimePlanner:
             return self.forecaster.training_bytes(configuration) <= 0.8 * self.memory_gb * GB
 
         least, most = _PATCH_VOXELS[ndim]
-        batch = _BATCH[ndim]
+        batch = self.role.batch or _BATCH[ndim]
         sizes = np.geomspace(most, least, 60)
         # Far beyond what one convolution of that width has time for, no patch is worth laying out.
         bound = step_seconds * self.device.gflops * 1e9 / (batch * 3 * 2 * 9 * widths[level][1][0] ** 2)
@@ -202,9 +202,8 @@ class TimePlanner:
         native, _ = self._native(len(configuration.spacing))
         cover = prod(np.minimum(np.divide(configuration.patch_size, forecast.median_shape[-len(native) :]), 1))
         if np.allclose(configuration.spacing, native):
-            spacing = (
-                f"{self.geometry.reason}: {'tubular labels need it' if self.role.native else 'the time allows it'}"
-            )
+            cause = "the labels are so thin" if self.role.native else "the time allows it"
+            spacing = f"{self.geometry.reason}: {cause}"
         else:
             cause = "validation fits in the time" if hurried else "a quick patch sees enough of the scan"
             spacing = f"coarser than the scans' {format_shape(native)}, so that {cause}"

@@ -11,6 +11,7 @@ from autoseg.planners.choice import CANDIDATE, CASCADE, LOWRES, REFINE, Choice
 from autoseg.planners.handovers.labels import with_coarse_labels
 from autoseg.planners.handovers.refinement import MARGIN_VOXELS, with_refinement
 from autoseg.planners.handovers.region import with_candidate_region
+from autoseg.planners.specks import SPECK_VOXELS
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.plan import Length
 
@@ -18,7 +19,6 @@ _COARSE_SHARE = 0.4  # of the time
 _COARSER = 1.5  # the coarse stage's voxels, at least, relative to the fine stages'
 _FINER_AT_MOST = 2  # than the coarse stage: beyond that, a quick patch sees too little
 _FINE_ACROSS = 16
-_SPECK = 6  # the scans' own voxels across a label that a coarse stage would miss
 _FEW_SLICES = 2  # across the thinnest label: with fewer, its neighbouring slices tell little
 # A cascade pays when one stage leaves the thinnest label under so many voxels across, the labels and their
 # surroundings fill less than this share of the scan, the fine stage is that much finer, and each stage gets its steps.
@@ -64,6 +64,8 @@ def _searched(planner: TimePlanner, coarse: Configuration) -> float:
 
 def choose_default(planner: TimePlanner, choices: Mapping[str, Choice]) -> tuple[str, str]:
     """Returns the configuration that `train` runs, and why."""
+    if choices["3d_fullres"].configuration.recipe.look_alikes:
+        return "3d_fullres", "one stage: the labels are specks, which a coarse stage would miss"
     single, coarse, fine = (choices[name].configuration for name in ("3d_fullres", LOWRES, REFINE))
     if (label := planner.fingerprint.thinnest) is None:
         return "3d_fullres", "one stage, as nothing is known of the labels' sizes"
@@ -79,7 +81,7 @@ def choose_default(planner: TimePlanner, choices: Mapping[str, Choice]) -> tuple
         f"it resolves the thinnest label well enough, with {thinnest}": across >= _THIN,
         "a second one would hardly be finer": min(single.spacing) < _FINER * min(fine.spacing),
         f"{searched:.0%} of a scan is near a label, so little can be skipped": searched > _SPARSE,
-        "the labels are so small that a coarse stage would miss them": thickest < _SPECK * native.min(),
+        "the labels are so small that a coarse stage would miss them": thickest < SPECK_VOXELS * native.min(),
         "the time is too short to train two": steps < _LEAST_STEPS,
     }
     if objection := next((text for text, holds in objections.items() if holds), None):

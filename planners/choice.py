@@ -20,10 +20,11 @@ class Role:
     label: LabelFacts | None  # the one that the spacing must resolve
     voxels_across: float = 12  # with this many it is resolved well
     least_across: float = 3  # the view gives way altogether before it has fewer
-    native: bool = False  # it keeps the scans' spacing, as tubular labels need
+    native: bool = False  # it keeps the scans' spacing, as tubular labels and specks need
     searched: float = 1  # the share of the scan in which a patch must find its way
     ample_cover: float = 0.25  # the share of that which is all that a patch needs to see
     finest_mm: float = 0
+    batch: int | None = None  # the least, in place of the planner's
     most_stages: int = 99
     turns: int = 1  # how many sets of networks take turns in the steps
     networks: int = 1  # how many run in a step

@@ -26,6 +26,7 @@ from autoseg.planners.presets import (
     with_nnunet_conventions,
 )
 from autoseg.planners.recipes import symmetry_of
+from autoseg.planners.specks import are_specks, plan_for_specks
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import Fingerprint
@@ -172,7 +173,7 @@ def _offer_by_time(planner: TimePlanner, request: Request) -> _Offer:
         return _Offer({default: planner.choose(2 if default == "2d" else 3)}, default, why)
     choices = {
         "2d": planner.choose(2),
-        "3d_fullres": planner.choose(3),
+        "3d_fullres": plan_for_specks(planner) if are_specks(planner) else planner.choose(3),
         **plan_cascades(planner),
         RSTN: plan_rstn(planner),
     }

@@ -24,6 +24,7 @@ from autoseg.images.preprocessing import preprocess
 from autoseg.images.resampling import nearest
 from autoseg.plans.labels import Labels
 from autoseg.plans.model import TrainingSpec
+from autoseg.trainers.look_alikes import look_alikes
 
 _FORMAT_VERSION = 2
 _LOCATIONS_PER_LABEL = 2000
@@ -91,6 +92,8 @@ def cached_cases(cache: Path, model: TrainingSpec, keys: Iterable[str]) -> list[
     extras: tuple[object, ...] = configuration.compartments, configuration.recipe.skeleton_labels
     if _keeps_body(model):
         extras += ("body",)
+    if configuration.recipe.look_alikes:
+        extras += ("look-alikes",)
     folder = cache / digest(_FORMAT_VERSION, model.labels, model.learnt, model.preparation, resampling, extras)
     return [CachedCase(folder / f"{key}.safetensors") for key in keys]
 
@@ -124,7 +127,9 @@ def fill(entry: CachedCase, case: Case, model: TrainingSpec) -> None:
         body = frame.labels_in(inside.view(np.uint8))[:1]
     if slices:
         _ignore_other_slices(labels, slices, frame, len(learnt.values) + 1)
-    locations, sparse = locations_in(labels, learnt), np.ones(1, bool) if slices else None
+    labelled = (labels[0] > 0) & (labels[0] <= len(learnt.values))
+    roi = look_alikes(image.numpy(), labelled) if model.configuration.recipe.look_alikes else None
+    locations, sparse = locations_in(labels, learnt, roi), np.ones(1, bool) if slices else None
     entry.save(Arrays(image.numpy(), labels, locations, unknown=unknown, skeleton=skeleton, body=body, sparse=sparse))
 
 

@@ -66,6 +66,7 @@ class Recipe(Record):
     supervised_levels: PositiveInt  # the resolutions that deep supervision covers
     soft_labels: bool  # a voxel's target is the share of it that each label fills
     foreground_share: Share  # of the patches in a batch, that are aimed at a label
+    look_alikes: bool = False  # the other patches are mostly aimed at background as bright, or as dark, as the labels
     augmentation: Augmentation
     loss: Loss = "dice-ce"  # Dice, cross-entropy or their sum
     skeleton_labels: tuple[int, ...] = ()  # the values whose skeleton's recall is part of the loss

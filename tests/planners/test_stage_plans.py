@@ -44,7 +44,7 @@ def test_a_cascade_is_the_default_for_small_sparse_labels_given_the_time():
         assert reason in default(facts, seconds)[1]
 
 
-def test_specks_get_one_stage_and_labels_of_a_slice_or_two_get_2d():
+def test_tiny_organs_get_one_stage_and_labels_of_a_slice_or_two_get_2d():
     specks = fingerprint((64, 192, 192), (0.6, 0.4, 0.4), thickness=1.5)
     specks = specks.replace(label_facts=[specks.label_facts[0].replace(volume_mm3=15)])
     assert plan_for(specks, 600).default == "3d_fullres"
