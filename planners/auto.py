@@ -148,7 +148,7 @@ class TimePlanner:
             interpolation="area",
             network=topology.network(self.network, features, blocks, decoder=1),
             recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated),
-            window=Window(overlap=0.5, mirror_axes=()),
+            window=Window(overlap=self.role.overlap, mirror_axes=()),
         )
         return around(self.init, configuration)
 

@@ -25,6 +25,7 @@ class Role:
     ample_cover: float = 0.25  # the share of that which is all that a patch needs to see
     finest_mm: float = 0
     batch: int | None = None  # the least, in place of the planner's
+    overlap: float = 0.5  # of its tiles
     most_stages: int = 99
     turns: int = 1  # how many sets of networks take turns in the steps
     networks: int = 1  # how many run in a step

@@ -9,7 +9,7 @@ from math import prod
 
 from autoseg.planners.auto import TimePlanner
 from autoseg.planners.choice import Choice
-from autoseg.plans.configuration import Configuration, Window
+from autoseg.plans.configuration import Configuration
 from autoseg.plans.organs import names_single_organ
 
 SPECK_VOXELS = 6  # of the scans' own, across a label that a coarse stage would miss
@@ -29,7 +29,7 @@ def are_specks(planner: TimePlanner) -> bool:
 
 
 def plan_for_specks(planner: TimePlanner) -> Choice:
-    role = replace(planner.role, native=True, batch=_BATCH, finish=_with_speck_recipe)
+    role = replace(planner.role, native=True, batch=_BATCH, overlap=0.25, finish=_with_speck_recipe)
     choice = replace(planner, role=role).choose(3)
     reasons = {
         "batch": "many small patches, as the labels are specks",
@@ -47,5 +47,5 @@ def _with_speck_recipe(configuration: Configuration) -> Configuration:
     return configuration.replace(
         network=configuration.network.replace(norm="batch"),
         recipe=configuration.recipe.replace(foreground_share=0.5, look_alikes=True, augmentation=augmentation),
-        window=Window(overlap=0.25, mirror_axes=()),
+        window=configuration.window.replace(mirror_axes=()),
     )

@@ -62,3 +62,9 @@ def test_rstn_serves_the_smallest_label_that_is_common_enough_to_learn():
     (first,) = facts.label_facts
     sizes = [first, first.replace(value=2, volume_mm3=1e4), first.replace(value=3, volume_mm3=1, cases=1)]
     assert plan_for(facts.replace(label_facts=sizes), 600).configurations["rstn"].saliency.label == "pancreas"
+
+
+def test_a_cascades_tiles_overlap_less_where_no_label_may_be_a_lesion():
+    for name, overlap in (("pancreas", 0.25), ("tumour", 0.5)):
+        stages = plan_for(ct(12).replace(labels=Labels(targets={name: (1,)})), 900).configurations
+        assert [stages[stage].window.overlap for stage in ("3d_lowres", "3d_refine")] == [overlap] * 2
