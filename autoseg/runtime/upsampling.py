@@ -7,6 +7,7 @@ stride. So it is a plain convolution on the coarse grid with a set of outputs fo
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,15 +25,15 @@ class Upsampling:
         ndim = weight.ndim - 2
         self._stride, self._padding = up.stride, [size // 2 for size in weight.shape[2:]]
         flipped = weight.transpose(0, 1).flip(list(range(2, ndim + 2)))
-        kernels = _by_phase(getattr(functional, f"conv_transpose{ndim}d")(up.weight, flipped), up.stride)
-        self._convolution = build(kernels, [1] * ndim)
-        # Along each axis, the first fine voxel's place among the phases of all the outputs.
-        axes = zip(self._padding, kernels.shape[2:], up.stride, strict=True)
-        self._origins = [side - (taps - 1) // 2 * step for side, taps, step in axes]
-        # The bias between them adds a constant, which the norm removes, but for the edges, where taps are missing.
-        constant = up.bias.view(1, -1, *[1] * ndim).expand(1, -1, *[2 * side + 1 for side in self._padding])
-        edges = getattr(functional, f"conv{ndim}d")(constant, weight, padding=self._padding)
-        self._edges = (edges - edges[(..., *(slice(side, side + 1) for side in self._padding))]).to(dtype)
+        transposed = getattr(functional, f"conv_transpose{ndim}d")(up.weight, flipped)
+        # Along each axis, the first fine voxel's place among the phases of all the outputs. Where that would be before
+        # the first, as with a kernel of 5 and a stride of 3, zeros in front of the kernel move it there.
+        axes = zip(self._padding, transposed.shape[2:], up.stride, strict=True)
+        origins = [side - (size - 1) // step // 2 * step for side, size, step in axes]
+        transposed = functional.pad(transposed, [side for origin in origins[::-1] for side in (max(-origin, 0), 0)])
+        self._origins = [max(origin, 0) for origin in origins]
+        self._convolution = build(_by_phase(transposed, up.stride), [1] * ndim)
+        self._edges = cache(partial(_edges, up.bias, weight, dtype))
 
     def add_to(self, y: Tensor, x: Tensor, rows: slice) -> None:
         """Adds those rows of the result for the coarse `x` to `y`, which holds just them."""
@@ -48,15 +49,27 @@ class Upsampling:
     def _mend_edges(self, y: Tensor, x: Tensor, rows: slice) -> None:
         # Along each axis: the part of the slab that is near the first edge, inside, and near the last edge.
         sizes, offsets = [n * s for n, s in zip(x.shape[2:], self._stride, strict=True)], [rows.start, 0, 0]
-        zones = [
-            [slice(max(a - offset, 0), max(b - offset, 0)) for a, b in itertools.pairwise(cuts)]
-            for size, side, offset in zip(sizes, self._padding, offsets, strict=False)
-            for cuts in [(*range(side + 1), *range(size - side, size + 1))]
+        cuts = [
+            (*range(side + 1), *range(size - side, size + 1)) if size > 2 * side else range(size + 1)
+            for size, side in zip(sizes, self._padding, strict=True)
         ]
-        for zone in np.ndindex(self._edges.shape[2:]):
-            if list(zone) != self._padding:
-                part = y[(slice(None), *(axis[number] for axis, number in zip(zones, zone, strict=True)))]
-                part.add_(self._edges[(0, slice(None), *zone)])
+        zones = [
+            [slice(max(a - offset, 0), max(b - offset, 0)) for a, b in itertools.pairwise(axis)]
+            for axis, offset in zip(cuts, offsets, strict=False)
+        ]
+        for zone, difference in self._edges(tuple(map(len, zones))).items():
+            y[(slice(None), *(axis[number] for axis, number in zip(zones, zone, strict=True)))].add_(difference)
+
+
+def _edges(bias: Tensor, weight: Tensor, dtype: torch.dtype, shape: Sequence[int]) -> dict[tuple[int, ...], Tensor]:
+    """Returns what the bias between the two convolutions adds in each zone, beyond what it adds in the middle one.
+
+    It adds a constant, which the norm removes, but for the edges, where taps are missing.
+    """
+    constant = bias.view(1, -1, *[1] * len(shape)).expand(1, -1, *shape)
+    added = getattr(functional, f"conv{len(shape)}d")(constant, weight, padding="same")[0].movedim(0, -1)
+    middle = tuple(size // 2 for size in shape)
+    return {zone: (added[zone] - added[middle]).to(dtype) for zone in np.ndindex(*shape) if zone != middle}
 
 
 def _by_phase(transposed: Tensor, stride: Sequence[int]) -> Tensor:

@@ -119,6 +119,33 @@ def test_slab_by_slab_a_network_gives_what_it_gives_at_once(monkeypatch, name, n
         assert (slabs.SlabUNet(network, torch.bfloat16, slabs.Recycler())(tiles) - expected).abs().mean() < 0.05
 
 
+@pytest.mark.parametrize(
+    ("kernel", "stride", "patch"),
+    [
+        ((5, 5), (3, 3), (12, 9)),
+        ((3, 7), (2, 4), (8, 16)),
+        ((3, 5, 5), (1, 3, 2), (4, 9, 8)),
+        ((3, 5, 3), (1, 2, 2), (1, 2, 8)),  # thinner than the kernel
+    ],
+)
+@pytest.mark.parametrize("slab_bytes", [1, 2**24])
+def test_slabs_upsample_with_any_kernel_and_stride(kernel, stride, patch, slab_bytes, monkeypatch):
+    monkeypatch.setattr(slabs, "_SLAB_BYTES", slab_bytes)
+    torch.manual_seed(0)
+    spec = Network(
+        name="unet",
+        features_per_stage=(4, 8),
+        kernel_sizes=(kernel, kernel),
+        strides=((1,) * len(stride), stride),
+        blocks_per_stage=(1, 1),
+        decoder_convs_per_stage=(1,),
+    )
+    network, tiles = UNet(spec, 2, 3), torch.randn(2, 2, *patch)
+    network.decoder.transpconvs[0].bias.data.normal_()
+    forward = slabs.SlabUNet(network, torch.float32, slabs.Recycler())
+    torch.testing.assert_close(forward(tiles), network(tiles)[0].detach(), atol=1e-3, rtol=0)
+
+
 def test_one_sample_has_the_same_gradient_in_either_layout():
     x, grad = torch.randn(2, 1, 8, 4, 4, 4, generator=torch.Generator().manual_seed(0))
     x.requires_grad_()
