@@ -169,6 +169,8 @@ def _offer_by_time(planner: TimePlanner, request: Request) -> _Offer:
     if planner.geometry.is_flat:  # a picture is framed around its subject, which a part of it does not show
         geometry = native_geometry(planner.fingerprint, _LARGE_PICTURE)
         planner = replace(planner, geometry=geometry, role=replace(planner.role, ample_cover=1))
+    if request.init and default == "3d_fullres" and request.init.network.norm == "batch" and are_specks(planner):
+        return _Offer({default: plan_for_specks(planner)}, default, why)
     if request.is_one_configuration or planner.geometry.is_flat:
         return _Offer({default: planner.choose(2 if default == "2d" else 3)}, default, why)
     choices = {

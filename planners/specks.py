@@ -29,7 +29,10 @@ def are_specks(planner: TimePlanner) -> bool:
 
 
 def plan_for_specks(planner: TimePlanner) -> Choice:
-    role = replace(planner.role, native=True, batch=_BATCH, overlap=0.25, finish=_with_speck_recipe)
+    def finish(configuration: Configuration) -> Configuration:
+        return planner.role.finish(_with_speck_recipe(configuration))
+
+    role = replace(planner.role, native=True, batch=_BATCH, overlap=0.25, finish=finish)
     choice = replace(planner, role=role).choose(3)
     reasons = {
         "batch": "many small patches, as the labels are specks",

@@ -59,3 +59,7 @@ def test_beads_are_told_from_rods_as_bright_as_they_are():
     assert "the labels are specks" in " ".join(ok("plan", "data", "-w", "w", "--time", "20s").split())
     ok("train", "--fold", 0, "-w", "w", "--steps", 60)
     assert read("w/models/3d_fullres/fold_0/validation.json")["mean"]["dice"] > 0.7
+    ok("plan", "data", "-w", "tuned", "--time", "20s", "--init", "w")
+    first, tuned = (read(f"{name}/plan.json")["configurations"]["3d_fullres"] for name in ("w", "tuned"))
+    assert tuned["recipe"]["look_alikes"] and tuned["batch_size"] >= 8
+    assert tuned["network"] == first["network"] and tuned["recipe"]["learning_rate"] < first["recipe"]["learning_rate"]
