@@ -140,6 +140,8 @@ class _Writer:
             f"{name} was a {network.ndim}D {_NETWORKS[network.name]} {self._cite(network.name)} with {widths} "
             f"features, on images resampled to {format_shape(configuration.spacing)} {self._unit}."
         )
+        if network.norm == "batch":
+            yield "It used batch normalisation."
         if configuration.is_split:
             yield "One such network served the scan below a level along the body, and another that above it."
         if model.continues:
@@ -167,6 +169,11 @@ class _Writer:
         yield f"Patches were augmented by {_listed(changes)}." if changes else "Patches were not augmented."
 
     def _recipe(self, recipe: Recipe, *, deeply: bool) -> Iterator[str]:
+        if recipe.look_alikes:
+            yield (
+                f"Of the patches, {recipe.foreground_share:.0%} were aimed at a label, and most others at background "
+                "of a similar intensity."
+            )
         loss = _LOSSES[recipe.loss]
         if deeply and recipe.supervised_levels > 1:
             loss += f" at {recipe.supervised_levels} resolutions"

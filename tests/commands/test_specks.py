@@ -59,6 +59,9 @@ def test_beads_are_told_from_rods_as_bright_as_they_are():
     assert "the labels are specks" in " ".join(ok("plan", "data", "-w", "w", "--time", "20s").split())
     ok("train", "--fold", 0, "-w", "w", "--steps", 60)
     assert read("w/models/3d_fullres/fold_0/validation.json")["mean"]["dice"] > 0.7
+    ok("report", "-w", "w")
+    methods = Path("w/report.html").read_text()
+    assert "It used batch normalisation." in methods and "background of a similar intensity" in methods
     ok("plan", "data", "-w", "tuned", "--time", "20s", "--init", "w")
     first, tuned = (read(f"{name}/plan.json")["configurations"]["3d_fullres"] for name in ("w", "tuned"))
     assert tuned["recipe"]["look_alikes"] and tuned["batch_size"] >= 8
