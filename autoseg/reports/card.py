@@ -29,11 +29,12 @@ def model_card(chosen: Chosen, scores: Evaluation | None) -> bytes:
     for runs in members:
         model = runs[0].model()
         configuration = model.configuration
+        start = ", going on from earlier rounds" if model.continues else ", from another model" if model.init else ""
         lines += [
             f"\n## {runs[0].configuration}",
             f"\nA `{configuration.network.name}` at a spacing of {format_shape(configuration.spacing)} {unit}, "
             f"with a patch of {format_shape(configuration.patch_size)}. "
-            f"Fold {', '.join(run.fold for run in runs)}, trained for {model.length} each.",
+            f"Fold {', '.join(run.fold for run in runs)}, trained for {model.length} each{start}.",
         ]
     return ("\n".join([*lines, "\n## Validation", *_validation(chosen, scores)]) + "\n").encode()
 

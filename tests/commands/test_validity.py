@@ -267,3 +267,9 @@ def test_a_test_set_is_scored_on_request_without_its_copies_of_training_scans(da
     assert (list(scores["cases"]), scores["unscored"]) == (["fresh"], ["copy"])
     assert [path.name for path in Path("runs/balls/test").glob("*.gz")] == ["fresh.nii.gz"]
     assert scores["mean"]["dice"] == pytest.approx(expected.mean["dice"])
+
+
+def test_the_card_does_not_give_the_last_round_as_all_the_training(workspace):
+    assert "trained for 80 steps each." in card()
+    ok("train", "--fold", 0, "--continue", "--steps", 2)
+    assert "trained for 2 steps each, going on from earlier rounds." in card()
