@@ -125,7 +125,7 @@ def _is_one_organ(components: Sequence[Sequence[float]]) -> bool:
 def _sides(cases: Sequence[Mapping[int, LabelInCase]]) -> dict[int, Literal["left", "right"]]:
     """Labels that nearly always lie to one side of the scan's middle, or of another label.
 
-    The second test serves scans that are not centred on the body. A side found by chance costs only mirroring.
+    The second test serves scans that are not centred on the body. A side found by chance costs mirroring.
     """
     values = [0, *sorted({value for case in cases for value in case})]
     places = np.full((2, len(values), len(cases)), np.nan)

@@ -26,14 +26,14 @@ def symmetry_of(fingerprint: Fingerprint) -> Symmetry:
     circle also swaps left and right, and a header may be wrong about which axis is which.
     """
     labels = fingerprint.labels
-    sided = [name for name in labels.targets if _names_a_side(name)]
+    sided = [name for name in labels.targets if names_a_side(name)]
     sided += [labels.name_of(facts.value) for facts in fingerprint.label_facts if facts.side]
     if sided:
         return Symmetry(True, f"'{sided[0]}' has a side, which a mirror would swap")
     return Symmetry(False, "no label has a side")
 
 
-def _names_a_side(name: str) -> bool:
+def names_a_side(name: str) -> bool:
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
     return bool(words & _SIDE_WORDS or re.search("left|(?<!b)right", name.lower()))
 

@@ -9,11 +9,13 @@ from math import prod
 
 from autoseg.planners.auto import TimePlanner
 from autoseg.planners.choice import Choice
+from autoseg.planners.recipes import names_a_side
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.organs import names_single_organ
 
 SPECK_VOXELS = 6  # of the scans' own, across a label that a coarse stage would miss
 _MOST_SHARE = 1e-3  # of the median scan
+_SURE_SIDE = 6  # cases. In fewer, a lesion may well lie on one side by chance.
 _BATCH = 8
 
 
@@ -21,7 +23,8 @@ def are_specks(planner: TimePlanner) -> bool:
     """A small organ is none, and nor is a label with a side: those are found by what lies around them."""
     fingerprint, geometry = planner.fingerprint, planner.geometry
     labels = fingerprint.common_labels
-    placed = planner.symmetry.sided or any(map(names_single_organ, fingerprint.labels.targets))
+    placed = any(names_a_side(name) or names_single_organ(name) for name in fingerprint.labels.targets)
+    placed = placed or any(facts.side and facts.cases >= _SURE_SIDE for facts in labels)
     if not labels or placed or any(facts.tubular or facts.one_organ for facts in labels):
         return False
     thin = max(facts.thickness_mm for facts in labels) < SPECK_VOXELS * geometry.spacing.min()
@@ -29,8 +32,10 @@ def are_specks(planner: TimePlanner) -> bool:
 
 
 def plan_for_specks(planner: TimePlanner) -> Choice:
+    symmetry = planner.symmetry
+
     def finish(configuration: Configuration) -> Configuration:
-        return planner.role.finish(_with_speck_recipe(configuration))
+        return planner.role.finish(_with_speck_recipe(configuration, () if symmetry.sided else (0, 1, 2)))
 
     role = replace(planner.role, native=True, batch=_BATCH, overlap=0.25, finish=finish)
     choice = replace(planner, role=role).choose(3)
@@ -38,14 +43,14 @@ def plan_for_specks(planner: TimePlanner) -> Choice:
         "batch": "many small patches, as the labels are specks",
         "network": f"{choice.reasons['network']}; with batch norm, as most patches hold nothing",
         "recipe": f"{choice.reasons['recipe']}; most patches are aimed at a label or at what looks like one",
-        "mirroring": "specks look alike from every side",
+        "mirroring": symmetry.reason if symmetry.sided else "specks look alike from every side",
     }
     return Choice(choice.configuration, choice.reasons | reasons)
 
 
-def _with_speck_recipe(configuration: Configuration) -> Configuration:
+def _with_speck_recipe(configuration: Configuration, mirrored: tuple[int, ...]) -> Configuration:
     augmentation = configuration.recipe.augmentation.replace(
-        rotation=0.7, rotation_degrees=30, scaling=0.7, scaling_range=(0.7, 1.4), elastic=0, mirror_axes=(0, 1, 2)
+        rotation=0.7, rotation_degrees=30, scaling=0.7, scaling_range=(0.7, 1.4), elastic=0, mirror_axes=mirrored
     )
     return configuration.replace(
         network=configuration.network.replace(norm="batch"),

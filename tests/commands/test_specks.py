@@ -20,6 +20,11 @@ def test_specks_keep_their_spacing_and_get_many_small_patches():
     assert configuration.batch_size >= 8
 
 
+def test_a_side_in_a_few_cases_may_be_chance_and_only_stops_the_mirroring():
+    recipe = plan_for(specks(side="left", cases=3), 600).configurations["3d_fullres"].recipe
+    assert (recipe.look_alikes, recipe.augmentation.mirror_axes) == (True, ())
+
+
 @pytest.mark.parametrize(
     "facts",
     [
