@@ -163,7 +163,8 @@ def test_numbered_folds_come_before_all_and_final_checkpoints_before_the_best(mo
 
 
 @pytest.mark.parametrize(("old", "new"), [(b"numpy._core.", b"numpy.core."), (b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:1")])
-def test_a_checkpoint_of_numpy_1_or_of_a_gpu_loads(model, old, new):
+def test_a_checkpoint_of_the_other_numpy_or_of_a_gpu_loads(model, old, new):
+    old, new = (new, old) if b"numpy" in old and np.__version__.startswith("1.") else (old, new)
     expected = predicted(model / "fold_0")[0]
     edit_pickle(model / "fold_0/checkpoint_final.pth", old, new)
     assert np.array_equal(predicted(model / "fold_0")[0], expected)
