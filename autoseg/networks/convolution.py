@@ -66,6 +66,15 @@ class _GradientBySlices(torch.autograd.Function):
         return gradients(grad, x, weight, [True, False])[0], weight_grad, None, None
 
 
+def upsample(x: Tensor, up: Any) -> Tensor:
+    """Applies a transposed convolution. oneDNN takes three times as long over its bias's gradient as over the rest."""
+    if not _trains_on_cpu(x):
+        return up(x)
+    y = getattr(functional, f"conv_transpose{x.ndim - 2}d")(x, up.weight, None, up.stride).movedim(1, -1)
+    # Whole lines at a time, as a voxel's few channels would not fill the vector units.
+    return (y.flatten(-2) + up.bias.repeat(y.shape[-2]).to(y.dtype)).view_as(y).movedim(-1, 1)
+
+
 def project(x: Tensor, head: Any) -> Tensor:
     """Applies a convolution of size 1. As a matrix product it gives the classes apart, as the loss wants them."""
     if not _trains_on_cpu(x):

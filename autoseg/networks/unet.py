@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.blocks import ConvStack, ResidualStack, convolution
-from autoseg.networks.convolution import project
+from autoseg.networks.convolution import project, upsample
 from autoseg.plans.network import Network
 
 
@@ -45,7 +45,7 @@ class Decoder(nn.Module):
         x = skips.pop()
         logits = []
         for up, stage, head in zip(self.transpconvs, self.stages, self.seg_layers, strict=True):
-            x = stage(up(x), skips.pop())
+            x = stage(upsample(x, up), skips.pop())
             if len(skips) < levels:
                 logits.append(project(x, head))
         return logits[::-1]
