@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from autoseg.networks.backbone import Backbone
 from autoseg.networks.catalogue import build_network
+from autoseg.networks.norm import pace_batch_norms
 from autoseg.plans.model import TrainingSpec
 from autoseg.runtime.devices import Runtime
 from autoseg.storage.workspace import Run
@@ -92,6 +93,9 @@ class Trainer(Checkpointed):
         self.network.zero_grad()
         if not self.network.training:
             self.network.train()
+        # A compiled network would be compiled again for each momentum, and its run is long enough for the least.
+        if self.model.configuration.network.norm == "batch" and self._forward is self.network:
+            pace_batch_norms(self.network, rate_factor)
         with torch.random.fork_rng(devices=[]):
             if self.model.configuration.network.dropout:  # a resumed run must draw the same
                 torch.manual_seed(batch.seed + self.dist.rank)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 EPS = 1e-5
-_BATCH_MOMENTUM = 0.05  # half of torch's, as the batches are small
+_LEAST_MOMENTUM, _MOST_MOMENTUM = 0.02, 0.4  # of batch norm's running statistics
 _FEW_VOXELS = 1024  # below which torch's group norm takes a far slower path
 _BATCH_NORM_BACKWARD = torch.ops.aten.native_batch_norm_backward
 
@@ -37,7 +37,14 @@ def use_batch_norm(network: nn.Module, ndim: int) -> None:
     for module in list(network.modules()):
         for name, child in module.named_children():
             if isinstance(child, InstanceNorm):
-                setattr(module, name, getattr(nn, f"BatchNorm{ndim}d")(len(child.weight), EPS, _BATCH_MOMENTUM))
+                setattr(module, name, getattr(nn, f"BatchNorm{ndim}d")(len(child.weight), EPS, _LEAST_MOMENTUM))
+
+
+def pace_batch_norms(network: nn.Module, rate_factor: float) -> None:
+    """Lets the running statistics keep up while the weights move fast, and average many batches once they settle."""
+    for module in network.modules():
+        if hasattr(module, "running_mean"):
+            vars(module)["momentum"] = max(_LEAST_MOMENTUM, _MOST_MOMENTUM * rate_factor)
 
 
 def _as_one_sample(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
