@@ -146,7 +146,7 @@ class TimePlanner:
             patch_size=topology.patch,
             batch_size=batch,
             interpolation="area",
-            network=topology.network(self.network, features, blocks, decoder=1),
+            network=topology.network(self.network, features, blocks, decoder=1).replace(norm=self.role.norm),
             recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated),
             window=Window(overlap=self.role.overlap, mirror_axes=()),
         )
@@ -215,13 +215,14 @@ class TimePlanner:
             mirroring = "no label has a side, and the run is long enough to need more data"
         else:
             mirroring = self.symmetry.reason if self.symmetry.sided else "a short run learns faster without"
+        norm = "; with batch norm, as instance norm makes lesions of noise" if self.role.norm == "batch" else ""
         return {
             "spacing": spacing,
             "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of a median scan",
             "batch": "many small steps beat few large ones"
             if configuration.batch_size == _BATCH[len(native)]
             else "what a step has time for beside the patch",
-            "network": f"as wide as pays at {forecast.step_seconds:.2g} s a step",
+            "network": f"as wide as pays at {forecast.step_seconds:.2g} s a step{norm}",
             "recipe": "Muon, which learns far faster than SGD over a short schedule",
             "mirroring": mirroring,
         }

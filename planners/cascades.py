@@ -30,7 +30,7 @@ _THIN, _SPARSE, _FINER, _LEAST_STEPS = 6, 0.4, 1.3, 500
 def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
     """Returns the coarse stage and the fine ones. `planner` is that of a stage that works alone."""
     organs = all(map(names_single_organ, planner.fingerprint.labels.targets))
-    stage_role = replace(planner.role, overlap=_ORGAN_OVERLAP) if organs else planner.role
+    stage_role = replace(planner.role, overlap=_ORGAN_OVERLAP) if organs else replace(planner.role, norm="batch")
 
     def plan_coarse(finest_mm: float) -> Choice:
         role = replace(stage_role, voxels_across=3, least_across=2, native=False, finest_mm=finest_mm)
@@ -41,6 +41,7 @@ def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
         role = replace(
             stage_role,
             voxels_across=_FINE_ACROSS,
+            norm=stage_role.norm if name == REFINE else "instance",  # the others are as published
             searched=_searched(planner, coarse),
             finest_mm=min(coarse.spacing) / _FINER_AT_MOST,
             finish=lambda fine: handovers[name](fine, coarse),

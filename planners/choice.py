@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.fingerprint import LabelFacts
+from autoseg.plans.network import Norm
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Role:
     ample_cover: float = 0.25  # the share of that which is all that a patch needs to see
     finest_mm: float = 0
     batch: int | None = None  # the least, in place of the planner's
+    norm: Norm = "instance"
     overlap: float = 0.5  # of its tiles
     most_stages: int = 99
     turns: int = 1  # how many sets of networks take turns in the steps

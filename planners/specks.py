@@ -37,11 +37,10 @@ def plan_for_specks(planner: TimePlanner) -> Choice:
     def finish(configuration: Configuration) -> Configuration:
         return planner.role.finish(_with_speck_recipe(configuration, () if symmetry.sided else (0, 1, 2)))
 
-    role = replace(planner.role, native=True, batch=_BATCH, overlap=0.25, finish=finish)
+    role = replace(planner.role, native=True, batch=_BATCH, norm="batch", overlap=0.25, finish=finish)
     choice = replace(planner, role=role).choose(3)
     reasons = {
         "batch": "many small patches, as the labels are specks",
-        "network": f"{choice.reasons['network']}; with batch norm, as most patches hold nothing",
         "recipe": f"{choice.reasons['recipe']}; most patches are aimed at a label or at what looks like one",
         "mirroring": symmetry.reason if symmetry.sided else "specks look alike from every side",
     }
@@ -53,7 +52,6 @@ def _with_speck_recipe(configuration: Configuration, mirrored: tuple[int, ...]) 
         rotation=0.7, rotation_degrees=30, scaling=0.7, scaling_range=(0.7, 1.4), elastic=0, mirror_axes=mirrored
     )
     return configuration.replace(
-        network=configuration.network.replace(norm="batch"),
         recipe=configuration.recipe.replace(foreground_share=0.5, look_alikes=True, augmentation=augmentation),
         window=configuration.window.replace(mirror_axes=()),
     )

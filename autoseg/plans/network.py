@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, model_validator
 from autoseg.core.record import Record
 
 NetworkName = Literal["unet", "resenc", "attention-unet", "uception", "dual-path", "triplanar"]
-
+Norm = Literal["instance", "batch"]
 
 Sizes = tuple[PositiveInt, ...]
 
@@ -23,7 +23,7 @@ class Network(Record):
     blocks_per_stage: Sizes  # convolutions in `unet`, residual blocks in `resenc`
     decoder_convs_per_stage: Sizes  # coarsest first
     attention_stages: int = Field(default=0, ge=0)  # of `attention-unet`: the coarsest, which have self-attention
-    norm: Literal["instance", "batch"] = "instance"  # with batch norm, a tile's content does not rescale its features
+    norm: Norm = "instance"  # with batch norm, a tile's content does not rescale its features
     dropout: float = Field(default=0.0, ge=0, lt=1)  # of `uception` and `dual-path`
 
     @model_validator(mode="after")

@@ -64,7 +64,9 @@ def test_rstn_serves_the_smallest_label_that_is_common_enough_to_learn():
     assert plan_for(facts.replace(label_facts=sizes), 600).configurations["rstn"].saliency.label == "pancreas"
 
 
-def test_a_cascades_tiles_overlap_less_where_no_label_may_be_a_lesion():
-    for name, overlap in (("pancreas", 0.25), ("tumour", 0.5)):
-        stages = plan_for(ct(12).replace(labels=Labels(targets={name: (1,)})), 900).configurations
-        assert [stages[stage].window.overlap for stage in ("3d_lowres", "3d_refine")] == [overlap] * 2
+@pytest.mark.parametrize(("name", "overlap", "norm"), [("pancreas", 0.25, "instance"), ("tumour", 0.5, "batch")])
+def test_a_cascade_overlaps_less_for_organs_and_has_batch_norm_for_lesions(name, overlap, norm):
+    stages = plan_for(ct(12).replace(labels=Labels(targets={name: (1,)})), 900).configurations
+    for stage in (stages["3d_lowres"], stages["3d_refine"]):
+        assert (stage.window.overlap, stage.network.norm) == (overlap, norm)
+    assert {stages[name].network.norm for name in ("3d_candidate", "3d_cascade_fullres")} == {"instance"}
