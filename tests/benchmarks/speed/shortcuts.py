@@ -13,7 +13,6 @@ from scipy import ndimage
 import autoseg
 from autoseg.inference import window
 from autoseg.runtime import engines
-from autoseg.runtime.convolutions import convolve
 from tests.benchmarks.harness import AUTOSEG, PEER, peer_environment, timed
 from tests.helpers import dice, load, read
 
@@ -31,18 +30,10 @@ def exported(workspace, folder):
 
 
 def forced_int8():
-    """Runs int8 whatever the tile's size. Without VNNI, the same integers are multiplied in floating point."""
+    """Runs int8 on small tiles too, which stand in for nnU-Net's. It needs VNNI."""
+    assert engines.int8_pays(torch.float32), "this processor cannot run int8"
     stack = ExitStack()
-    if not engines.int8_pays(torch.float32):
-
-        def product(x, scale, _, weight, scales, __, bias, stride, padding, *rest):
-            return convolve(x.float(), weight * (scale * scales).view(-1, *[1] * (x.ndim - 1)), stride, padding, bias)
-
-        stack.enter_context(patch.object(torch.ops.onednn, "qconv_prepack", lambda weight, *_: weight.float()))
-        stack.enter_context(patch.object(torch.ops.onednn, "qconv_pointwise", product))
-    stack.enter_context(patch.object(engines, "int8_pays", lambda dtype: True))
     stack.enter_context(patch.object(engines, "_SLAB_VALUES", 0))
-    stack.enter_context(patch("autoseg.runtime.int8._LEAST_CHANNELS", 8))  # so a narrow network is as hard a case
     return stack
 
 
