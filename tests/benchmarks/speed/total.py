@@ -80,12 +80,12 @@ def total_masks(root, arguments):
 
 
 def total_speed(root, arguments):
-    """With random networks of its published size, which is that of nnU-Net's Liver plan, on one tile's worth of CT."""
+    """With random networks of its published size, which is that of nnU-Net's Liver plan, on a CT of eight tiles."""
     if not (home := root / "total-random").exists():
         settings = read(DATA / "nnunet-plans/Dataset003_Liver/plans-nnunet.json")["configurations"]["3d_fullres"]
         for folder in write_public(home / "nnunet/results", MODEL, settings | {"spacing": [1.5] * 3}):
             folder.rename(folder.with_name(TRAINER))
-    scans = ct(root, "tile", (512, 512, 239), (0.802, 0.802, 2), np.s_[130:369, 130:369, 110:206])
+    scans = ct(root, "trunk", (512, 512, 239), (0.802, 0.802, 2), np.s_[45:467, 45:467, 60:230])
     (theirs, _), (ours, _) = both_tools(home, scans / "ct_0000.nii.gz")
     print(
         f"  TotalSegmentator {theirs.seconds:.1f} s, {theirs.peak_gb:.2f} GB; autoseg {ours.seconds:.1f} s, "
