@@ -215,7 +215,7 @@ class TimePlanner:
             mirroring = "no label has a side, and the run is long enough to need more data"
         else:
             mirroring = self.symmetry.reason if self.symmetry.sided else "a short run learns faster without"
-        norm = "; with batch norm, as instance norm makes lesions of noise" if self.role.norm == "batch" else ""
+        norm = "; with batch norm, as most patches hold nothing" if self.role.norm == "batch" else ""
         return {
             "spacing": spacing,
             "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of a median scan",

@@ -13,14 +13,12 @@ from autoseg.planners.handovers.refinement import MARGIN_VOXELS, with_refinement
 from autoseg.planners.handovers.region import with_candidate_region
 from autoseg.planners.specks import SPECK_VOXELS
 from autoseg.plans.configuration import Configuration
-from autoseg.plans.organs import names_single_organ
 from autoseg.plans.plan import Length
 
 _COARSE_SHARE = 0.4  # of the time
 _COARSER = 1.5  # the coarse stage's voxels, at least, relative to the fine stages'
 _FINER_AT_MOST = 2  # than the coarse stage: beyond that, a quick patch sees too little
 _FINE_ACROSS = 16
-_ORGAN_OVERLAP = 0.25  # of the tiles. More finds small lesions, but adds nothing to an organ.
 _FEW_SLICES = 2  # across the thinnest label: with fewer, its neighbouring slices tell little
 # A cascade pays when one stage leaves the thinnest label under so many voxels across, the labels and their
 # surroundings fill less than this share of the scan, the fine stage is that much finer, and each stage gets its steps.
@@ -29,19 +27,16 @@ _THIN, _SPARSE, _FINER, _LEAST_STEPS = 6, 0.4, 1.3, 500
 
 def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
     """Returns the coarse stage and the fine ones. `planner` is that of a stage that works alone."""
-    organs = all(map(names_single_organ, planner.fingerprint.labels.targets))
-    stage_role = replace(planner.role, overlap=_ORGAN_OVERLAP) if organs else replace(planner.role, norm="batch")
 
     def plan_coarse(finest_mm: float) -> Choice:
-        role = replace(stage_role, voxels_across=3, least_across=2, native=False, finest_mm=finest_mm)
+        role = replace(planner.role, voxels_across=3, least_across=2, native=False, finest_mm=finest_mm)
         choice = replace(planner, seconds=_COARSE_SHARE * planner.seconds, role=role).choose(3)
         return Choice(choice.configuration.replace(time_share=_COARSE_SHARE), choice.reasons)
 
     def plan_fine(name: str, coarse: Configuration) -> Choice:
         role = replace(
-            stage_role,
+            planner.role,
             voxels_across=_FINE_ACROSS,
-            norm=stage_role.norm if name == REFINE else "instance",  # the others are as published
             searched=_searched(planner, coarse),
             finest_mm=min(coarse.spacing) / _FINER_AT_MOST,
             finish=lambda fine: handovers[name](fine, coarse),

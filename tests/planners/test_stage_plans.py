@@ -62,11 +62,3 @@ def test_rstn_serves_the_smallest_label_that_is_common_enough_to_learn():
     (first,) = facts.label_facts
     sizes = [first, first.replace(value=2, volume_mm3=1e4), first.replace(value=3, volume_mm3=1, cases=1)]
     assert plan_for(facts.replace(label_facts=sizes), 600).configurations["rstn"].saliency.label == "pancreas"
-
-
-@pytest.mark.parametrize(("name", "overlap", "norm"), [("pancreas", 0.25, "instance"), ("tumour", 0.5, "batch")])
-def test_a_cascade_overlaps_less_for_organs_and_has_batch_norm_for_lesions(name, overlap, norm):
-    stages = plan_for(ct(12).replace(labels=Labels(targets={name: (1,)})), 900).configurations
-    for stage in (stages["3d_lowres"], stages["3d_refine"]):
-        assert (stage.window.overlap, stage.network.norm) == (overlap, norm)
-    assert {stages[name].network.norm for name in ("3d_candidate", "3d_cascade_fullres")} == {"instance"}
