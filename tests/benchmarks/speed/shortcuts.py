@@ -78,12 +78,14 @@ def shortcuts(root, arguments):
 
 
 def released(root, arguments):
-    """Beside another installation of autoseg. Each predicts with the default model that it has trained on the set."""
-    for workspace, earlier in zip(arguments.trained, arguments.old_trained, strict=False):
+    """Beside another installation of autoseg, which must be able to open the workspaces."""
+    for workspace in arguments.trained if arguments.old else ():
         scans = scans_of(workspace)[0][0].parent
         old, new = (
-            timed(program, "predict", "-w", space, "-i", scans, "-o", root / f"{earlier.name}-{number}", "--overwrite")
-            for number, (program, space) in enumerate([(arguments.old, earlier), (AUTOSEG, workspace)])
+            timed(
+                program, "predict", "-w", workspace, "-i", scans, "-o", root / f"{name}-{workspace.name}", "--overwrite"
+            )
+            for name, program in (("old", arguments.old), ("new", AUTOSEG))
         )
         print(
             f"  {workspace.name}: {old.seconds:.1f} s before, {new.seconds:.1f} s now: {old.seconds / new.seconds:.2f}"
