@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from autoseg.core.parallel import cores
 
 _PATIENCE = timedelta(hours=1)
 _WAITING = timedelta(days=7)  # while rank 0 preprocesses and validates
+_PARTING_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def join(kind: str) -> Iterator[DistributedContext]:
     if (dist := launched()).world_size == 1:
         yield dist
         return
-    atexit.unregister(distributed.destroy_process_group)
+    atexit.unregister(_leave)
     try:
         if not distributed.is_initialized():
             _connect(kind)
@@ -90,7 +92,13 @@ def join(kind: str) -> Iterator[DistributedContext]:
             ) from error
         raise
     # Only after a clean end: it would wait for ever on processes that are still in a step.
-    atexit.register(distributed.destroy_process_group)
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    """Gloo's threads free the barrier's work after it has returned. They need the GIL for that, so this lets it go."""
+    distributed.destroy_process_group()
+    time.sleep(_PARTING_SECONDS)
 
 
 def _connect(kind: str) -> None:
