@@ -15,7 +15,7 @@ from torch import Tensor
 from autoseg.plans.interpolation import Kernel, Method
 
 _CHUNK_VALUES = 2**22
-_BLOCK = 48  # rows of a matrix that are multiplied at once, by only the columns that they reach
+_BLOCK, _LEAST_BLOCK = 48, 16  # rows of a matrix that are multiplied at once, by only the columns that they reach
 _SPLINE_MARGIN = 16  # the spline's filter falls by 0.27 a voxel, so nothing beyond counts
 
 
@@ -126,7 +126,7 @@ def _multiply(volume: Tensor, matrix: Weights, axis: int) -> Tensor:
     source = volume.reshape(math.prod(shape[:axis]), old, -1)
     size = len(source), new, source.shape[2]
     result = empty(size) if volume.is_cpu else source.new_empty(size)
-    step = _BLOCK if old > 2 * _BLOCK else new
+    step = (_LEAST_BLOCK if new < old else _BLOCK) if old > 2 * _BLOCK else new
     for rows in (slice(start, start + step) for start in range(0, new, step)):
         columns = columns_of(matrix, rows) if step < new else slice(None)
         block = dense(matrix[rows, columns]).to(volume.device)
