@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from isal.isal_zlib import error as IsalError
 from PIL.Image import DecompressionBombError
 
 from autoseg.core.errors import AutosegError, unreadable
 
 _PARSERS = ("pydicom", "highdicom", "nibabel", "tifffile", "PIL", "imagecodecs")
-_BAD_CONTENT = (OSError, EOFError, ValueError, LookupError, RuntimeError, zlib.error, struct.error)
+_BAD_CONTENT = (OSError, EOFError, ValueError, LookupError, RuntimeError, zlib.error, IsalError, struct.error)
 _OF_ANOTHER_FORMAT = re.compile(r"\.(nii|gz|nrrd|mha|tiff?|png|jpe?g)$", re.IGNORECASE)  # DICOM may have any other name
 _MAGIC = {
     "DICOM": (128, b"DICM", ()),

@@ -1,6 +1,5 @@
 """NIfTI files."""
 
-import gzip
 import io
 import math
 from contextlib import nullcontext
@@ -9,6 +8,7 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 
 from autoseg.core.errors import AutosegError
 from autoseg.core.units import format_shape
@@ -21,7 +21,7 @@ _PIECE = 2**21
 def open_file(path: Path, *, mask: bool) -> Opened:
     def stream() -> Any:
         with path.open("rb") as file:  # browsers and archivers unpack a file, or pack it, and keep its name
-            return gzip.open(path) if file.read(2) == b"\x1f\x8b" else path.open("rb")
+            return igzip.open(path) if file.read(2) == b"\x1f\x8b" else path.open("rb")
 
     with stream() as file:
         header = _read_header(file)
@@ -126,7 +126,7 @@ def encode(values: np.ndarray, scan: Volume, suffix: str, slope: float = 1, mark
     head, content = io.BytesIO(), io.BytesIO()
     header.write_to(head)
     packed = suffix.lower().endswith(".gz")
-    with gzip.GzipFile("", "wb", 2, content, mtime=0) if packed else nullcontext(content) as file:
+    with igzip.IGzipFile("", "wb", 1, content, mtime=0) if packed else nullcontext(content) as file:
         file.write(head.getvalue())
         for data in map(scan.grid.to_file, maps):
             for start in range(0, data.shape[2], 8):
