@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from autoseg.core.record import Record
 from autoseg.plans.labels import Labels
+from autoseg.plans.provenance import ScanIdentity
 
 Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
 Spacing = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
@@ -23,6 +24,10 @@ class CaseRecord(Record):
     traits: ScanTraits
     landmarks: str = ""  # digests of a few runs of its voxels, which a crop of it shares
     labels: str | None = None  # a digest of the labels' voxels
+
+    @property
+    def identity(self) -> ScanIdentity:
+        return ScanIdentity(content=self.content, landmarks=self.landmarks)
 
 
 class CaseFacts(Record):

@@ -39,10 +39,12 @@ class Seen(Record):
         scans = tuple(sorted({digest(salt, content) for content in contents}))
         return cls(salt=salt, scans=scans, landmarks=" ".join(sorted(_salted(landmarks, salt))))
 
-    def holds(self, content: str, landmarks: str) -> bool:
+    def holds(self, scan: ScanIdentity) -> bool:
         """Returns whether a scan is one of these, or shares a part with one."""
-        shared = self._landmark_set & _salted(landmarks.split(), self.salt)
-        return digest(self.salt, content) in self.scans or len(shared) >= _LEAST_SHARED
+        return digest(self.salt, scan.content) in self.scans or self.shared(scan.landmarks) >= _LEAST_SHARED
+
+    def shared(self, landmarks: str) -> int:
+        return len(self._landmark_set & _salted(landmarks.split(), self.salt))
 
     @cached_property
     def _landmark_set(self) -> set[str]:
@@ -59,8 +61,12 @@ class History(Record):
     trainings: tuple[Seen, ...] = ()
     complete: bool = True  # False if they began as a model that kept no record
 
-    def has_seen(self, content: str | None, landmarks: str) -> bool:
-        return content is not None and any(training.holds(content, landmarks) for training in self.trainings)
+    def has_seen(self, scan: ScanIdentity) -> bool:
+        return scan.content is not None and any(training.holds(scan) for training in self.trainings)
+
+    def rules_out(self, landmarks: str) -> bool:
+        """Returns whether the landmarks of some of a scan's slices show already that it is new."""
+        return bool(landmarks) and all(seen.landmarks and not seen.shared(landmarks) for seen in self.trainings)
 
 
 class Envelope(Record):

@@ -156,7 +156,7 @@ def known_to(history: History, fingerprint: Fingerprint, trained: Iterable[str] 
     patients = {
         case.patient
         for case in fingerprint.cases
-        if case.name in names or (case.record and history.has_seen(case.record.content, case.record.landmarks))
+        if case.name in names or (case.record and history.has_seen(case.record.identity))
     }
     return {case.name for case in fingerprint.cases if case.patient in patients}
 

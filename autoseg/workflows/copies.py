@@ -37,8 +37,7 @@ def identity_of(scan: Volume) -> ScanIdentity:
 
 
 def planned_identities(fingerprint: Fingerprint) -> dict[str, ScanIdentity]:
-    records = {case.name: case.record for case in fingerprint.cases if case.record}
-    return {name: ScanIdentity(content=record.content, landmarks=record.landmarks) for name, record in records.items()}
+    return {case.name: case.record.identity for case in fingerprint.cases if case.record}
 
 
 def read_identities(scans: Sequence[Scan], channels: Sequence[str] | None, cache: Path | None) -> Identities:

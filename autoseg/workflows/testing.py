@@ -41,7 +41,7 @@ def score_test_set(project: Project, chosen: Chosen, pipeline: Pipeline) -> tupl
             for number, case in enumerate(cases):
                 scan, reference = load_case(case, model)
                 identity = identity_of(scan)
-                if identity.content in planned or pipeline.history.has_seen(identity.content, identity.landmarks):
+                if identity.content in planned or pipeline.history.has_seen(identity):
                     known.add(patients[case.name])
                 if patients[case.name] in known:
                     continue

@@ -10,11 +10,15 @@ from autoseg.datasets.layouts import open_planned
 from autoseg.datasets.patients import groups_in, held_out_scans, patients_in
 from autoseg.datasets.scans import Scan
 from autoseg.evaluation.pairs import Pairing
+from autoseg.images.landmarks import landmarks_of
 from autoseg.plans.provenance import History
 from autoseg.storage.outputs import Output
 from autoseg.storage.validity import known_to
 from autoseg.storage.workspace import Workspace
 from autoseg.workflows.copies import identity_of
+
+# Most scans are new, which one slice in so many shows: those of a training scan would hold about 16 of its landmarks.
+_MOST_STEP, _LEAST_VOXELS = 8, 2**23
 
 
 class TrainingPatients:
@@ -22,7 +26,7 @@ class TrainingPatients:
 
     def __init__(self, history: History, space: Workspace | None) -> None:
         self._history, self._files = history, set[Path]()
-        if space:
+        if space and history.trainings:
             with suppress(AutosegError, OSError), without_notes():  # prediction does not need the dataset
                 self._files = _files_of_patients(history, space)
 
@@ -31,8 +35,10 @@ class TrainingPatients:
             return False
         if scan.files[0].resolve() in self._files:
             return True
-        identity = identity_of(volume)
-        return self._history.has_seen(identity.content, identity.landmarks)
+        step = min(_MOST_STEP, volume.data[0].size // _LEAST_VOXELS)
+        if step > 1 and self._history.rules_out(landmarks_of(volume.data[0][::step])):
+            return False
+        return self._history.has_seen(identity_of(volume))
 
 
 def _files_of_patients(history: History, space: Workspace) -> set[Path]:

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from autoseg.images.landmarks import landmarks_of, overlapping
+from autoseg.plans.provenance import History, Seen
 from tests.helpers import balls, ok, plain_dataset, read, save
 
 
@@ -33,3 +34,10 @@ def test_overlapping_crops_are_one_patient():
             save(Path(f"data/{folder}/{name}.nii.gz"), array[box])
     ok("plan", "data", "--time", "20s")
     assert ["lower", "upper"] in [split["val"] for split in read("runs/data/splits.json")]
+
+
+def test_some_of_a_scans_slices_rule_out_only_a_new_scan():
+    history = History(trainings=(Seen.of(["content"], landmarks_of(noise(0, (64, 40, 60))).split(), "salt"),))
+    assert history.rules_out(landmarks_of(noise(1, (64, 40, 60))[::8]))
+    assert not history.rules_out(landmarks_of(noise(0, (64, 40, 60))[3::8]))
+    assert not history.rules_out(landmarks_of(np.zeros((8, 40, 60))))
