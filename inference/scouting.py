@@ -1,8 +1,11 @@
 """Coarse to fine: a few tiles cover the scan once, and the rest run only where those leave a label or a doubt."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor
+
+from autoseg.plans.tiles import tile_borders
 
 # A voxel is settled as background once that leads every label by this many logits: odds of 20 to 1.
 _MARGIN = 3.0
@@ -19,10 +22,19 @@ def scout_starts(starts: Sequence[int], side: int) -> list[int]:
     return chosen
 
 
-def core(start: int, weights: Tensor) -> slice:
-    """Returns the part of an axis to which the tile with that start and those blending weights matters."""
-    heavy = (weights >= min(_LEAST_WEIGHT, float(weights.max()))).nonzero()
-    return slice(start + int(heavy[0]), start + int(heavy[-1]) + 1)
+def cores(weights: Mapping[int, Tensor]) -> dict[int, slice]:
+    """Returns, by each tile's start, the part of an axis to which it matters, from its blending weights."""
+    heavy = {start: (w >= min(_LEAST_WEIGHT, float(w.max()))).nonzero() for start, w in weights.items()}
+    return {start: slice(start + int(places[0]), start + int(places[-1]) + 1) for start, places in heavy.items()}
+
+
+def cells(starts: Sequence[int], side: int) -> dict[int, slice]:
+    """Returns, by each tile's start, the part of an axis that it covers and no other tile's centre is nearer to."""
+    borders = itertools.pairwise([starts[0], *tile_borders(starts, side), starts[-1] + side])
+    return {
+        start: slice(max(first, start), min(end, start + side))
+        for start, (first, end) in zip(starts, borders, strict=True)
+    }
 
 
 def is_unsettled(logits: Tensor, *, regions: bool) -> bool:

@@ -16,7 +16,7 @@ from torch import Tensor
 from autoseg.core.volume import bounding_box
 from autoseg.images.logit_stream import LogitStream
 from autoseg.inference.accumulator import LogitAccumulator
-from autoseg.inference.scouting import core, scout_starts
+from autoseg.inference.scouting import cells, cores, scout_starts
 from autoseg.plans.configuration import Window
 from autoseg.plans.tiles import lay_tiles, mirrorings
 from autoseg.runtime.devices import is_out_of_memory
@@ -24,6 +24,7 @@ from autoseg.runtime.engines import Forward
 
 _LOOKAHEAD_VALUES = 2**28  # past this many sums, no more rows are held for the sake of fewer scouts
 _Corner = tuple[int, ...]
+_Parts = Sequence[dict[int, slice]]  # of each axis, by a tile's start
 _Job = tuple[_Corner, list[int]]  # a tile's corner, and its flipped axes, counted from the end
 
 
@@ -96,6 +97,7 @@ class _Sweep:
         self._reach = tile[axis] + max(scouts - start for start, scouts in self._next_scouts.items())
         self._refines = window.is_unsettled and len(self._scouts) < len(self._corners) * len(self._flips)
         self._visited: set[_Corner] = set()
+        self._cores, self._cells = list(map(cores, self._weights)), list(map(cells, starts, tile))
 
         sparse = roi is not None or bool(self._refines)
         self._accumulator = LogitAccumulator(
@@ -118,7 +120,7 @@ class _Sweep:
         yield from self._accumulator.drain(self._image.shape[self._axis + 1])
 
     def _refine(self, group: Sequence[_Corner]) -> None:
-        """Runs the scouts that cover these tiles, then each unsettled tile, and the mirrorings of those that stay so.
+        """Runs the scouts that cover these tiles, then the unsettled tiles, then the nearest tiles' mirrorings.
 
         Every forward has its say each time, since one fold may rule out a lesion that the others find.
         """
@@ -130,9 +132,9 @@ class _Sweep:
         while True:
             self._run(due, [plain], forwards)
             self._visited.update(due)
-            if due := self._unsettled(group, self._visited):
+            if due := self._unsettled(group, self._visited, self._cores):
                 continue
-            if not mirrored or not (doubtful := self._unsettled(group, finished)):
+            if not mirrored or not (doubtful := self._unsettled(group, finished, self._cells)):
                 break
             self._run(doubtful, mirrored, forwards)
             finished.update(doubtful)
@@ -140,9 +142,9 @@ class _Sweep:
             sum(self._passes - (len(forwards) if c in self._visited else 0) for c in group if c not in finished)
         )
 
-    def _unsettled(self, corners: Sequence[_Corner], but: set[_Corner]) -> list[_Corner]:
+    def _unsettled(self, corners: Sequence[_Corner], but: set[_Corner], parts: _Parts) -> list[_Corner]:
         def logits_of(corner: _Corner) -> Iterator[Tensor]:
-            box = tuple(core(start, weights[start]) for start, weights in zip(corner, self._weights, strict=True))
+            box = tuple(along[start] for start, along in zip(corner, parts, strict=True))
             if self._roi is not None:
                 within = zip(box, bounding_box(self._roi[box]), strict=True)
                 box = tuple(slice(outer.start + inner.start, outer.start + inner.stop) for outer, inner in within)

@@ -20,6 +20,11 @@ def tile_starts(size: int, side: int, overlap: float) -> list[int]:
     return [round((size - side) / gaps * number) for number in range(gaps + 1)]
 
 
+def tile_borders(starts: Sequence[int], side: int) -> list[int]:
+    """Returns the places along an axis from which the next tile's centre is the nearest."""
+    return [(first + second + side) // 2 for first, second in itertools.pairwise(starts)]
+
+
 def mirrorings(axes: Sequence[int]) -> list[tuple[int, ...]]:
     return [chosen for count in range(len(axes) + 1) for chosen in itertools.combinations(axes, count)]
 
@@ -33,8 +38,7 @@ def lay_tiles(
     starts, needed = [], roi
     for axis, (side, length) in enumerate(zip(grow_box(bounding_box(roi), tile, shape), tile, strict=True)):
         starts.append([side.start + start for start in tile_starts(side.stop - side.start, length, overlap)])
-        borders = [(first + second + length) // 2 for first, second in itertools.pairwise(starts[-1])]
-        needed = np.logical_or.reduceat(needed, [0, *borders], axis)
+        needed = np.logical_or.reduceat(needed, [0, *tile_borders(starts[-1], length)], axis)
     return list(itertools.compress(itertools.product(*starts), needed.ravel()))
 
 

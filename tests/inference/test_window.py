@@ -135,7 +135,7 @@ def test_coarse_to_fine_finds_a_single_voxel_anywhere_and_leaves_no_voxel_out(se
     image.view(-1)[rng.integers(image.numel())] = 10
     patch = rng.integers(6, 13, rng.integers(2, 4)).tolist()
     quick, few, exact, many = coarse_and_exact(image, patch, rng.choice([0, 0.25, 0.5]), seed % 3)
-    assert abs(quick.max() - exact.max()) < 0.3
+    assert abs(quick.max() - exact.max()) < 0.6  # of the 2 by which the place in a tile moves a logit
     assert torch.equal(quick > -8, image > 0)
     assert few <= many
 
