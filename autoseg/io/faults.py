@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from isal.isal_zlib import error as IsalError
 from PIL.Image import DecompressionBombError
@@ -14,7 +15,7 @@ from PIL.Image import DecompressionBombError
 from autoseg.core.errors import AutosegError, unreadable
 
 _PARSERS = ("pydicom", "highdicom", "nibabel", "tifffile", "PIL", "imagecodecs")
-_BAD_CONTENT = (OSError, EOFError, ValueError, LookupError, RuntimeError, zlib.error, IsalError, struct.error)
+_BAD_CONTENT: Any = (OSError, EOFError, ValueError, LookupError, RuntimeError, zlib.error, IsalError, struct.error)
 _OF_ANOTHER_FORMAT = re.compile(r"\.(nii|gz|nrrd|mha|tiff?|png|jpe?g)$", re.IGNORECASE)  # DICOM may have any other name
 _MAGIC = {
     "DICOM": (128, b"DICM", ()),
