@@ -34,6 +34,7 @@ _LEAST_COVER = 0.08  # the share of the median scan that still tells a patch whe
 _THICKNESSES_IN_VIEW = 16  # of the thickest label: a patch this wide is enough, however large the scan
 _VALIDATION_SHARE = 0.1
 _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its data, and mirroring slows it
+_PASTING = 0.8
 _STEPS_TO_DEFORM, _MOST_ELASTIC, _FEW_PATIENTS = 800, 0.7, 15
 
 
@@ -89,7 +90,7 @@ class TimePlanner:
         while chosen.batch_size < 4 * batch and fits(larger := chosen.replace(batch_size=chosen.batch_size + batch)):
             chosen = larger
         chosen, hurried = self._fit_validation(self._with_mirroring(chosen), voxels)
-        chosen = self._with_elastic(chosen)
+        chosen = self._with_pasting(self._with_elastic(chosen))
         return Choice(self.role.finish(chosen), self._reasons(chosen, hurried))
 
     @property
@@ -178,6 +179,12 @@ class TimePlanner:
         augmentation = configuration.recipe.augmentation.replace(elastic=share, elastic_sigma=2, elastic_grid=12)
         return configuration.replace(recipe=configuration.recipe.replace(augmentation=augmentation))
 
+    def _with_pasting(self, configuration: Configuration) -> Configuration:
+        if configuration.network.ndim == 2 or not self.fingerprint.hosts:
+            return configuration
+        augmentation = configuration.recipe.augmentation.replace(pasting=_PASTING, hosts=self.fingerprint.hosts)
+        return configuration.replace(recipe=configuration.recipe.replace(augmentation=augmentation))
+
     def _fit_validation(self, configuration: Configuration, voxels: float) -> tuple[Configuration, bool]:
         """Takes fewer tiles and then a coarser spacing until validation fits, and tells whether it was coarsened."""
 
@@ -216,6 +223,8 @@ class TimePlanner:
         else:
             mirroring = self.symmetry.reason if self.symmetry.sided else "a short run learns faster without"
         norm = "; with batch norm, as most patches hold nothing" if self.role.norm == "batch" else ""
+        name_of, hosts = self.fingerprint.labels.name_of, configuration.recipe.augmentation.hosts
+        pasted = "".join(f"; '{name_of(lesion)}' is pasted into '{name_of(host)}'" for lesion, host in hosts.items())
         return {
             "spacing": spacing,
             "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of a median scan",
@@ -223,6 +232,6 @@ class TimePlanner:
             if configuration.batch_size == _BATCH[len(native)]
             else "what a step has time for beside the patch",
             "network": f"as wide as pays at {forecast.step_seconds:.2g} s a step{norm}",
-            "recipe": "Muon, which learns far faster than SGD over a short schedule",
+            "recipe": f"Muon, which learns far faster than SGD over a short schedule{pasted}",
             "mirroring": mirroring,
         }

@@ -1,5 +1,6 @@
 """Each label's size, extent, thickness, components, frequency and side."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -19,6 +20,7 @@ _STRAY = 0.005  # of an organ: a component below this is a slip of the hand
 _ORGAN_SPREAD = 3  # between the volumes of nine in ten cases
 _ORGAN_RANGE = 10  # an organ's volume varies by less than this factor; a tumour's by far more
 _THIN_VOXELS, _LEAST_LENGTH = 12, 20  # a tube's thickness, and its length in those
+_ENCLOSED = 0.6  # of a label's surface
 _PLACES, _FLAT = 60, 0.55
 
 
@@ -34,6 +36,7 @@ class LabelInCase:
     centre_x: float  # these two in widths of the scan, from its middle towards the patient's right
     spread_x: float
     estimated: bool = False  # from a few slices
+    surrounding: int = 0  # the value that most of its surface touches, if one does
 
 
 def measure_labels(mask: np.ndarray, spacing: Sequence[float], slices: Slices | None = None) -> dict[int, LabelInCase]:
@@ -58,8 +61,28 @@ def measure_labels(mask: np.ndarray, spacing: Sequence[float], slices: Slices | 
             centre_x=centre,
             spread_x=float(np.sqrt(np.average((x - centre) ** 2, weights=columns))),
             estimated=slices is not None,
+            surrounding=_surrounding(mask[pad_box(part, (1, 1, 1), mask.shape)], value),
         )
     return label_stats
+
+
+def _surrounding(mask: np.ndarray, value: int) -> int:
+    """Looks along the rows alone, which is a fair sample of the surface."""
+    inside = mask == value
+    enters, leaves = inside[..., 1:] > inside[..., :-1], inside[..., 1:] < inside[..., :-1]
+    values, counts = np.unique(np.append(mask[..., :-1][enters], mask[..., 1:][leaves]), return_counts=True)
+    return int(values[counts.argmax()]) if len(values) and counts.max() >= _ENCLOSED * counts.sum() else 0
+
+
+def _host(value: int, cases: Sequence[Mapping[int, LabelInCase]]) -> int | None:
+    """Returns the organ that a lesion lies in. A lesion's volume varies far more than an organ's."""
+    cases = [case for case in cases if value in case]
+    host, count = Counter(case[value].surrounding for case in cases).most_common(1)[0]
+    if not host or count <= len(cases) / 2:
+        return None
+    own, organ = (np.percentile([c[v].volume_mm3 for c in cases if v in c], (5, 50, 95)) for v in (value, host))
+    varies = own[2] >= _ORGAN_RANGE * own[0] and organ[2] < _ORGAN_RANGE * organ[0]
+    return host if varies and _ORGAN_RANGE * own[1] <= organ[1] else None
 
 
 def _is_tubular(inside: np.ndarray, components: np.ndarray, across: np.ndarray) -> bool:
@@ -101,6 +124,7 @@ def summarise_labels(
                 tubular=sum(label.tubular for label in label_stats) > len(label_stats) / 2,
                 one_organ=bool(whole) and is_everywhere and _is_one_organ(_true_components(whole)),
                 smallest_piece_mm3=min(map(min, _true_components(found))),
+                host=_host(value, cases),
             )
         )
     return tuple(facts)

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from autoseg.plans.configuration import Configuration
+from autoseg.plans.labels import Labels
 from autoseg.trainers.cache import Arrays, CachedCase
 from autoseg.trainers.handovers import training_for
 from autoseg.trainers.intensity import Change, draw_changes
+from autoseg.trainers.pasting import Paster
 from autoseg.trainers.spatial import draw_knots, draw_pose, pose_matrices
 
 # Opening a file takes longer than cutting a patch from a small case, so those are held in memory.
@@ -65,10 +67,12 @@ class Sampler:
         share: slice = slice(None),
         *,
         training: bool = False,
+        labels: Labels | None = None,
     ) -> None:
         """Draws whole batches, and loads the samples in `share`.
 
         In `training`, a label that no case is annotated for counts as absent: an untrained output may fire anywhere.
+        Lesions are pasted only if the `labels` are given.
         """
         if configuration.served_label:  # a case that is not annotated for that one label has nothing to teach
             cases = [case for case in cases if case.open().unknown is None] or cases
@@ -101,6 +105,14 @@ class Sampler:
         # In proportion to its cases a rare label would hardly be seen; in equal parts it would be learnt by heart.
         weights = np.sqrt([len(self._holders[index]) for index in self._foreground])
         self._thresholds = (weights.cumsum() / weights.sum())[:-1].tolist()
+        values = labels.values if labels and len(configuration.patch_size) == 3 else ()
+        indices_of = {value: index for index, value in enumerate(values, 1)}
+        pairs = [pair for pair in configuration.recipe.augmentation.hosts.items() if set(pair) <= set(values)]
+        hosts = {indices_of[lesion]: indices_of[host] for lesion, host in pairs}
+        self._paster = Paster(hosts, self._holders, self._open, configuration.patch_size) if hosts else None
+
+    def _open(self, case: int) -> Arrays:
+        return self._held.get(case) or self._cases[case].open()
 
     def _draw_place(self, rng: np.random.Generator, *, foreground: bool) -> tuple[int, int | None]:
         """Returns a case, and the row of its locations that the patch must hold, if any."""
@@ -136,7 +148,7 @@ class Sampler:
         extent = self._extents[draws[0].case]
         extent = extent[:view] + extent[view + 1 :] if len(spacing) < len(extent) else extent
         draws = draws[self._share.start : self._share.stop]
-        opened = {case: self._held.get(case) or self._cases[case].open() for case in {draw.case for draw in draws}}
+        opened = {case: self._open(case) for case in {draw.case for draw in draws}}
         cases, knots = [opened[draw.case] for draw in draws], _or_zeros([draw.knots for draw in draws])
         boxes, affines = self._lay_out(draws, cases, knots, view, spacing)
 
@@ -145,7 +157,12 @@ class Sampler:
             arrays = [getattr(case, name) for case in cases]
             return [] if arrays[0] is None else [array[box] for array, box in zip(arrays, boxes, strict=True)]
 
-        images = blocks("image")
+        images, labels = blocks("image"), blocks("labels")
+        for number, sample in enumerate(self._share if self._paster else ()):
+            own = np.random.default_rng((self._seed, step, 1 + sample, 1))
+            if self._paster and cases[number].unknown is None and own.random() < recipe.augmentation.pasting:
+                images[number], labels[number] = images[number].astype(np.float32), labels[number].copy()
+                self._paster.paste(own, images[number][: len(images[number]) - configuration.is_split], labels[number])
         if len(neighbours) > 1:
             images = [
                 _with_neighbours(case.image, box, view, neighbours) for case, box in zip(cases, boxes, strict=True)
@@ -159,7 +176,7 @@ class Sampler:
         changes = (change.among(rows) for change in draw_changes(rng, recipe.augmentation, size, channels))
         return Crops(
             images=_stack(images, np.float32),
-            labels=_stack(blocks("labels"), np.uint8 if cases[0].labels.dtype == np.uint8 else np.int16),
+            labels=_stack(labels, np.uint8 if cases[0].labels.dtype == np.uint8 else np.int16),
             previous=_stack(previous, np.float32) if previous else None,
             skeletons=None if cases[0].skeleton is None else _stack(blocks("skeleton"), np.uint8),
             bodies=None if cases[0].body is None else _stack(blocks("body"), np.uint8),

@@ -37,6 +37,8 @@ class Augmentation(Record):
     gamma: Share  # a power of the intensities
     tone: Share  # a random curve that keeps their order
     shading: Share  # a smooth bias field
+    pasting: Share = 0.0  # copies of the training cases' lesions, laid into the organ that `hosts` gives; in 3D
+    hosts: dict[int, int] = Field(default={})  # the value of the organ around a lesion, by the lesion's value
 
     def none(self) -> "Augmentation":
         settings = ("rotation_degrees", "elastic_sigma")

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from autoseg.core.record import Record
 from autoseg.plans.labels import Labels
+from autoseg.plans.organs import names_single_organ
 from autoseg.plans.provenance import ScanIdentity
 
 Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
@@ -76,6 +77,7 @@ class LabelFacts(Record):
     # These two are over all cases, and leave out stray voxels.
     one_organ: bool  # one component in every case that is annotated for it, of much the same size
     smallest_piece_mm3: float
+    host: int | None = None  # the value of the organ around it, if it is a lesion in one
 
 
 class Fingerprint(Record):
@@ -120,6 +122,12 @@ class Fingerprint(Record):
     @property
     def tubular(self) -> tuple[int, ...]:
         return tuple(facts.value for facts in self.common_labels if facts.tubular)
+
+    @property
+    def hosts(self) -> dict[int, int]:
+        """The value of the organ around each lesion, by the lesion's."""
+        lesions = (facts for facts in self.common_labels if not names_single_organ(self.labels.name_of(facts.value)))
+        return {facts.value: facts.host for facts in lesions if facts.host and not facts.tubular}
 
     @property
     def thinnest(self) -> LabelFacts | None:

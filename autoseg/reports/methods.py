@@ -288,6 +288,7 @@ def _augmentations(augmentation: Augmentation) -> Iterator[str]:
         "scaling ({:g} to {:g})".format(*augmentation.scaling_range): augmentation.scaling,
         "elastic deformation": augmentation.elastic,
         "mirroring": len(augmentation.mirror_axes),
+        "pasting lesions into their organ": augmentation.pasting,
         "noise": augmentation.noise,
         "blur": augmentation.blur,
         "simulated low resolution": augmentation.low_resolution,

@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from autoseg.planners.label_facts import measure_labels, summarise_labels
+from autoseg.trainers.cache import Arrays
+from autoseg.trainers.pasting import Paster
+from tests.helpers import ok, read, save
+
+PLACES = np.moveaxis(np.indices((32, 32, 32)), 0, -1)
+
+
+def ball(centre, radius):
+    return np.linalg.norm(PLACES - centre, axis=-1) < radius
+
+
+def organ_with(radius, centre=16):
+    return np.where(ball(centre, radius), 2, ball(16, 13)).astype(np.uint8)
+
+
+def case_of(mask, planes=3):
+    image = np.array([[-2, 1, 0], [0, 0, 3]], np.float32)[:, mask]
+    return Arrays(image, np.stack([mask, *[0 * mask] * (planes - 1)]), np.empty((0, 4)))
+
+
+@pytest.mark.parametrize(
+    ("masks", "host"),
+    [
+        ([organ_with(radius) for radius in (1.5, 2, 3, 5)], 1),
+        ([organ_with(radius) for radius in (3, 3.2, 3.5, 4)], None),  # a part of the organ, such as a ventricle
+        ([organ_with(radius, 4) for radius in (1.5, 2, 3, 4)], None),  # beside it
+        ([organ_with(radius) for radius in (3, 9, 10, 11)], None),  # most of it
+    ],
+)
+def test_a_lesion_is_small_enclosed_and_of_any_size(masks, host):
+    facts = summarise_labels([measure_labels(mask, (1, 1, 1)) for mask in masks])
+    assert [label.host for label in facts] == [None, host]
+
+
+@pytest.mark.parametrize("planes", [1, 3])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_copy_lies_in_the_organ_and_differs_from_it_as_the_lesion_did(seed, planes):
+    source, (image, labels, *_) = case_of(organ_with(4), planes), case_of(mask := organ_with(0), planes)
+    image[0] += 5 * mask  # this organ is brighter
+    before = image.copy()
+    Paster({2: 1}, {2: [0]}, lambda _: source, (32, 32, 32)).paste(np.random.default_rng(seed), image, labels)
+    lesion, change = labels[0] == 2, image - before
+    assert lesion.any() and np.array_equal(labels[0] > 0, mask > 0)
+    assert not change[:, mask == 0].any()
+    assert -1.5 < change[0, lesion].mean() < -0.4
+    np.testing.assert_allclose(change[1], -3 * change[0], atol=1e-4)
+    assert np.abs(change[0, ~lesion]).sum() < np.abs(change[0, lesion]).sum()
+    assert planes == 1 or (labels[2].max() <= 128 and (labels[0] != labels[1])[labels[2] > 0].all())
+
+
+def test_lesions_are_pasted_by_default_and_a_run_repeats():
+    for number, radius in enumerate((1.5, 2, 2.5, 3, 4, 5)):
+        mask = 10 * organ_with(radius, 14 + number)
+        image = np.array([-100, 100, 30])[mask // 10] + np.random.default_rng(number).normal(0, 5, mask.shape)
+        save(Path(f"data/images/case{number}.nii"), image.astype(np.int16), np.eye(4))
+        save(Path(f"data/labels/case{number}.nii"), mask, np.eye(4))
+    for name in "ab":
+        assert "'label 20' is pasted into" in " ".join(ok("plan", "data", "-w", name, "--time", "20s").split())
+        ok("train", "--fold", 0, "-w", name, "--steps", 80, "--config", "3d_fullres")
+    first, second = (read(f"{name}/models/3d_fullres/fold_0/validation.json")["labels"]["20"] for name in "ab")
+    assert first == second and first["dice"] > 0.5
+    assert not read("a/plan.json")["configurations"]["2d"]["recipe"]["augmentation"]["pasting"]
