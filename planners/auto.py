@@ -34,6 +34,7 @@ _LEAST_COVER = 0.08  # the share of the median scan that still tells a patch whe
 _THICKNESSES_IN_VIEW = 16  # of the thickest label: a patch this wide is enough, however large the scan
 _VALIDATION_SHARE = 0.1
 _PASSES_TO_MIRROR = 100  # over the dataset; a shorter run is not limited by its data, and mirroring slows it
+_KNOTS_APART = {2: 18, 3: 12}  # voxels
 _PASTING = 0.8
 _STEPS_TO_DEFORM, _MOST_ELASTIC, _FEW_PATIENTS = 800, 0.7, 15
 
@@ -58,7 +59,6 @@ class TimePlanner:
 
     def choose(self, ndim: int) -> Choice:
         training = max(self.seconds * (1 - _VALIDATION_SHARE / 2) - START_SECONDS - self.forecaster.file_seconds, 1)
-        training /= self.role.turns
         step_seconds = training / steps_for(training * self.device.gflops)
         # A step cannot be quicker than its layers' fixed cost, so smaller steps than this would only waste the device.
         step_seconds = max(step_seconds, 50 * self.device.layer_seconds)
@@ -160,7 +160,7 @@ class TimePlanner:
 
     def _with_mirroring(self, configuration: Configuration) -> Configuration:
         """Adds mirroring to a long run, across the midline only: anatomy is near symmetric that way and no other."""
-        if self.symmetry.sided or self.role.turns > 1 or self._passes(configuration) < _PASSES_TO_MIRROR:
+        if self.symmetry.sided or self.role.views > 1 or self._passes(configuration) < _PASSES_TO_MIRROR:
             return configuration
         axis = self.geometry.axis_order.index(2) - (3 - len(configuration.patch_size))
         axes = (axis,) if axis >= 0 else ()
@@ -173,10 +173,12 @@ class TimePlanner:
     def _with_elastic(self, configuration: Configuration) -> Configuration:
         """Deforms more of the patches the fewer the patients, whose shapes a network would learn by heart."""
         steps = self.forecaster.forecast(self.role.finish(configuration), Length(seconds=self.seconds)).steps
-        if configuration.network.ndim == 2 or self.fingerprint.tubular or steps < _STEPS_TO_DEFORM:
+        is_flat = configuration.network.ndim == 2 and self.role.views == 1
+        if is_flat or self.fingerprint.tubular or steps < _STEPS_TO_DEFORM:
             return configuration
         share = round(_MOST_ELASTIC * min(1, _FEW_PATIENTS / len(self.fingerprint.patients)), 2)
-        augmentation = configuration.recipe.augmentation.replace(elastic=share, elastic_sigma=2, elastic_grid=12)
+        grid = _KNOTS_APART[configuration.network.ndim]
+        augmentation = configuration.recipe.augmentation.replace(elastic=share, elastic_sigma=2, elastic_grid=grid)
         return configuration.replace(recipe=configuration.recipe.replace(augmentation=augmentation))
 
     def _with_pasting(self, configuration: Configuration) -> Configuration:

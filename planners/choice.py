@@ -29,7 +29,7 @@ class Role:
     norm: Norm = "instance"
     overlap: float = 0.5  # of its tiles
     most_stages: int = 99
-    turns: int = 1  # how many sets of networks take turns in the steps
+    views: int = 1  # that take turns in the steps
     networks: int = 1  # how many run in a step
     finish: Callable[[Configuration], Configuration] = lambda configuration: configuration  # adds the handover
 

@@ -10,8 +10,8 @@ from autoseg.plans.model import TrainingSpec
 
 
 def build_network(model: TrainingSpec) -> nn.Module:
-    if model.configuration.saliency:
-        return SaliencyNetwork(model.configuration.network, model.inputs)
+    if saliency := model.configuration.saliency:
+        return SaliencyNetwork(model.configuration.network, model.inputs, shared=saliency.shared)
     build = Compartments if model.configuration.is_split else backbone
     return build(model.configuration.network, model.inputs, model.labels.outputs)
 

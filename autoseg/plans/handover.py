@@ -87,6 +87,8 @@ class Saliency(Handover):
     rounds: PositiveInt  # the most that prediction iterates
     agreement: Share  # the Dice between two rounds that ends the iteration
     anchor: Share = 0.5  # the coarse round's part in every later one, without which an error can feed on itself
+    shared: bool = False  # whether one U-Net serves as the coarse and the fine network of every view
+    threshold: float = Field(default=0.5, gt=0, lt=1)  # the views' mean probability from which a voxel is the label
 
 
 TrainedHandover = Annotated[CoarseLabels | CandidateRegion | Refinement | Saliency, Field(discriminator="kind")]

@@ -215,6 +215,8 @@ class _Writer:
                     "Each of three views had a coarse and a fine such network, joined by a recurrent saliency "
                     f"transformation {self._cite('saliency')}."
                 )
+                if (saliency := configuration.saliency) and saliency.shared:
+                    yield f"They shared their weights, and the mean probability was cut at {saliency.threshold:g}."
 
     def prediction(self, selection: Selection | None) -> Iterator[str]:
         chosen = self._chosen

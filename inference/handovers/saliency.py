@@ -19,7 +19,7 @@ def predict(inputs: Inputs) -> Outputs:
     assert saliency
     first = next(results := _rounds(inputs.stage, saliency, inputs.image, inputs.on_progress))
     count, last = deque(enumerate(results, 1), maxlen=1).pop()
-    return Outputs(_logits(last), first_logits=_logits(first), rounds=count)
+    return Outputs(_logits(last, saliency), first_logits=_logits(first, saliency), rounds=count)
 
 
 def _rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProgress = None) -> Iterator[Tensor]:
@@ -29,13 +29,13 @@ def _rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProg
     probabilities = coarse = _fuse(stage, image, tuple(slice(0, size) for size in shape), None, on_progress)
     yield probabilities
     # Where the coarse networks are sure of nothing, the fine ones still look at their best guess.
-    mask = probabilities >= min(0.5, float(probabilities.max()) / 2)
+    mask = probabilities >= min(saliency.threshold, float(probabilities.max()) / 2)
     for _ in range(saliency.rounds):
         box = pad_box(bounding_box(mask.numpy()), [saliency.margin] * 3, shape)
         box = grow_box(box, [max(2, -(-size // stride)) * stride for size in box_shape(box)], shape)
         refined = torch.zeros(shape)
         refined[box] = _fuse(stage, image, box, probabilities, None).lerp(coarse[box], saliency.anchor)
-        probabilities, before, mask = refined, mask, refined > 0.5
+        probabilities, before, mask = refined, mask, refined > saliency.threshold
         yield probabilities
         if not mask.any() or 2 * (mask & before).sum() >= saliency.agreement * (mask.sum() + before.sum()):
             return
@@ -58,5 +58,7 @@ def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, o
     return total / len(VIEWS)
 
 
-def _logits(probabilities: Tensor) -> LogitStream:
-    return LogitStream.of(torch.stack([1 - probabilities, probabilities]).clamp_(min=1e-6).log_())
+def _logits(probabilities: Tensor, saliency: Saliency) -> LogitStream:
+    """Returns logits that are level at the threshold."""
+    odds = torch.stack([(1 - probabilities) / (1 - saliency.threshold), probabilities / saliency.threshold])
+    return LogitStream.of(odds.div_(odds.sum(0)).clamp_(min=1e-6).log_())

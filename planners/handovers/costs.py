@@ -22,7 +22,11 @@ class Load(NamedTuple):
 def load_of(configuration: Configuration, fingerprint: Fingerprint) -> Load:
     if saliency := configuration.saliency:
         crop = _crop(configuration, saliency, fingerprint)
-        return Load(2, 2 * len(VIEWS), 1 + prod(min(1, crop / side) for side in configuration.patch_size))
+        return Load(
+            2,
+            1 if saliency.shared else 2 * len(VIEWS),
+            1 + prod(min(1, crop / side) for side in configuration.patch_size),
+        )
     return Load(2, 2, 2) if configuration.is_split else Load(1, 1, 1)  # at most: a batch may lie in one compartment
 
 

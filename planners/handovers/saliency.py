@@ -1,4 +1,4 @@
-"""`rstn`: a coarse and a fine 2D network for each of three views, for one small label."""
+"""`rstn`: a coarse and a fine pass of a 2D network over each of three views, for one small label."""
 
 from dataclasses import replace
 
@@ -12,6 +12,9 @@ from autoseg.plans.fingerprint import Fingerprint
 from autoseg.plans.handover import VIEWS, Saliency
 
 _MARGIN_PIXELS = 20  # Yu et al.'s, in the scans' own pixels
+_BATCH = 6
+# By the number of patients. After a few, a view is sure of only a part of a new organ, and each of another part.
+_THRESHOLDS = (15, 60), (0.3, 0.5)
 
 
 def smallest_label(fingerprint: Fingerprint) -> str:
@@ -33,15 +36,16 @@ def plan_rstn(planner: TimePlanner) -> Choice:
         least_across=4,
         searched=6,  # so that the least cover is half a slice
         most_stages=5,
-        turns=len(VIEWS),
+        views=len(VIEWS),
+        batch=_BATCH,
         networks=2,
-        finish=lambda flat: _with_saliency(flat, label, native),
+        finish=lambda flat: _with_saliency(flat, label, native, len(planner.fingerprint.patients)),
     )
     cubes = Geometry(geometry.axis_order, np.full(3, native), np.full(3, side), "the scans' finest spacing")
     return replace(planner, geometry=cubes, role=role).choose(2)
 
 
-def _with_saliency(flat: Configuration, label: str, native_mm: float) -> Configuration:
+def _with_saliency(flat: Configuration, label: str, native_mm: float, patients: int) -> Configuration:
     """Adds the handover to a 2D configuration. The voxels are cubes, so that one network's shape serves all views."""
     size = min(flat.spacing)
     handover = Saliency(
@@ -51,6 +55,8 @@ def _with_saliency(flat: Configuration, label: str, native_mm: float) -> Configu
         coarse_weight=0.333,
         rounds=10,
         agreement=0.99,
+        shared=True,
+        threshold=round(float(np.interp(patients, *_THRESHOLDS)), 2),
     )
     return flat.replace(
         spacing=(size,) * 3,
