@@ -26,6 +26,7 @@ _WINOGRAD_VALUES = 2e6  # and from which it is in 3D and single precision, for t
 # The error that rounding explains, as a share of the logits' spread.
 _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.05, torch.int8: 0.1}
 _OPERATOR_ERRORS = (AttributeError, RuntimeError, TypeError)  # of one that is gone, unsupported or changed
+_PLAIN = Runtime("cpu", "fp32", channels_last=False)
 _PROBE = Network(
     name="unet",
     features_per_stage=(32, 32),
@@ -49,7 +50,7 @@ def engines_for(
     dtype, recycler = runtime.dtype, Recycler()
     if int8 and slabs and large and int8_pays(dtype) and _works(Int8Convolution, dtype):
         engines = [SlabUNet(unet, dtype, recycler, Int8Convolution) for unet in unets]
-        if _agrees(lambda: engines[0], unets[0], _TOLERANCE[torch.int8]):
+        if all(_agrees(*pair, runtime, _TOLERANCE[torch.int8]) for pair in zip(engines, unets, strict=True)):
             return list(engines)
         say(f"This network is too sensitive for int8, so it runs in {runtime.precision}.")
     convolution = WinogradConvolution if dtype == torch.float32 else Convolution
@@ -79,19 +80,20 @@ def _works(convolution: type[Convolution], dtype: torch.dtype) -> bool:
         torch.default_generator.manual_seed(0)
         network = UNet(_PROBE, 1, 3)
     tolerance = _TOLERANCE[torch.int8 if convolution is Int8Convolution else dtype]
-    if not (works := _agrees(partial(SlabUNet, network, dtype, Recycler(), convolution), network, tolerance)):
+    try:
+        works = _agrees(SlabUNet(network, dtype, Recycler(), convolution), network, _PLAIN, tolerance)
+    except _OPERATOR_ERRORS:
+        works = False
+    if not works:
         say(f"A quick way to run the network fails its check with torch {torch.__version__}, so a slower one is used.")
     return works
 
 
 @torch.inference_mode()
-def _agrees(build: Callable[[], Forward], network: UNet, tolerance: float) -> bool:
+def _agrees(engine: Forward, network: UNet, runtime: Runtime, tolerance: float) -> bool:
     total_stride = torch.tensor([up.stride for up in network.decoder.transpconvs]).prod(0)
     shape = (2 * total_stride).clamp(min=16).tolist()
     inputs = next(network.parameters()).shape[1]
     tile = torch.randn(1, inputs, *shape, generator=torch.Generator().manual_seed(0))
-    expected = network(tile)[0]
-    try:
-        return bool((build()(tile) - expected).square().mean().sqrt() <= tolerance * expected.std())
-    except _OPERATOR_ERRORS:
-        return False
+    expected = runtime.infer(network, tile).float()
+    return bool((engine(tile) - expected).square().mean().sqrt() <= tolerance * expected.std())
