@@ -11,7 +11,7 @@ from autoseg.planners.choice import CANDIDATE, CASCADE, LOWRES, REFINE, Choice
 from autoseg.planners.handovers.labels import with_coarse_labels
 from autoseg.planners.handovers.refinement import MARGIN_VOXELS, with_refinement
 from autoseg.planners.handovers.region import with_candidate_region
-from autoseg.planners.specks import SPECK_VOXELS
+from autoseg.planners.specks import SPECK_VOXELS, are_specks
 from autoseg.plans.configuration import Configuration
 from autoseg.plans.plan import Length
 
@@ -64,7 +64,7 @@ def _searched(planner: TimePlanner, coarse: Configuration) -> float:
 
 def choose_default(planner: TimePlanner, choices: Mapping[str, Choice]) -> tuple[str, str]:
     """Returns the configuration that `train` runs, and why."""
-    if choices["3d_fullres"].configuration.recipe.look_alikes:
+    if are_specks(planner):
         return "3d_fullres", "one stage: the labels are specks, which a coarse stage would miss"
     single, coarse, fine = (choices[name].configuration for name in ("3d_fullres", LOWRES, REFINE))
     if (label := planner.fingerprint.thinnest) is None:
