@@ -20,7 +20,9 @@ from autoseg.trainers.cache import Arrays
 _MOST_COPIES = 3  # in the block around a patch
 _WIDTHS = 0.08, 0.38  # of a copy, as shares of the patch's side
 _LEAST_WIDTH, _MOST_GROWTH = 2.5, 2  # in voxels, and relative to the lesion's own
-_STRETCHES, _CONTRASTS = (0.85, 1.18), (0.6, 1.2)
+_STRETCHES, _CONTRASTS = (0.85, 1.18), (0.7, 1.2)
+# An organ's own intensity varies with fat and with the contrast agent's phase. A dark one must not pass for a lesion.
+_SHIFTED, _SHIFT = 0.5, 0.8  # a chance, and a deviation in normalised intensity
 _LEAST_VOXELS, _LEAST_ROOM = 6, 200  # of a lesion that is copied, and of an organ that takes a copy
 _MOST_KEPT = 8  # of a case's lesions
 _RIM = 3  # voxels around a lesion, which show the organ's own intensity
@@ -60,6 +62,11 @@ class Paster:
                 if lesions := self._lesions[case, index]:
                     maps = self._varied(rng, lesions[rng.integers(len(lesions))])
                     _lay(maps, np.unravel_index(rng.choice(room), labels.shape[1:]), image, labels, index, host)
+        for host in dict.fromkeys(self._hosts.values()):
+            if rng.random() < _SHIFTED:
+                organ = sum(_share_of(labels, i) for i in (host, *(i for i, h in self._hosts.items() if h == host)))
+                lows = image.min((1, 2, 3), keepdims=True)
+                np.maximum(image + organ * rng.normal(0, _SHIFT, lows.shape).astype(np.float32), lows, out=image)
 
     def _varied(self, rng: np.random.Generator, lesion: _Lesion) -> np.ndarray:
         factor = min(np.exp(rng.uniform(*np.log(self._widths))) / lesion.width, _MOST_GROWTH)

@@ -9,7 +9,7 @@ from autoseg.plans.organs import names_single_organ
 MARGIN_VOXELS = 2.5  # of the coarse stage
 _SOLID_VOXELS = 4  # of the coarse stage, across an organ: it finds a thinner one in pieces
 _COARSE_WEIGHT = 0.45  # just under a half, so that a sure fine stage can add a lesion that the coarse one missed
-_BESIDE_LESIONS = 0.25  # where an organ holds lesions, most of which are a voxel or two to the coarse stage
+_BESIDE_LESIONS = 0.15  # where an organ holds lesions, most of which are a voxel or two to the coarse stage
 
 
 def with_refinement(fine: Configuration, coarse: Configuration, fingerprint: Fingerprint) -> Configuration:

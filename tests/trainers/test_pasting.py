@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from autoseg.planners.label_facts import measure_labels, summarise_labels
+from autoseg.trainers import pasting
 from autoseg.trainers.cache import Arrays
 from autoseg.trainers.pasting import Paster
 from tests.helpers import ok, read, save
@@ -40,7 +41,8 @@ def test_a_lesion_is_small_enclosed_and_of_any_size(masks, host):
 
 @pytest.mark.parametrize("planes", [1, 3])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_copy_lies_in_the_organ_and_differs_from_it_as_the_lesion_did(seed, planes):
+def test_a_copy_lies_in_the_organ_and_differs_from_it_as_the_lesion_did(monkeypatch, seed, planes):
+    monkeypatch.setattr(pasting, "_SHIFTED", 0)
     source, (image, labels, *_) = case_of(organ_with(4), planes), case_of(mask := organ_with(0), planes)
     image[0] += 5 * mask  # this organ is brighter
     before = image.copy()
@@ -52,6 +54,17 @@ def test_a_copy_lies_in_the_organ_and_differs_from_it_as_the_lesion_did(seed, pl
     np.testing.assert_allclose(change[1], -3 * change[0], atol=1e-4)
     assert np.abs(change[0, ~lesion]).sum() < np.abs(change[0, lesion]).sum()
     assert planes == 1 or (labels[2].max() <= 128 and (labels[0] != labels[1])[labels[2] > 0].all())
+
+
+def test_an_organ_changes_its_intensity_together_with_its_lesions(monkeypatch):
+    monkeypatch.setattr(pasting, "_SHIFTED", 1)
+    monkeypatch.setattr(pasting, "_LEAST_ROOM", 10**6)
+    image, labels, *_ = source = case_of(mask := organ_with(4))
+    before = image.copy()
+    Paster({2: 1}, {2: [0]}, lambda _: source, (32, 32, 32)).paste(np.random.default_rng(0), image, labels)
+    change = (image - before)[0]
+    assert abs(change[16, 16, 16]) > 0.01
+    np.testing.assert_allclose(change, change[16, 16, 16] * (mask > 0), atol=1e-6)
 
 
 def test_lesions_are_pasted_by_default_and_a_run_repeats():
