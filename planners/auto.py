@@ -114,7 +114,8 @@ class TimePlanner:
         role = self.role
         thickness = role.label.thickness_mm if role.label else np.inf
         size = min(ample, max(thickness / role.voxels_across, min(least, thickness / role.least_across)))
-        return spacing_of(self.init, self._snapped(np.maximum(native, max(size, role.finest_mm)), native), native)
+        finest = role.finest_mm * min(1, role.ample_side / voxels ** (1 / ndim))
+        return spacing_of(self.init, self._snapped(np.maximum(native, max(size, finest)), native), native)
 
     @staticmethod
     def _snapped(spacing: np.ndarray, native: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from autoseg.plans.plan import Length
 
 _COARSE_SHARE = 0.4  # of the time
 _COARSER = 1.5  # the coarse stage's voxels, at least, relative to the fine stages'
-_FINER_AT_MOST = 2  # than the coarse stage: beyond that, a quick patch sees too little
+_FINER_AT_MOST, _AMPLE_SIDE = 2, 38  # than the coarse stage, for a patch of up to that side: else it sees too little
 _FINE_ACROSS = 16
 _FEW_SLICES = 2  # across the thinnest label: with fewer, its neighbouring slices tell little
 # A cascade pays when one stage leaves the thinnest label under so many voxels across, the labels and their
@@ -39,6 +39,7 @@ def plan_cascades(planner: TimePlanner) -> dict[str, Choice]:
             voxels_across=_FINE_ACROSS,
             searched=_searched(planner, coarse),
             finest_mm=min(coarse.spacing) / _FINER_AT_MOST,
+            ample_side=_AMPLE_SIDE,
             finish=lambda fine: handovers[name](fine, coarse),
         )
         seconds = (1 - _COARSE_SHARE) * planner.seconds

@@ -1,5 +1,6 @@
 """What a planner is asked for, and what it returns."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ class Role:
     searched: float = 1  # the share of the scan in which a patch must find its way
     ample_cover: float = 0.25  # the share of that which is all that a patch needs to see
     finest_mm: float = 0
+    ample_side: float = math.inf  # voxels. A patch with more may be finer than `finest_mm` in proportion.
     batch: int | None = None  # the least, in place of the planner's
     norm: Norm = "instance"
     overlap: float = 0.5  # of its tiles
