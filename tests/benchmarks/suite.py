@@ -34,6 +34,7 @@ def parse():
     parser.add_argument("--seeds", nargs="+", default=["0"])
     parser.add_argument("--fold", default="all", help="all: train on every case, and score the test cases")
     parser.add_argument("--config", help="in place of the plan's default")
+    parser.add_argument("--network", help="in place of the U-Net")
     parser.add_argument("--gflops", type=float, help="scale the time to the work that a device this fast would do")
     parser.add_argument("--processor-time", action="store_true", help="count one core's time, to run beside other work")
     parser.add_argument("--python", default=sys.executable, help="that of another installed autoseg")
@@ -62,6 +63,7 @@ def score(options, name, seed, folder):
     dataset = (
         [WITHOUT_TEST_CASES[name]] if name in WITHOUT_TEST_CASES else [root / "train", "--groups", root / "groups.csv"]
     )
+    dataset += ["--network", options.network] if options.network else []
     autoseg("plan", *dataset, "--time", f"{seconds}s")
     if options.gflops:
         seconds *= options.gflops / read(folder / "workspace/plan.json")["budget"]["device"]["gflops"]
@@ -97,6 +99,8 @@ def main():
                 f"{label} {fmean(scores['labels'][value]['dice'] or 0 for *_, scores in runs):.3f}"
                 for value, label in first["names"].items()
             )
+            if options.network:
+                labels += "".join(f"; {m} {fmean(s['mean'][m] for *_, s in runs):.5f}" for m in ("mse", "ssim"))
             gains += [dice - baseline[key]] if key in baseline else []
             cells = name, config, outcome["seconds"], len(first["cases"]), f"{dice:.3f}", baseline.get(key, "-"), labels
             print("|", " | ".join(map(str, cells)), "|", flush=True)
