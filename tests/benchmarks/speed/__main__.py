@@ -34,6 +34,7 @@ def main():
     parser.add_argument("--also", type=Path, nargs="*", default=[])
     parser.add_argument("--trained", type=Path, nargs="*", default=[], help="workspaces whose sets have test scans")
     parser.add_argument("--config", help="the configuration for `shortcuts`, if not the default")
+    parser.add_argument("--mirrored", action="store_true", help="`shortcuts` with mirroring, on the labelled slices")
     parser.add_argument("--old", type=Path, help="the `autoseg` program of an earlier commit")
     parser.add_argument("--orientations", nargs="*", default=["RAS", "LPS", "PIL"])
     parser.add_argument("--keep", type=Path, help="where the models and scans are made, if they are to be kept")

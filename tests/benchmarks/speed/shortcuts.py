@@ -11,6 +11,7 @@ import torch
 from scipy import ndimage
 
 import autoseg
+from autoseg.core.volume import bounding_box
 from autoseg.inference import window
 from autoseg.runtime import engines
 from tests.benchmarks.harness import AUTOSEG, PEER, peer_environment, timed
@@ -27,6 +28,15 @@ def exported(workspace, folder):
     """Returns the workspace's finest trained U-Net of one stage as a folder of nnU-Net."""
     config = "3d_fullres" if (workspace / "models/3d_fullres").exists() else "3d_lowres"
     return autoseg.export(folder, workspace=workspace, config=config, folds="0", nnunet=True)
+
+
+def with_mirroring(workspace, root):
+    """Returns the workspace's model as a folder of nnU-Net that predicts with all eight mirrorings."""
+    if not (folder := root / f"exported-{workspace.name}").exists():
+        exported(workspace, folder)
+        checkpoint = torch.load(path := folder / "fold_0/checkpoint_final.pth")
+        torch.save(checkpoint | {"inference_allowed_mirroring_axes": (0, 1, 2)}, path)
+    return folder
 
 
 def forced_int8():
@@ -52,15 +62,18 @@ def found_components(truth, mask, voxel_ml):
 def shortcuts(root, arguments):
     for workspace in arguments.trained:
         results, cases = {}, scans_of(workspace)
+        model = {"workspace": workspace, "config": arguments.config}
+        model = {"model": with_mirroring(workspace, root)} if arguments.mirrored else model
         for way, options in {"exact": {"exact": True}, "default": {}, "int8": {}}.items():
             scores, found, passes, seconds = [], [], [], 0
             cut = window._Sweep._cut
             counting = patch.object(window._Sweep, "_cut", lambda s, b, n=passes, f=cut: n.append(len(b)) or f(s, b))
             with forced_int8() if way == "int8" else ExitStack(), counting:
-                predictor = autoseg.Predictor(workspace=workspace, config=arguments.config, **options)
+                predictor = autoseg.Predictor(**model, **options)
                 for image, label in cases:
                     scan, truth = nibabel.load(image), load(label).astype(np.uint8)
-                    scan = nibabel.Nifti1Image(np.asarray(scan.dataobj), scan.affine)
+                    kept = bounding_box(truth)[2] if arguments.mirrored else slice(None)
+                    scan, truth = nibabel.Nifti1Image(scan.dataobj[..., kept], scan.affine), truth[..., kept]
                     seconds -= time.process_time()
                     mask = np.asarray(predictor(scan).dataobj)
                     seconds += time.process_time()
@@ -95,18 +108,15 @@ def released(root, arguments):
 def mirrored(root, arguments):
     """The first workspace's model on its longest test scan, by both tools at their defaults, with all mirrorings."""
     for workspace in arguments.trained[:1]:
-        folder, scans = root / "exported", root / "longest"
-        if not folder.exists():
-            exported(workspace, folder)
-            checkpoint = torch.load(path := folder / "fold_0/checkpoint_final.pth")
-            torch.save(checkpoint | {"inference_allowed_mirroring_axes": (0, 1, 2)}, path)
+        folder, scans = with_mirroring(workspace, root), root / "longest"
+        if not scans.exists():
             scans.mkdir()
             longest = max((image for image, _ in scans_of(workspace)), key=lambda image: nibabel.load(image).shape[2])
             (scans / "ct_0000.nii.gz").write_bytes(longest.read_bytes())
         command = "-m", folder, "-i", scans, "-o", root / "nnunet", "-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1
         theirs = timed(PEER / "nnUNetv2_predict_from_modelfolder", *command, env=peer_environment(root))
         print(f"  nnU-Net: {theirs.seconds:.1f} s, {theirs.peak_gb:.2f} GB", flush=True)
-        for options in ([], ["--precision", "fp32"], ["--precision", "fp32", "--exact"]):
+        for options in ([], ["--precision", "fp32"]):
             usage = timed(AUTOSEG, "predict", "-m", folder, "-i", scans, "-o", root / "ours", "--overwrite", *options)
             same = np.mean(load(root / "nnunet/ct.nii.gz") == load(root / "ours/ct.nii.gz"))
             print(
