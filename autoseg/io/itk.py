@@ -12,9 +12,13 @@ import SimpleITK
 from autoseg.core.errors import AutosegError
 from autoseg.core.units import millimetres_in
 from autoseg.core.volume import LPS, Grid, Opened, Volume, checked_grid
+from autoseg.io.checksums import verify, verify_if_gzip
 
 sitk: Any = SimpleITK
 _HEADER_BYTES = 2**22
+_COMPRESSED = re.compile(r"^(encoding: *gz|CompressedData\s*=\s*[t1])", re.MULTILINE | re.IGNORECASE)
+_ELSEWHERE = re.compile(r"^(line ?skip:|HeaderSize\s*=)\s*-?[1-9]", re.MULTILINE)
+_HEADER_ENDS = {".nrrd": rb"\n\r?\n", ".mha": rb"ElementDataFile\s*=\s*(?i:local) *\r?\n"}
 _READERS = {
     "nrrd": "NrrdImageIO",
     "nhdr": "NrrdImageIO",
@@ -82,7 +86,25 @@ def open_file(path: Path, *, mask: bool) -> Opened:
     grid, channels = grid_of(reader, path, millimetres_in(unit, path))
     fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys() if key.startswith("Segment")}
     header = Header(min(reader.GetDimension(), 3), unit, fields)
-    return Opened(grid, channels, lambda: values_of(reader.Execute(), grid), header)
+
+    def read() -> np.ndarray:
+        _verify(path, text)
+        return values_of(reader.Execute(), grid)
+
+    return Opened(grid, channels, read, header)
+
+
+def _verify(path: Path, text: str) -> None:
+    """Checks the voxels if the header's `text` says that they are compressed, and that they begin where it ends."""
+    if not text:
+        verify_if_gzip(path)
+    elif _COMPRESSED.search(text) and not _ELSEWHERE.search(text):
+        if detached := companions(path):
+            verify(detached[0])
+        elif pattern := _HEADER_ENDS.get(path.suffix.lower()):
+            with path.open("rb") as file:
+                if end := re.search(pattern, file.read(_HEADER_BYTES)):
+                    verify(path, end.end())
 
 
 def image_of(mask: np.ndarray, scan: Volume) -> Any:

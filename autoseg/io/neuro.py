@@ -10,6 +10,7 @@ import numpy as np
 from autoseg.core.errors import AutosegError
 from autoseg.core.volume import Opened, checked_grid
 from autoseg.io import nifti
+from autoseg.io.checksums import verify_if_gzip
 
 
 def companions(path: Path) -> list[Path]:
@@ -38,6 +39,7 @@ def open_file(path: Path, *, mask: bool) -> Opened:
         grid = checked_grid((*shape, 1, 1)[:3], np.array(image.affine, float), channels, path)
 
     def read() -> np.ndarray:
+        verify_if_gzip(*(file for file in (path, *companions(path)) if file.suffix.lower() != ".img"))
         values = np.asarray(image.dataobj)
         values = values.astype(values.dtype.newbyteorder("="))
         if is_minc:

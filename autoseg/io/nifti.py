@@ -13,6 +13,7 @@ from isal import igzip
 from autoseg.core.errors import AutosegError
 from autoseg.core.units import format_shape
 from autoseg.core.volume import Grid, Opened, Volume, check_size, checked_grid
+from autoseg.io.checksums import GZIP
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _PIECE = 2**21
@@ -21,7 +22,7 @@ _PIECE = 2**21
 def open_file(path: Path, *, mask: bool) -> Opened:
     def stream() -> Any:
         with path.open("rb") as file:  # browsers and archivers unpack a file, or pack it, and keep its name
-            return igzip.open(path) if file.read(2) == b"\x1f\x8b" else path.open("rb")
+            return igzip.open(path) if file.read(2) == GZIP else path.open("rb")
 
     with stream() as file:
         header = _read_header(file)
@@ -30,7 +31,8 @@ def open_file(path: Path, *, mask: bool) -> Opened:
     def read() -> np.ndarray:
         with stream() as file:
             data = _read_values(file, header, channels * math.prod(grid.file_shape), np.float64 if mask else np.float32)
-            file.read(1)  # gzip compares its checksum only on reaching the end
+            while file.read(_PIECE):  # gzip compares its checksum only at the end, which damage may have moved
+                pass
         return np.moveaxis(data.reshape(*grid.file_shape, channels, order="F"), -1, 0)
 
     return Opened(grid, channels, read, header)

@@ -3,6 +3,7 @@ import gzip
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
@@ -159,3 +160,23 @@ def test_a_photograph_is_read_upright(tmp_path):
     exif[274] = 6  # show it turned clockwise
     Image.fromarray(pixels).save(tmp_path / "photo.jpg", exif=exif)
     assert np.array_equal(read_scan([tmp_path / "photo.jpg"]).data[0, 0] > 128, np.rot90(pixels, -1) > 128)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["a.nii.gz", "a.mgz", "a.hdr.gz a.img.gz", "a.nrrd", "a.mha", "a.gipl.gz", "a.nhdr a.raw.gz", "a.mhd a.zraw"],
+)
+def test_damage_to_compressed_voxels_is_never_read_as_other_values(tmp_path, names):
+    path, voxels, labels = tmp_path / names.split()[0], tmp_path / names.split()[-1], balls(0)[1].astype(np.uint8)
+    if path.name in ("a.nii.gz", "a.mgz", "a.hdr.gz"):
+        nibabel.save(nibabel.Nifti1Image(labels, AFFINE), path)
+    else:
+        SimpleITK.WriteImage(SimpleITK.GetImageFromArray(labels), str(path), useCompression=True)
+    content, expected, refusals = voxels.read_bytes(), read_scan([path]).data, 0
+    for place in range(len(content) - 150, len(content)):
+        voxels.write_bytes(content[:place] + bytes([content[place] ^ 255]) + content[place + 1 :])
+        try:
+            assert np.array_equal(read_scan([path]).data, expected)
+        except AutosegError:
+            refusals += 1
+    assert refusals > 100
