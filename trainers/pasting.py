@@ -15,6 +15,8 @@ from autoseg.core.volume import Box, pad_box
 from autoseg.images import resampling
 from autoseg.images.components import connected_components
 from autoseg.images.label_maps import WHOLE
+from autoseg.plans.model import TrainingSpec
+from autoseg.plans.preparation import Channel
 from autoseg.trainers.cache import Arrays
 
 _MOST_COPIES = 3  # in the block around a patch
@@ -35,38 +37,44 @@ class _Lesion:
 
 
 class Paster:
-    """`hosts` gives the index of the organ around each lesion's index, and `holders` the cases that have an index."""
-
     def __init__(
-        self,
-        hosts: Mapping[int, int],
-        holders: Mapping[int, Sequence[int]],
-        open_case: Callable[[int], Arrays],
-        patch: Sequence[int],
+        self, model: TrainingSpec, holders: Mapping[int, Sequence[int]], open_case: Callable[[int], Arrays]
     ) -> None:
-        self._hosts = {lesion: host for lesion, host in hosts.items() if lesion in holders}
-        self._holders, self._open_case = holders, open_case
-        side = math.prod(patch) ** (1 / 3)
+        """`holders` lists the cases that have each label index."""
+        configuration, indices = model.configuration, {value: n for n, value in enumerate(model.learnt.values, 1)}
+        pairs = (map(indices.get, pair) for pair in configuration.recipe.augmentation.hosts.items())
+        self._hosts = {lesion: host for lesion, host in pairs if lesion and host and lesion in holders}
+        self._holders, self._open_case, self._ignored = holders, open_case, len(indices) + 1
+        self._ranges = [_range_of(channel) for channel in model.preparation.channels]
+        side = math.prod(configuration.patch_size) ** (1 / 3)
         self._widths = [max(_LEAST_WIDTH, share * side) for share in _WIDTHS]
         self._lesions: dict[tuple[int, int], list[_Lesion]] = {}
 
     def paste(self, rng: np.random.Generator, image: np.ndarray, labels: np.ndarray) -> None:
-        """Changes a block of a case in place."""
+        """Changes a block of a case in place, unless its labels leave a part of the organ unknown."""
+        if labels[0].max() >= self._ignored:
+            return
+        image = image[: len(self._ranges)]
         for index, host in self._hosts.items():
-            if len(room := np.flatnonzero(labels[0] == host)) < _LEAST_ROOM:
-                continue
-            for _ in range(rng.integers(_MOST_COPIES) + 1):
-                case = int(rng.choice(self._holders[index]))
-                if (case, index) not in self._lesions:
-                    self._lesions[case, index] = _lesions_in(self._open_case(case), index, host, self._widths[1])
-                if lesions := self._lesions[case, index]:
+            room = np.flatnonzero(labels[0] == host)
+            for _ in range(rng.integers(_MOST_COPIES) + 1 if len(room) >= _LEAST_ROOM else 0):
+                if lesions := self._lesions_of(int(rng.choice(self._holders[index])), index):
                     maps = self._varied(rng, lesions[rng.integers(len(lesions))])
                     _lay(maps, np.unravel_index(rng.choice(room), labels.shape[1:]), image, labels, index, host)
         for host in dict.fromkeys(self._hosts.values()):
             if rng.random() < _SHIFTED:
                 organ = sum(_share_of(labels, i) for i in (host, *(i for i, h in self._hosts.items() if h == host)))
-                lows = image.min((1, 2, 3), keepdims=True)
-                np.maximum(image + organ * rng.normal(0, _SHIFT, lows.shape).astype(np.float32), lows, out=image)
+                image += organ * rng.normal(0, _SHIFT, (len(image), 1, 1, 1)).astype(np.float32)
+        for channel, limits in zip(image, self._ranges, strict=True):
+            channel.clip(*limits, out=channel)
+
+    def _lesions_of(self, case: int, index: int) -> list[_Lesion]:
+        if (case, index) not in self._lesions:
+            arrays = self._open_case(case)
+            is_whole = arrays.sparse is None  # or else its lesions are slices
+            found = _lesions_in(arrays, index, self._hosts[index], self._widths[1]) if is_whole else []
+            self._lesions[case, index] = found
+        return self._lesions[case, index]
 
     def _varied(self, rng: np.random.Generator, lesion: _Lesion) -> np.ndarray:
         factor = min(np.exp(rng.uniform(*np.log(self._widths))) / lesion.width, _MOST_GROWTH)
@@ -74,6 +82,12 @@ class Paster:
         maps = np.flip(maps, tuple(np.flatnonzero(rng.integers(2, size=3)) + 1)).copy()
         maps[2:] *= rng.uniform(*_CONTRASTS)
         return maps
+
+
+def _range_of(channel: Channel) -> tuple[float, float]:
+    """Returns the least and the most that a channel can hold once it is normalised."""
+    ct = channel.ct if channel.normalisation == "ct" else None
+    return ((ct.low - ct.mean) / ct.std, (ct.high - ct.mean) / ct.std) if ct else (-math.inf, math.inf)
 
 
 def _scaled(maps: torch.Tensor, factors: Sequence[float] | np.ndarray) -> torch.Tensor:

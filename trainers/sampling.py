@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from autoseg.plans.configuration import Configuration
-from autoseg.plans.labels import Labels
+from autoseg.plans.model import TrainingSpec
 from autoseg.trainers.cache import Arrays, CachedCase
 from autoseg.trainers.handovers import training_for
 from autoseg.trainers.intensity import Change, draw_changes
@@ -67,12 +67,12 @@ class Sampler:
         share: slice = slice(None),
         *,
         training: bool = False,
-        labels: Labels | None = None,
+        model: TrainingSpec | None = None,
     ) -> None:
         """Draws whole batches, and loads the samples in `share`.
 
         In `training`, a label that no case is annotated for counts as absent: an untrained output may fire anywhere.
-        Lesions are pasted only if the `labels` are given.
+        Lesions are pasted only for a `model`.
         """
         if configuration.served_label:  # a case that is not annotated for that one label has nothing to teach
             cases = [case for case in cases if case.open().unknown is None] or cases
@@ -105,11 +105,8 @@ class Sampler:
         # In proportion to its cases a rare label would hardly be seen; in equal parts it would be learnt by heart.
         weights = np.sqrt([len(self._holders[index]) for index in self._foreground])
         self._thresholds = (weights.cumsum() / weights.sum())[:-1].tolist()
-        values = labels.values if labels and len(configuration.patch_size) == 3 else ()
-        indices_of = {value: index for index, value in enumerate(values, 1)}
-        pairs = [pair for pair in configuration.recipe.augmentation.hosts.items() if set(pair) <= set(values)]
-        hosts = {indices_of[lesion]: indices_of[host] for lesion, host in pairs}
-        self._paster = Paster(hosts, self._holders, self._open, configuration.patch_size) if hosts else None
+        pastes = configuration.recipe.augmentation.pasting
+        self._paster = Paster(model, self._holders, self._open) if model and pastes else None
 
     def _open(self, case: int) -> Arrays:
         return self._held.get(case) or self._cases[case].open()
@@ -162,7 +159,7 @@ class Sampler:
             own = np.random.default_rng((self._seed, step, 1 + sample, 1))
             if self._paster and cases[number].unknown is None and own.random() < recipe.augmentation.pasting:
                 images[number], labels[number] = images[number].astype(np.float32), labels[number].copy()
-                self._paster.paste(own, images[number][: len(images[number]) - configuration.is_split], labels[number])
+                self._paster.paste(own, images[number], labels[number])
         if len(neighbours) > 1:
             images = [
                 _with_neighbours(case.image, box, view, neighbours) for case, box in zip(cases, boxes, strict=True)

@@ -1,13 +1,14 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from autoseg.planners.label_facts import measure_labels, summarise_labels
+from autoseg.plans.labels import Labels
 from autoseg.trainers import pasting
 from autoseg.trainers.cache import Arrays
-from autoseg.trainers.pasting import Paster
-from tests.helpers import ok, read, save
+from tests.helpers import ok, read, refused, save, write
 
 PLACES = np.moveaxis(np.indices((32, 32, 32)), 0, -1)
 
@@ -18,6 +19,17 @@ def ball(centre, radius):
 
 def organ_with(radius, centre=16):
     return np.where(ball(centre, radius), 2, ball(16, 13)).astype(np.uint8)
+
+
+def paster_of(source):
+    model = SimpleNamespace(
+        configuration=SimpleNamespace(
+            patch_size=(32, 32, 32), recipe=SimpleNamespace(augmentation=SimpleNamespace(hosts={20: 10}))
+        ),
+        learnt=Labels.from_values([10, 20]),
+        preparation=SimpleNamespace(channels=[SimpleNamespace(normalisation="zscore")] * 2),
+    )
+    return pasting.Paster(model, {2: [0]}, lambda _: source)
 
 
 def case_of(mask, planes=3):
@@ -46,7 +58,7 @@ def test_a_copy_lies_in_the_organ_and_differs_from_it_as_the_lesion_did(monkeypa
     source, (image, labels, *_) = case_of(organ_with(4), planes), case_of(mask := organ_with(0), planes)
     image[0] += 5 * mask  # this organ is brighter
     before = image.copy()
-    Paster({2: 1}, {2: [0]}, lambda _: source, (32, 32, 32)).paste(np.random.default_rng(seed), image, labels)
+    paster_of(source).paste(np.random.default_rng(seed), image, labels)
     lesion, change = labels[0] == 2, image - before
     assert lesion.any() and np.array_equal(labels[0] > 0, mask > 0)
     assert not change[:, mask == 0].any()
@@ -61,10 +73,18 @@ def test_an_organ_changes_its_intensity_together_with_its_lesions(monkeypatch):
     monkeypatch.setattr(pasting, "_LEAST_ROOM", 10**6)
     image, labels, *_ = source = case_of(mask := organ_with(4))
     before = image.copy()
-    Paster({2: 1}, {2: [0]}, lambda _: source, (32, 32, 32)).paste(np.random.default_rng(0), image, labels)
+    paster_of(source).paste(np.random.default_rng(0), image, labels)
     change = (image - before)[0]
     assert abs(change[16, 16, 16]) > 0.01
     np.testing.assert_allclose(change, change[16, 16, 16] * (mask > 0), atol=1e-6)
+
+
+def test_a_block_with_ignored_voxels_stays_as_it_is():
+    (mask := organ_with(0))[::2] = 3
+    image, labels, *_ = case_of(mask % 3)
+    labels[0], before = mask, image.copy()
+    paster_of(case_of(organ_with(4))).paste(np.random.default_rng(0), image, labels)
+    assert np.array_equal(image, before) and np.array_equal(labels[0], mask)
 
 
 def test_lesions_are_pasted_by_default_and_a_run_repeats():
