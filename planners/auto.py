@@ -226,8 +226,9 @@ class TimePlanner:
         else:
             mirroring = self.symmetry.reason if self.symmetry.sided else "a short run learns faster without"
         norm = "; with batch norm, as most patches hold nothing" if self.role.norm == "batch" else ""
-        name_of, hosts = self.fingerprint.labels.name_of, configuration.recipe.augmentation.hosts
-        pasted = "".join(f"; '{name_of(lesion)}' is pasted into '{name_of(host)}'" for lesion, host in hosts.items())
+        labels, hosts = self.fingerprint.labels, configuration.recipe.augmentation.hosts
+        names = {value: labels.name_of(value) for value in labels.values} | {v: n for n, v in labels.painted.items()}
+        pasted = "".join(f"; '{names[lesion]}' is pasted into '{names[host]}'" for lesion, host in hosts.items())
         return {
             "spacing": spacing,
             "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of a median scan",

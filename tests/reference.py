@@ -79,7 +79,7 @@ def json_type(schema):
     if schema["type"] == "array":
         return f"[{json_type(schema['items'])}; ...]"
     if schema["type"] == "object":
-        return f"{json_type(schema['additionalProperties'])}, by name"
+        return f"{json_type(schema['additionalProperties'])}, by key"
     bounds = " and ".join(f"{sign} {schema[key]:.10g}" for key, sign in _BOUNDS.items() if key in schema)
     return "share, 0 to 1" if bounds == "≥ 0 and ≤ 1" else f"{_SCALARS[schema['type']]} {bounds}".strip()
 

@@ -127,7 +127,8 @@ class Fingerprint(Record):
     def hosts(self) -> dict[int, int]:
         """The value of the organ around each lesion, by the lesion's."""
         lesions = (facts for facts in self.common_labels if not names_single_organ(self.labels.name_of(facts.value)))
-        return {facts.value: facts.host for facts in lesions if facts.host and not facts.tubular}
+        hosts = {facts.value: facts.host for facts in lesions if facts.host and not facts.tubular}
+        return {lesion: host for lesion, host in hosts.items() if host in self.labels.values and host not in hosts}
 
     @property
     def thinnest(self) -> LabelFacts | None:

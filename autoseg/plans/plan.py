@@ -73,6 +73,14 @@ class Options(Record):
     label: str | None = None  # the pattern that picks its file of labels, or a file for each organ
 
 
+def _check_pasting(name: str, configuration: Configuration, labels: Labels) -> None:
+    hosts = configuration.recipe.augmentation.hosts
+    if not {*hosts, *hosts.values()} <= set(labels.values) or hosts.keys() & hosts.values():
+        raise ValueError(f"the hosts of {name} must lead from lesions' values to organs', among {list(labels.values)}")
+    if configuration.recipe.augmentation.pasting and not (hosts and configuration.network.ndim == 3):
+        raise ValueError(f"pasting in {name} needs hosts and a 3D network")
+
+
 class Plan(Record):
     format_version: Literal[1] = 1
     name: str  # the dataset's
@@ -104,6 +112,7 @@ class Plan(Record):
                     raise ValueError(f"{name} needs a previous_stage in 3D, with no handover and a time_share under 1")
             if (label := configuration.served_label) and label not in self.labels.targets:
                 raise ValueError(f"{name} serves '{label}', which is not among {list(self.labels.targets)}")
+            _check_pasting(name, configuration, self.labels)
         if odd := [name for name in self.configurations if not re.fullmatch(r"[\w-]+", name)]:
             raise ValueError(f"the configuration name '{odd[0]}' must be letters, digits, - and _")
         return self

@@ -99,3 +99,8 @@ def test_lesions_are_pasted_by_default_and_a_run_repeats():
     first, second = (read(f"{name}/models/3d_fullres/fold_0/validation.json")["labels"]["20"] for name in "ab")
     assert first == second and first["dice"] > 0.5
     assert not read("a/plan.json")["configurations"]["2d"]["recipe"]["augmentation"]["pasting"]
+    plan = read("a/plan.json")
+    for hosts in ({"20": 9}, {"20": 20}, {}):
+        plan["configurations"]["3d_fullres"]["recipe"]["augmentation"]["hosts"] = hosts
+        write("a/plan.json", plan)
+        assert "hosts" in refused("train", "--fold", 1, "-w", "a", "--steps", 1)
