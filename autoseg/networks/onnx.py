@@ -31,6 +31,17 @@ _STEPS = (
     "The mask holds mask_values[the largest output]. For regions, it holds mask_values[n + 1] for the last output n "
     "that is above a probability of a half. Undo the reordering, the cropping and the turning.",
 )
+_SALIENCY_STEPS = (  # in place of the tiles
+    "coarse.N and fine.N take slices across axis N. Each channel comes three times: the slice before, the slice, and "
+    "the one after, with the outermost repeated. Run a slice as tiles of patch_size under a Gaussian, padded with 0.",
+    "Average the three coarse networks' softmax of output 1. Then take the box around all above handover.threshold, "
+    "plus handover.margin, and average the fine networks there, with those probabilities as a last channel. Mix in "
+    "the coarse probabilities with the weight handover.anchor. Outside the box they are 0.",
+    "Repeat that until two rounds agree to a Dice of handover.agreement, or for handover.rounds. autoseg runs a "
+    "slice or box whole where it is near patch_size, so its masks differ a little.",
+    "Resample back by interpolation.scores. The mask holds mask_values[1] above handover.threshold. Undo the "
+    "reordering, the cropping and the turning.",
+)
 
 
 class _Finest(nn.Module):
@@ -72,7 +83,7 @@ def recipe_for(model: ModelSpec, networks: list[str]) -> dict[str, Any]:
     return {
         "format_version": 1,
         "networks": networks,
-        "steps": _STEPS,
+        "steps": (*_STEPS[:5], *_SALIENCY_STEPS) if configuration.saliency else _STEPS,
         "preparation": model.preparation,
         "spacing": configuration.spacing,
         "interpolation": configuration.methods,
