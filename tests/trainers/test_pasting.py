@@ -104,3 +104,12 @@ def test_lesions_are_pasted_by_default_and_a_run_repeats():
         plan["configurations"]["3d_fullres"]["recipe"]["augmentation"]["hosts"] = hosts
         write("a/plan.json", plan)
         assert "hosts" in refused("train", "--fold", 1, "-w", "a", "--steps", 1)
+
+
+def test_a_label_that_only_validation_cases_have_is_named():
+    for number in range(4):
+        save(Path(f"data/images/case{number}.nii"), (mask := organ_with(0 if number else 4)) * 100.0 + number)
+        save(Path(f"data/labels/case{number}.nii"), mask)
+    ok("plan", "data", "-w", "w", "--time", "20s")
+    fold = next(number for number, split in enumerate(read("w/splits.json")) if "case0" in split["val"])
+    assert "No training case of this fold has label 2" in ok("train", "--fold", fold, "-w", "w", "--steps", 1)
