@@ -173,8 +173,8 @@ def test_damage_to_compressed_voxels_is_never_read_as_other_values(tmp_path, nam
     else:
         SimpleITK.WriteImage(SimpleITK.GetImageFromArray(labels), str(path), useCompression=True)
     content, expected, refusals = voxels.read_bytes(), read_scan([path]).data, 0
-    for place in range(len(content) - 150, len(content)):
-        voxels.write_bytes(content[:place] + bytes([content[place] ^ 255]) + content[place + 1 :])
+    for at in range(len(content) - 150, len(content)):
+        voxels.write_bytes(content[:at] + bytes([content[at] ^ 255]) + content[at + 1 :])
         try:
             assert np.array_equal(read_scan([path]).data, expected)
         except AutosegError:
