@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from autoseg.core.volume import Box, bounding_box, box_shape, grow_box, pad_box
+from autoseg.images.components import connected_components
 from autoseg.images.logit_stream import LogitStream
 from autoseg.inference.handovers.base import Inputs, Outputs
 from autoseg.inference.stage import OnProgress, Stage
 from autoseg.plans.handover import VIEWS, Saliency
+from autoseg.plans.organs import names_single_organ
 from autoseg.plans.tiles import whole_patch
 
 
@@ -31,7 +34,7 @@ def _rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProg
     # Where the coarse networks are sure of nothing, the fine ones still look at their best guess.
     mask = probabilities >= min(saliency.threshold, float(probabilities.max()) / 2)
     for _ in range(saliency.rounds):
-        box = pad_box(bounding_box(mask.numpy()), [saliency.margin] * 3, shape)
+        box = pad_box(_box_around(mask, saliency), [saliency.margin] * 3, shape)
         box = grow_box(box, [max(2, -(-size // stride)) * stride for size in box_shape(box)], shape)
         refined = torch.zeros(shape)
         refined[box] = _fuse(stage, image, box, probabilities, None).lerp(coarse[box], saliency.anchor)
@@ -39,6 +42,17 @@ def _rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProg
         yield probabilities
         if not mask.any() or 2 * (mask & before).sum() >= saliency.agreement * (mask.sum() + before.sum()):
             return
+
+
+def _box_around(mask: Tensor, saliency: Saliency) -> Box:
+    """Leaves out a single organ's strays. They would stretch the box, and so each round, over most of the scan."""
+    if saliency.least_part and names_single_organ(saliency.label):
+        cells = functional.max_pool3d(mask[None].float(), saliency.margin, ceil_mode=True)[0].numpy() > 0
+        places = mask.nonzero().T
+        parts = torch.from_numpy(connected_components(cells)[0])[(*(places // saliency.margin),)].long()
+        sizes = parts.bincount()
+        mask = torch.zeros_like(mask).index_put_((*places,), sizes[parts] >= saliency.least_part * sizes.max())
+    return bounding_box(mask.numpy())
 
 
 def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, on_progress: OnProgress) -> Tensor:

@@ -56,6 +56,7 @@ def _with_saliency(flat: Configuration, label: str, native_mm: float, patients: 
         rounds=10,
         agreement=0.99,
         shared=True,
+        least_part=0.25,
         threshold=round(float(np.interp(patients, *_THRESHOLDS)), 2),
     )
     return flat.replace(
