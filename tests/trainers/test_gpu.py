@@ -47,6 +47,7 @@ def plan(*options):
     for configuration in stored["configurations"].values():
         augmentation = configuration["recipe"]["augmentation"]
         augmentation |= {name: 1.0 for name, value in augmentation.items() if isinstance(value, float) and value <= 1}
+        augmentation |= {"hosts": {"2": 1}} if len(configuration["patch_size"]) == 3 else {"pasting": 0}
         widths = configuration["network"]["features_per_stage"]
         widths[:] = [4] * len(widths)
     write("w/plan.json", stored)

@@ -123,7 +123,7 @@ def test_rstn_sees_three_adjacent_slices_in_each_view_in_turn(tmp_path):
 
 def test_the_saliency_starts_as_the_identity_and_later_trains_the_coarse_network():
     torch.manual_seed(0)
-    saliency = PLAN.configurations["rstn"].saliency.replace(coarse_weight=0)
+    saliency = PLAN.configurations["rstn"].saliency.replace(coarse_weight=0, shared=False)
     network = build_network(model := model_for(PLAN, "rstn", handover=saliency))
     images = torch.randn(model.configuration.batch_size, 3, *model.configuration.patch_size)
     fine = network.fine[0]
@@ -153,3 +153,8 @@ def test_crops_hold_their_masks_and_fit_the_network(seed):
     assert masks.flatten(1).gather(1, pixels).sum(1).tolist() == [600] * 3
     boxes = torch.zeros_like(masks).flatten(1).scatter(1, pixels, True).view_as(masks)
     assert {box_shape(bounding_box(box.numpy())) for box in boxes} == {shape}
+
+
+def test_rstn_is_planned_with_one_unet_for_all_its_parts():
+    network = build_network(model_for(PLAN, "rstn"))
+    assert len({*network.coarse, *(fine.unet for fine in network.fine)}) == 1
