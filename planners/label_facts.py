@@ -78,7 +78,7 @@ def _host(value: int, cases: Sequence[Mapping[int, LabelInCase]]) -> int | None:
     """Returns the organ that a lesion lies in. A lesion's volume varies far more than an organ's."""
     cases = [case for case in cases if value in case]
     host, count = Counter(case[value].surrounding for case in cases).most_common(1)[0]
-    if not host or count <= len(cases) / 2:
+    if count <= len(cases) / 2 or not any(host in case for case in cases):  # the ignore label is in none
         return None
     own, organ = (np.percentile([c[v].volume_mm3 for c in cases if v in c], (5, 50, 95)) for v in (value, host))
     varies = own[2] >= _ORGAN_RANGE * own[0] and organ[2] < _ORGAN_RANGE * organ[0]

@@ -51,6 +51,11 @@ def test_a_lesion_is_small_enclosed_and_of_any_size(masks, host):
     assert [label.host for label in facts] == [None, host]
 
 
+def test_ignored_voxels_are_no_organ():
+    cases = [{2: measure_labels(organ_with(radius), (1, 1, 1))[2]} for radius in (1.5, 2, 3, 5)]
+    assert summarise_labels(cases)[0].host is None
+
+
 @pytest.mark.parametrize("planes", [1, 3])
 @pytest.mark.parametrize("seed", range(5))
 def test_a_copy_lies_in_the_organ_and_differs_from_it_as_the_lesion_did(monkeypatch, seed, planes):
