@@ -1,4 +1,5 @@
 import gzip
+import zlib
 
 import nibabel
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from autoseg import AutosegError
+from autoseg.io import checksums
 from autoseg.io.formats import encode_mask, read_mask, read_scan
 from autoseg.io.placement import place
 from tests.helpers import AFFINE, ORIENTATIONS, balls, save
@@ -180,3 +182,17 @@ def test_damage_to_compressed_voxels_is_never_read_as_other_values(tmp_path, nam
         except AutosegError:
             refusals += 1
     assert refusals > 100
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_whole_streams_of_any_length_pass_the_check(tmp_path, monkeypatch, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "voxels"
+    monkeypatch.setattr(checksums, "_PIECE", int(rng.integers(50, 3000)))
+    for size in rng.integers(1, 40_000, 20):
+        data = (rng.random(size) < rng.choice([0, 0.01, 0.5])).tobytes()
+        for stream in (zlib.compress(data), zlib.compress(data, wbits=10), gzip.compress(data) * 3):
+            path.write_bytes(b"header" + stream + b"\n")
+            checksums.verify(path, 6)
+            path.write_bytes(b"header" + stream[:-3])
+            with pytest.raises(EOFError):
+                checksums.verify(path, 6)
