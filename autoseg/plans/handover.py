@@ -70,6 +70,8 @@ class Refinement(Handover):
     coarse_weight: Share  # the coarse probabilities' part in the final ones
     anchored: tuple[str, ...] = ()  # the labels that the fine stage may find only where the coarse one suspects them
     least_mm3: dict[str, PositiveFloat] = Field(default={})  # the least volumes of the organs that are one solid piece
+    hosts: dict[int, int] = Field(default={})  # the value of the organ around a lesion, by the lesion's value
+    lesion_weight: Share = 0.15  # the coarse probabilities' part in telling those lesions from their organ
 
 
 class Saliency(Handover):

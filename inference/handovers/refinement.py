@@ -65,7 +65,16 @@ def fuse(fine_logits: Tensor, coarse: Tensor, rule: Refinement, labels: Labels) 
     """Returns the logits, (output, voxel), of the weighted mean of the fine and the `coarse` probabilities."""
     anchored = torch.tensor([name in rule.anchored for name in _names(labels)])[:, None]
     fine_logits = fine_logits + anchored * (coarse / _SUSPECTED).clamp_(_LEAST, 1).log_()
-    mean = _probabilities(fine_logits, labels).lerp_(coarse, rule.coarse_weight)
+    mean = (fine := _probabilities(fine_logits, labels)).lerp(coarse, rule.coarse_weight)
+    # The coarse stage knows where an organ is, but most of its lesions are a voxel or two to it.
+    for host in set(rule.hosts.values()):
+        lesions = {lesion for lesion, organ in rule.hosts.items() if organ == host}
+        if labels.has_regions:
+            rows = [row for row, values in enumerate(labels.targets.values()) if set(values) <= lesions]
+        else:
+            rows = [row for row, value in enumerate(labels.values, 1) if value in {host, *lesions}]
+        shares = fine[rows].lerp_(coarse[rows], rule.lesion_weight)
+        mean[rows] = shares if labels.has_regions else shares * (mean[rows].sum(0) / shares.sum(0).clamp_(min=_LEAST))
     return mean.logit_(_LEAST) if labels.has_regions else mean.clamp_(min=_LEAST).log_()
 
 

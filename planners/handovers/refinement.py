@@ -9,7 +9,6 @@ from autoseg.plans.organs import names_single_organ
 MARGIN_VOXELS = 2.5  # of the coarse stage
 _SOLID_VOXELS = 4  # of the coarse stage, across an organ: it finds a thinner one in pieces
 _COARSE_WEIGHT = 0.45  # just under a half, so that a sure fine stage can add a lesion that the coarse one missed
-_BESIDE_LESIONS = 0.15  # where an organ holds lesions, most of which are a voxel or two to the coarse stage
 
 
 def with_refinement(fine: Configuration, coarse: Configuration, fingerprint: Fingerprint) -> Configuration:
@@ -18,7 +17,8 @@ def with_refinement(fine: Configuration, coarse: Configuration, fingerprint: Fin
     solid_mm = _SOLID_VOXELS * min(coarse.spacing)
     handover = Refinement(
         margin_mm=round(MARGIN_VOXELS * min(coarse.spacing), 6),
-        coarse_weight=_BESIDE_LESIONS if fingerprint.hosts else _COARSE_WEIGHT,
+        coarse_weight=_COARSE_WEIGHT,
+        hosts=fingerprint.hosts,
         anchored=tuple(organs),
         least_mm3={
             name: facts.smallest_piece_mm3

@@ -3,8 +3,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
+from autoseg.images.label_maps import decide
+from autoseg.inference.handovers.refinement import fuse
 from autoseg.planners.label_facts import measure_labels, summarise_labels
+from autoseg.plans.handover import Refinement
 from autoseg.plans.labels import Labels
 from autoseg.trainers import pasting
 from autoseg.trainers.cache import Arrays
@@ -118,3 +122,19 @@ def test_a_label_that_only_validation_cases_have_is_named():
     ok("plan", "data", "-w", "w", "--time", "20s")
     fold = next(number for number, split in enumerate(read("w/splits.json")) if "case0" in split["val"])
     assert "No training case of this fold has label 2" in ok("train", "--fold", fold, "-w", "w", "--steps", 1)
+
+
+@pytest.mark.parametrize("regions", [False, True])
+def test_the_fine_stage_decides_on_a_lesion_and_both_on_its_organ(regions):
+    labels = Labels.from_values([1, 2])
+    fine, coarse = torch.tensor([[0.02, 0.28, 0.7], [0.3, 0.69, 0.01]]).T, torch.tensor([[0.0, 1, 0], [1, 0, 0]]).T
+    logits = fine.log()
+    if regions:
+        labels = Labels(targets={"organ": (1, 2), "lesion": (2,)}, regions_class_order=(1, 2))
+        logits, coarse = (
+            torch.stack([1 - fine[0], fine[2]]).logit(),
+            torch.stack([1 - coarse[0], coarse[2]]),
+        )
+    rule = Refinement(margin_mm=5, coarse_weight=0.45, hosts={2: 1})
+    assert decide(fuse(logits, coarse, rule, labels), regions=regions).tolist() == [2, 0]
+    assert decide(fuse(logits, coarse, rule.replace(hosts={}), labels), regions=regions).tolist() == [1, 0]
