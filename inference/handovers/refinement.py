@@ -23,6 +23,7 @@ from autoseg.plans.labels import Labels
 
 _SUSPECTED = 0.02  # the coarse probability below which an anchored label's fine one is scaled down
 _LARGE, _CRUMB = 0.5, 0.05  # of the smallest that an organ is in the training cases
+_SURE = 0.95  # the coarse probability that the tip of an organ reaches somewhere
 _LEAST = 1e-6  # of a probability, so that its logit is finite
 
 
@@ -40,20 +41,21 @@ def coarse_probabilities(coarse: Stage, image: Tensor) -> Tensor:
 def drop_strays(probabilities: Tensor, rule: Refinement, labels: Labels, spacing: Sequence[float]) -> None:
     """Gives the background an organ's probabilities far from the organ, if its training cases show it as one piece."""
     for output, name in enumerate(_names(labels)):
-        if name in rule.least_mm3 and (found := (probabilities[output] > 0.5).numpy()).any():
-            organ = _organ_in(found, rule.least_mm3[name] / math.prod(spacing))
+        if name in rule.least_mm3 and probabilities[output].max() > 0.5:
+            organ = _organ_in(probabilities[output].numpy(), rule.least_mm3[name] / math.prod(spacing))
             far = torch.from_numpy(~dilated(organ, spacing, rule.margin_mm))
             if not labels.has_regions:
                 probabilities[0] += probabilities[output] * far
             probabilities[output].masked_fill_(far, 0)
 
 
-def _organ_in(found: np.ndarray, least_voxels: float) -> np.ndarray:
-    """Returns the large components, and the largest unless it is a crumb that the scan's edge does not explain."""
-    numbers, counts = connected_components(found)
+def _organ_in(probabilities: np.ndarray, least_voxels: float) -> np.ndarray:
+    """Returns the large components, and the largest. A crumb must be a sure tip that the scan's edge cuts off."""
+    numbers, counts = connected_components(probabilities > 0.5)
     kept, largest = counts >= _LARGE * least_voxels, counts.argmax()
     is_cut = any((numbers.take([0, -1], axis) == largest + 1).any() for axis in range(3))
-    kept[largest] = is_cut or counts[largest] >= _CRUMB * least_voxels
+    is_tip = is_cut and probabilities[numbers == largest + 1].max() >= _SURE
+    kept[largest] = is_tip or counts[largest] >= _CRUMB * least_voxels
     return np.append(False, kept)[numbers]
 
 

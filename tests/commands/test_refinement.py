@@ -76,3 +76,12 @@ def test_an_organ_loses_its_strays_and_a_lesion_nothing(boxes, left):
     probabilities[0] = 1 - probabilities.sum(0)
     drop_strays(probabilities, RULE.replace(least_mm3={"left kidney": 200 * 125}), LABELS, (5, 5, 5))
     assert probabilities.sum((1, 2, 3)).tolist() == [30 * 144 - left - 1, left, 0, 1]
+
+
+@pytest.mark.parametrize(("box", "kept"), [(np.s_[:2, 2:4, 2:4], False), (np.s_[:4, 2:6, 2:6], True)])
+def test_a_doubtful_crumb_at_the_edge_of_a_scan_is_no_organ(box, kept):
+    probabilities = torch.zeros(4, 30, 12, 12)
+    probabilities[1][box] = 0.85
+    probabilities[0] = 1 - probabilities.sum(0)
+    drop_strays(probabilities, RULE.replace(least_mm3={"left kidney": 200 * 125}), LABELS, (5, 5, 5))
+    assert bool(probabilities[1].any()) == kept
