@@ -91,7 +91,7 @@ class Saliency(Handover):
     anchor: Share = 0.5  # the coarse round's part in every later one, without which an error can feed on itself
     shared: bool = False  # whether one U-Net serves as the coarse and the fine network of every view
     threshold: float = Field(default=0.5, gt=0, lt=1)  # the views' mean probability from which a voxel is the label
-    least_part: Share = 0.0  # of a single organ's largest part. A smaller one far from it is left out of the box.
+    reach: int = Field(default=0, ge=0)  # voxels from a single organ's large parts that its box may span; 0 for any
 
 
 TrainedHandover = Annotated[CoarseLabels | CandidateRegion | Refinement | Saliency, Field(discriminator="kind")]

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from autoseg.core.volume import Box, bounding_box, box_shape, grow_box, pad_box
 from autoseg.images.components import connected_components
@@ -15,6 +15,8 @@ from autoseg.inference.stage import OnProgress, Stage
 from autoseg.plans.handover import VIEWS, Saliency
 from autoseg.plans.organs import names_single_organ
 from autoseg.plans.tiles import whole_patch
+
+_LARGE = 0.25  # of the largest connected component
 
 
 def predict(inputs: Inputs) -> Outputs:
@@ -45,14 +47,14 @@ def _rounds(stage: Stage, saliency: Saliency, image: Tensor, on_progress: OnProg
 
 
 def _box_around(mask: Tensor, saliency: Saliency) -> Box:
-    """Leaves out a single organ's strays. They would stretch the box, and so each round, over most of the scan."""
-    if saliency.least_part and names_single_organ(saliency.label):
-        cells = functional.max_pool3d(mask[None].float(), saliency.margin, ceil_mode=True)[0].numpy() > 0
-        places = mask.nonzero().T
-        parts = torch.from_numpy(connected_components(cells)[0])[(*(places // saliency.margin),)].long()
-        sizes = parts.bincount()
-        mask = torch.zeros_like(mask).index_put_((*places,), sizes[parts] >= saliency.least_part * sizes.max())
-    return bounding_box(mask.numpy())
+    """Leaves out what lies beyond an organ's reach. That would stretch each round over most of the scan."""
+    found = mask.numpy()
+    if saliency.reach and names_single_organ(saliency.label):
+        numbers, counts = connected_components(found)
+        large = np.append(False, counts >= _LARGE * counts.max())[numbers]
+        near, found = pad_box(bounding_box(large), [saliency.reach] * 3, found.shape), np.zeros_like(found)
+        found[near] = mask.numpy()[near]
+    return bounding_box(found)
 
 
 def _fuse(stage: Stage, image: Tensor, box: Box, probabilities: Tensor | None, on_progress: OnProgress) -> Tensor:

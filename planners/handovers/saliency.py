@@ -1,5 +1,6 @@
 """`rstn`: a coarse and a fine pass of a 2D network over each of three views, for one small label."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from autoseg.plans.handover import VIEWS, Saliency
 
 _MARGIN_PIXELS = 20  # Yu et al.'s, in the scans' own pixels
 _BATCH = 6
+_REACH = 0.5  # of an organ's extent: the coarse round may find its head and its tail apart
 # By the number of patients. After a few, a view is sure of only a part of a new organ, and each of another part.
 _THRESHOLDS = (15, 60), (0.3, 0.5)
 
@@ -39,15 +41,16 @@ def plan_rstn(planner: TimePlanner) -> Choice:
         views=len(VIEWS),
         batch=_BATCH,
         networks=2,
-        finish=lambda flat: _with_saliency(flat, label, native, len(planner.fingerprint.patients)),
+        finish=lambda flat: _with_saliency(flat, label, native, planner.fingerprint),
     )
     cubes = Geometry(geometry.axis_order, np.full(3, native), np.full(3, side), "the scans' finest spacing")
     return replace(planner, geometry=cubes, role=role).choose(2)
 
 
-def _with_saliency(flat: Configuration, label: str, native_mm: float, patients: int) -> Configuration:
+def _with_saliency(flat: Configuration, label: str, native_mm: float, fingerprint: Fingerprint) -> Configuration:
     """Adds the handover to a 2D configuration. The voxels are cubes, so that one network's shape serves all views."""
-    size = min(flat.spacing)
+    size, patients = min(flat.spacing), len(fingerprint.patients)
+    extent_mm = max((max(facts.extent_mm) for facts in fingerprint.facts_of(label)), default=0)
     handover = Saliency(
         label=label,
         margin=max(4, round(_MARGIN_PIXELS * native_mm / size)),
@@ -56,7 +59,7 @@ def _with_saliency(flat: Configuration, label: str, native_mm: float, patients: 
         rounds=10,
         agreement=0.99,
         shared=True,
-        least_part=0.25,
+        reach=math.ceil(_REACH * extent_mm / size),
         threshold=round(float(np.interp(patients, *_THRESHOLDS)), 2),
     )
     return flat.replace(
