@@ -165,11 +165,8 @@ class TimePlanner:
             return configuration
         axis = self.geometry.axis_order.index(2) - (3 - len(configuration.patch_size))
         axes = (axis,) if axis >= 0 else ()
-        augmentation = configuration.recipe.augmentation.replace(mirror_axes=axes)
-        return configuration.replace(
-            recipe=configuration.recipe.replace(augmentation=augmentation),
-            window=configuration.window.replace(mirror_axes=axes),
-        )
+        window = configuration.window.replace(mirror_axes=axes)
+        return configuration.with_augmentation(mirror_axes=axes).replace(window=window)
 
     def _with_elastic(self, configuration: Configuration) -> Configuration:
         """Deforms more of the patches the fewer the patients, whose shapes a network would learn by heart."""
@@ -179,14 +176,12 @@ class TimePlanner:
             return configuration
         share = round(_MOST_ELASTIC * min(1, _FEW_PATIENTS / len(self.fingerprint.patients)), 2)
         grid = _KNOTS_APART[configuration.network.ndim]
-        augmentation = configuration.recipe.augmentation.replace(elastic=share, elastic_sigma=2, elastic_grid=grid)
-        return configuration.replace(recipe=configuration.recipe.replace(augmentation=augmentation))
+        return configuration.with_augmentation(elastic=share, elastic_sigma=2, elastic_grid=grid)
 
     def _with_pasting(self, configuration: Configuration) -> Configuration:
         if configuration.network.ndim == 2 or not self.fingerprint.hosts:
             return configuration
-        augmentation = configuration.recipe.augmentation.replace(pasting=_PASTING, hosts=self.fingerprint.hosts)
-        return configuration.replace(recipe=configuration.recipe.replace(augmentation=augmentation))
+        return configuration.with_augmentation(pasting=_PASTING, hosts=self.fingerprint.hosts)
 
     def _fit_validation(self, configuration: Configuration, voxels: float) -> tuple[Configuration, bool]:
         """Takes fewer tiles and then a coarser spacing until validation fits, and tells whether it was coarsened."""

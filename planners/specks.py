@@ -48,10 +48,10 @@ def plan_for_specks(planner: TimePlanner) -> Choice:
 
 
 def _with_speck_recipe(configuration: Configuration, mirrored: tuple[int, ...]) -> Configuration:
-    augmentation = configuration.recipe.augmentation.replace(
+    configuration = configuration.with_augmentation(
         rotation=0.7, rotation_degrees=30, scaling=0.7, scaling_range=(0.7, 1.4), elastic=0, mirror_axes=mirrored
     )
     return configuration.replace(
-        recipe=configuration.recipe.replace(foreground_share=0.5, look_alikes=True, augmentation=augmentation),
+        recipe=configuration.recipe.replace(foreground_share=0.5, look_alikes=True),
         window=configuration.window.replace(mirror_axes=()),
     )

@@ -1,7 +1,7 @@
 """One way to segment a dataset: its spacing, patch, network and recipe. Axes run slowest first."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -198,6 +198,9 @@ class Configuration(InferenceConfig):
     @property
     def soft_labels(self) -> bool:
         return self.recipe.soft_labels
+
+    def with_augmentation(self, **changes: Any) -> Self:
+        return self.replace(recipe=self.recipe.replace(augmentation=self.recipe.augmentation.replace(**changes)))
 
 
 def resampled_shape(shape: tuple[int, ...], spacing: tuple[float, ...], target: tuple[float, ...]) -> tuple[int, ...]:

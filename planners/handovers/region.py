@@ -8,7 +8,5 @@ REGION = CandidateRegion(recall=0.99, spare_voxels=1, least_voxels=3, most_voxel
 
 
 def with_candidate_region(fine: Configuration) -> Configuration:
-    recipe = fine.recipe.replace(
-        augmentation=fine.recipe.augmentation.replace(elastic=0.2, elastic_sigma=4, elastic_grid=32)
-    )
-    return fine.replace(previous_stage=LOWRES, handover=REGION, recipe=recipe)
+    fine = fine.with_augmentation(elastic=0.2, elastic_sigma=4, elastic_grid=32)
+    return fine.replace(previous_stage=LOWRES, handover=REGION)
