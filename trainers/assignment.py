@@ -37,7 +37,7 @@ class Assignment(Record):
         share, recipe = dist.shard(configuration.batch_size), configuration.recipe
         plain = configuration.replace(recipe=recipe.replace(augmentation=recipe.augmentation.none()))
         held_out = Sampler(self.held_out, plain, self.model.seed, share) if self.held_out else None
-        sampler = Sampler(self.cases, configuration, self.model.seed, share, training=True, model=self.model)
+        sampler = Sampler(self.cases, configuration, self.model.seed, share, teaches=self.model)
         return trainer, sampler, held_out
 
     def hand_out(self, dist: DistributedContext) -> tuple[Trainer, Sampler, Sampler | None]:

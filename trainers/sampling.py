@@ -66,13 +66,12 @@ class Sampler:
         seed: int,
         share: slice = slice(None),
         *,
-        training: bool = False,
-        model: TrainingSpec | None = None,
+        teaches: TrainingSpec | None = None,
     ) -> None:
         """Draws whole batches, and loads the samples in `share`.
 
-        In `training`, a label that no case is annotated for counts as absent: an untrained output may fire anywhere.
-        Lesions are pasted only for a `model`.
+        If it `teaches` a model, it pastes lesions, and a label that no case is annotated for counts as absent: an
+        untrained output may fire anywhere.
         """
         if configuration.served_label:  # a case that is not annotated for that one label has nothing to teach
             cases = [case for case in cases if case.open().unknown is None] or cases
@@ -84,7 +83,7 @@ class Sampler:
         self._holders: dict[int, list[int]] = {}
         self._held: dict[int, Arrays] = {}
         self._has_sparse_cases = False
-        self._never_annotated: np.ndarray | bool = training  # by output
+        self._never_annotated: np.ndarray | bool = teaches is not None  # by output
         room = _HELD_BYTES
         for number, case in enumerate(cases):
             arrays = case.open()
@@ -106,7 +105,7 @@ class Sampler:
         weights = np.sqrt([len(self._holders[index]) for index in self._foreground])
         self._thresholds = (weights.cumsum() / weights.sum())[:-1].tolist()
         pastes = configuration.recipe.augmentation.pasting
-        self._paster = Paster(model, self._holders, self._open) if model and pastes else None
+        self._paster = Paster(teaches, self._holders, self._open) if teaches and pastes else None
 
     def _open(self, case: int) -> Arrays:
         return self._held.get(case) or self._cases[case].open()
@@ -155,11 +154,12 @@ class Sampler:
             return [] if arrays[0] is None else [array[box] for array, box in zip(arrays, boxes, strict=True)]
 
         images, labels = blocks("image"), blocks("labels")
-        for number, sample in enumerate(self._share if self._paster else ()):
-            own = np.random.default_rng((self._seed, step, 1 + sample, 1))
-            if self._paster and cases[number].unknown is None and own.random() < recipe.augmentation.pasting:
-                images[number], labels[number] = images[number].astype(np.float32), labels[number].copy()
-                self._paster.paste(own, images[number], labels[number])
+        if self._paster:
+            for number, sample in enumerate(self._share):
+                own = np.random.default_rng((self._seed, step, 1 + sample, 1))
+                if cases[number].unknown is None and own.random() < recipe.augmentation.pasting:
+                    images[number], labels[number] = images[number].astype(np.float32), labels[number].copy()
+                    self._paster.paste(own, images[number], labels[number])
         if len(neighbours) > 1:
             images = [
                 _with_neighbours(case.image, box, view, neighbours) for case, box in zip(cases, boxes, strict=True)

@@ -236,7 +236,7 @@ def test_no_level_of_the_loss_teaches_what_was_not_annotated(regions, soft):
     assert torch.equal(taught, batch.loss_mask[:, 0] > 0)
     assert taught.float().mean() < 0.5
     # Where no training case is annotated for a label, it is taught as absent.
-    assert not Sampler([liver], model.configuration, 0, training=True).crops(0).unknown.any()
+    assert not Sampler([liver], model.configuration, 0, teaches=model).crops(0).unknown.any()
 
 
 @pytest.mark.parametrize(("axis", "stated"), [(2, [9]), (1, "drawn"), (2, "all")])
