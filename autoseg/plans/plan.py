@@ -10,6 +10,7 @@ from autoseg.core.record import Record
 from autoseg.core.units import format_duration
 from autoseg.plans.budget import Budget
 from autoseg.plans.configuration import Configuration, Level, Loss
+from autoseg.plans.handover import Refinement
 from autoseg.plans.labels import Labels
 from autoseg.plans.network import Network, NetworkName
 from autoseg.plans.preparation import Mask, Preparation
@@ -74,10 +75,11 @@ class Options(Record):
 
 
 def _check_pasting(name: str, configuration: Configuration, labels: Labels) -> None:
-    hosts = configuration.recipe.augmentation.hosts
-    if not {*hosts, *hosts.values()} <= set(labels.values) or hosts.keys() & hosts.values():
-        raise ValueError(f"the hosts of {name} must lead from lesions' values to organs', among {list(labels.values)}")
-    if configuration.recipe.augmentation.pasting and not (hosts and configuration.network.ndim == 3):
+    augmentation, handover = configuration.recipe.augmentation, configuration.handover
+    for hosts in (augmentation.hosts, handover.hosts if isinstance(handover, Refinement) else {}):
+        if not {*hosts, *hosts.values()} <= set(values := list(labels.values)) or hosts.keys() & hosts.values():
+            raise ValueError(f"the hosts of {name} must lead from lesions' values to organs', among {values}")
+    if augmentation.pasting and not (augmentation.hosts and configuration.network.ndim == 3):
         raise ValueError(f"pasting in {name} needs hosts and a 3D network")
 
 

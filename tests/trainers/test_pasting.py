@@ -109,6 +109,10 @@ def test_lesions_are_pasted_by_default_and_a_run_repeats():
     assert first == second and first["dice"] > 0.5
     assert not read("a/plan.json")["configurations"]["2d"]["recipe"]["augmentation"]["pasting"]
     plan = read("a/plan.json")
+    plan["configurations"]["3d_refine"]["handover"]["hosts"] = {"20": 9}
+    write("b/plan.json", plan)
+    assert "hosts of 3d_refine" in refused("train", "--fold", 1, "-w", "b", "--steps", 1)
+    plan = read("a/plan.json")
     for hosts in ({"20": 9}, {"20": 20}, {}):
         plan["configurations"]["3d_fullres"]["recipe"]["augmentation"]["hosts"] = hosts
         write("a/plan.json", plan)
