@@ -68,7 +68,8 @@ class TimePlanner:
 
         def fits(configuration: Configuration) -> bool:
             configuration = self.role.finish(configuration)
-            if self.forecaster.step_seconds(configuration) > step_seconds:
+            allowed = max(step_seconds, self.forecaster.launch_seconds(configuration))
+            if self.forecaster.step_seconds(configuration) > allowed:
                 return False
             return self.forecaster.training_bytes(configuration) <= 0.8 * self.memory_gb * GB
 

@@ -99,8 +99,14 @@ class Forecaster:
             * patches
         )
         work += networks * _MUON_WORK * cost.parameters if configuration.recipe.optimiser == "muon" else 0
-        launches = networks * cost.layers + (0 if self._device.kind == "cpu" else _STEP_LAYERS)
-        return work / (self._device.gflops * 1e9) + launches * self._device.layer_seconds
+        computing, launching = work / (self._device.gflops * 1e9), self.launch_seconds(configuration)
+        # A GPU computes while the host launches its next kernels.
+        return computing + launching if self._device.kind == "cpu" else max(computing, launching)
+
+    def launch_seconds(self, configuration: Configuration) -> float:
+        """Returns what a step takes however small its patches are."""
+        layers = load_of(configuration, self._fingerprint)[0] * self._cost(configuration).layers
+        return (layers + (0 if self._device.kind == "cpu" else _STEP_LAYERS)) * self._device.layer_seconds
 
     def _sweep_seconds(self, configuration: Configuration) -> float:
         """Returns the time of one sweep over every case."""

@@ -100,3 +100,13 @@ def test_specks_get_one_stage():
     )
     assert plan.default == "3d_fullres"
     assert "coarse stage would miss them" in plan.reasons["configuration"]
+
+
+@pytest.mark.parametrize("network", ["unet", "resenc"])
+@pytest.mark.parametrize("seconds", [120, 600])
+def test_a_gpu_that_outruns_its_host_gets_a_larger_patch_than_a_laptop(network, seconds):
+    quick = GPU.replace(gflops=80_000, layer_seconds=3e-4)
+    facts = fingerprint((200, 256, 256), (1.5, 1.5, 1.5), cases=20)
+    small, large = (plan_for(facts, seconds, device=device, network=network) for device in (LAPTOP, quick))
+    for name in ("2d", "3d_fullres"):
+        assert np.prod(large.configurations[name].patch_size) >= 2 * np.prod(small.configurations[name].patch_size)
