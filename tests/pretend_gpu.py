@@ -128,6 +128,8 @@ def pretend_gpu(monkeypatch):
         "device": lambda number: contextlib.nullcontext(),
         "synchronize": kernels.wait,
         "max_memory_allocated": lambda: 2**20,
+        "mem_get_info": lambda: (0, 2**33),  # no room for a CUDA graph, which only a real GPU can record
+        "memory_reserved": lambda: 2**20,
         **dict.fromkeys(["set_per_process_memory_fraction", "reset_peak_memory_stats", "empty_cache"], lambda *_: None),
     }
     for name, stub in stubs.items():

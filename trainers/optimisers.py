@@ -86,7 +86,7 @@ class Optimiser:
                 self.state |= {f"{name}/variance": torch.zeros_like(parameter), f"{name}/steps": steps}
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, rate: float | Tensor) -> None:
         recipe = self._recipe
         # The output of a level that is not supervised has no gradient, nor has a view whose turn it is not.
         grads = {name: p.grad for name, p in self._parameters.items() if p.grad is not None}
@@ -101,13 +101,13 @@ class Optimiser:
         shared: dict[str, Any] = {"fused": self._fused, "foreach": not self._fused, "maximize": False}
         shared["found_inf"] = self.found_inf
         if recipe.optimiser == "sgd":
-            shared |= {"momentum": recipe.momentum, "dampening": 0, "nesterov": True}
-            sgd(*tensors, lr=rate, weight_decay=recipe.weight_decay, **shared)
+            shared |= {"momentum": recipe.momentum, "dampening": 0, "nesterov": True, "lr": rate}
+            sgd(*tensors, weight_decay=recipe.weight_decay, **shared)
         else:
             shared |= {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False}
             adamw(*tensors, state("variance"), [], state("steps"), lr=_ADAM_RATE * rate, weight_decay=0, **shared)
 
-    def _muon(self, named_grads: dict[str, Tensor], rate: float) -> None:
+    def _muon(self, named_grads: dict[str, Tensor], rate: float | Tensor) -> None:
         """Steps by Nesterov momentum, orthogonalised with each kernel seen as a matrix of (output, all the rest)."""
         kernels: list[Tensor] = [self._parameters[name] for name in named_grads]
         grads, momenta = list(named_grads.values()), [self.state[f"{name}/momentum"] for name in named_grads]
@@ -123,4 +123,5 @@ class Optimiser:
             for update, ahead in zip(orthogonalise(matrices), aheads, strict=True)
         ]
         torch._foreach_mul_(kernels, 1 - rate * self._recipe.weight_decay)
-        torch._foreach_sub_(kernels, updates, alpha=rate)
+        torch._foreach_mul_(updates, rate)
+        torch._foreach_sub_(kernels, updates)

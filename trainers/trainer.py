@@ -20,8 +20,10 @@ from autoseg.trainers.handovers import training_for
 from autoseg.trainers.handovers.base import Step
 from autoseg.trainers.loss import Batch
 from autoseg.trainers.optimisers import Optimiser
+from autoseg.trainers.replay import Replayer
 
 _COMPILE_SECONDS, _COMPILE_STEPS = 1800, 10_000  # compiling takes minutes, which only a long run wins back
+_RECORDED_PACE = 0.25  # each pace of batch norm takes a recording, so there is only this one and the least
 
 
 class _Objective(nn.Module):
@@ -76,6 +78,8 @@ class Trainer(Checkpointed):
         if dist.world_size > 1:
             objective = _Objective(self.network, self._loss)
             self._objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+        replays = runtime.kind == "cuda" and dist.world_size == 1 and model.configuration.repeats_its_step
+        self._replayer = Replayer() if replays else None
 
     def _loss(self, batch: Batch, done: float) -> Tensor:
         step = Step(self.model, self.network, self._forward, self.runtime, self.dist, self._class_weights)
@@ -89,22 +93,28 @@ class Trainer(Checkpointed):
 
     def step(self, batch: Batch, rate_factor: float, done: float = 0.0) -> Tensor:
         """Learns from this process's part of the batch, with that share of the run done, and returns the loss."""
-        recipe = self.model.configuration.recipe
-        self.network.zero_grad()
+        rate, pace = self.model.configuration.recipe.learning_rate * rate_factor, None
         if not self.network.training:
             self.network.train()
         # A compiled network would be compiled again for each momentum, and its run is long enough for the least.
         if self.model.configuration.network.norm == "batch" and self._forward is self.network:
-            pace_batch_norms(self.network, rate_factor)
+            pace = rate_factor if not self._replayer else _RECORDED_PACE * (rate_factor > _RECORDED_PACE)
+            pace_batch_norms(self.network, pace)
+        if self._replayer:
+            return self._replayer(self._learn, batch, rate, pace)
         with torch.random.fork_rng(devices=[]):
             if self.model.configuration.network.dropout:  # a resumed run must draw the same
                 torch.manual_seed(batch.seed + self.dist.rank)
-            loss = self._objective(batch, done)
+            return self._learn(batch, rate, done)
+
+    def _learn(self, batch: Batch, rate: float | Tensor, done: float = 0.0) -> Tensor:
+        self.network.zero_grad()
+        loss = self._objective(batch, done)
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimiser)
-        if recipe.gradient_clip:
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), recipe.gradient_clip)
-        self._scaler.step(self._optimiser, recipe.learning_rate * rate_factor)
+        if clip := self.model.configuration.recipe.gradient_clip:
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), clip)
+        self._scaler.step(self._optimiser, rate)
         self._scaler.update()
         return loss.detach()
 

@@ -156,6 +156,11 @@ class InferenceConfig(Record):
     def is_single_network(self) -> bool:
         return not (self.saliency or self.is_split)
 
+    @property
+    def repeats_its_step(self) -> bool:
+        """Whether every step runs the same kernels on the same shapes, and draws nothing."""
+        return self.is_single_network and not self.network.dropout
+
     def serving(self, label: str) -> Self:
         """Returns this configuration for another `served_label`."""
         assert self.saliency
