@@ -1,4 +1,4 @@
-"""Instance normalisation that stays channels-last on a CPU, and batch normalisation in its place."""
+"""Instance normalisation that stays channels-last, and batch normalisation in its place."""
 
 import math
 from typing import Any
@@ -10,6 +10,7 @@ from torch.nn import functional
 EPS = 1e-5
 _LEAST_MOMENTUM, _MOST_MOMENTUM = 0.02, 0.4  # of batch norm's running statistics
 _FEW_VOXELS = 1024  # below which torch's group norm takes a far slower path
+_MANY_VALUES = 2**20  # of a sample, from which a GPU's kernels outlast their launches
 _BATCH_NORM_BACKWARD = torch.ops.aten.native_batch_norm_backward
 
 
@@ -29,6 +30,8 @@ class InstanceNorm(nn.Module):
         if x.is_cpu and x.movedim(1, -1).is_contiguous():
             normalise = _as_one_sample if math.prod(x.shape[2:]) < _FEW_VOXELS else _ChannelsLast.apply
             return normalise(x, self.weight, self.bias)
+        if x.is_cuda and x.movedim(1, -1).is_contiguous() and (len(x) <= 2 or x[0].numel() >= _MANY_VALUES):
+            return _sample_by_sample(x, self.weight, self.bias)
         return functional.instance_norm(x, weight=self.weight, bias=self.bias, eps=EPS)
 
 
@@ -45,6 +48,11 @@ def pace_batch_norms(network: nn.Module, rate_factor: float) -> None:
     for module in network.modules():
         if hasattr(module, "running_mean"):
             vars(module)["momentum"] = max(_LEAST_MOMENTUM, _MOST_MOMENTUM * rate_factor)
+
+
+def _sample_by_sample(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Applies batch norm to each. On CUDA torch's instance norm copies to channels-first, and uses few of the cores."""
+    return torch.cat([torch.native_batch_norm(one, weight, bias, None, None, True, 0, EPS)[0] for one in x.split(1)])
 
 
 def _as_one_sample(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
