@@ -28,6 +28,7 @@ _WIDTHS = (
     (200, (24, 48, 96, 192, 256)),
     (800, (32, 64, 128, 256, 320)),
 )
+_LEAST_LAYERS = {"cpu": 50, "mps": 50, "cuda": 15}  # a step's least time, in the fixed costs of a layer
 _BATCH = {2: 4, 3: 2}
 _PATCH_VOXELS = {2: (32**2, 512**2), 3: (16**3, 160**3)}
 _LEAST_COVER = 0.08  # the share of the median scan that still tells a patch where it is
@@ -61,7 +62,7 @@ class TimePlanner:
         training = max(self.seconds * (1 - _VALIDATION_SHARE / 2) - START_SECONDS - self.forecaster.file_seconds, 1)
         step_seconds = training / steps_for(training * self.device.gflops)
         # A step cannot be quicker than its layers' fixed cost, so smaller steps than this would only waste the device.
-        step_seconds = max(step_seconds, 50 * self.device.layer_seconds)
+        step_seconds = max(step_seconds, _LEAST_LAYERS[self.device.kind] * self.device.layer_seconds)
         # Reduced precision works on 16 channels or more at a time, so fewer save nothing.
         widths = _WIDTHS if self.device.precision == "fp32" else _WIDTHS[1:]
         level = max(0, sum(least <= step_seconds * self.device.gflops / self.role.networks for least, _ in widths) - 1)

@@ -26,6 +26,7 @@ _MUON_WORK = 1500  # per parameter
 _GUIDE_PASSES = 3  # drawing a guide, in such readings of the fine grid
 _WINOGRAD = 0.7  # of the time of the plain convolutions, which are what the probe measures
 _STEP_LAYERS = 40  # on a GPU, augmentation, loss and optimiser launch about as many kernels as so many layers
+_REPLAYED_LAYERS = 12  # and augmentation alone, where the rest of a step is a CUDA graph
 _RUNTIME_BYTES = 2**29
 _LEAST_STEPS = 20
 
@@ -105,6 +106,8 @@ class Forecaster:
 
     def launch_seconds(self, configuration: Configuration) -> float:
         """Returns what a step takes however small its patches are."""
+        if self._device.kind == "cuda" and configuration.repeats_its_step:
+            return _REPLAYED_LAYERS * self._device.layer_seconds
         layers = load_of(configuration, self._fingerprint)[0] * self._cost(configuration).layers
         return (layers + (0 if self._device.kind == "cpu" else _STEP_LAYERS)) * self._device.layer_seconds
 

@@ -15,7 +15,7 @@ from autoseg.core.files import digest, read_json, write_json
 from autoseg.core.parallel import cores, memory_bytes, workers
 from autoseg.plans.budget import Device, DeviceKind
 
-_PROBE_VERSION = 3
+_PROBE_VERSION = 4
 # For planning on a machine without the GPU: a modest card. `train` measures the real one and plans again.
 _ASSUMED_GFLOPS = {"cuda": 20_000, "mps": 1_000}
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # NVIDIA's, Jetson's, WSL's and AMD's

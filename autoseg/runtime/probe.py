@@ -92,13 +92,14 @@ def measure(kind: DeviceKind, name: str) -> tuple[Device, bool]:
     seconds, busy_cores = timings[best]
     cost = cost_of(spec, (side,) * 3, 1, 2)
     fixed = min(_time_step(spec, best, 8)[0], seconds / 2)  # a step on next to no voxels
+    computing = seconds - fixed if kind == "cpu" else seconds  # a GPU computes while the host launches
     device = Device(
         kind=kind,
         name=name,
         memory_gb=round(_memory_gb(kind), 1),
         precision=best.precision,
         channels_last=best.channels_last,
-        gflops=float(f"{2 * 3 * cost.work / (seconds - fixed) / 1e9:.2g}"),
+        gflops=float(f"{2 * 3 * cost.work / computing / 1e9:.2g}"),
         layer_seconds=float(f"{fixed / cost.layers:.2g}"),
         file_workers=workers(),
         measured=True,

@@ -18,7 +18,8 @@ def ct(thickness, volume_mm3=1e5):
 @pytest.mark.parametrize("facts", [ct(15), fingerprint((36, 50, 35), (1, 1, 1), thickness=6), fingerprint()])
 def test_every_3d_dataset_gets_every_cascade_sized_to_its_budget(facts, device, seconds):
     plan = plan_for(facts, seconds, device=device)
-    assert set(plan.configurations) == (ALL if plan.length.seconds else ALL - {"3d_refine"})  # of the short recipe
+    short = plan.configurations["3d_fullres"].recipe.optimiser == "muon"
+    assert set(plan.configurations) == (ALL if short else ALL - {"3d_refine"})
     coarse = plan.configurations["3d_lowres"]
     for name in ("3d_cascade_fullres", "3d_candidate", *plan.configurations.keys() & {"3d_refine"}):
         assert prod(coarse.spacing) > 1.9 * prod(plan.configurations[name].spacing)
