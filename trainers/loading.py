@@ -1,6 +1,7 @@
 """Crops loaded ahead of the steps: in a thread beside a CPU's, and in worker processes to keep a GPU fed."""
 
 import itertools
+import logging
 import multiprocessing
 import os
 import shutil
@@ -118,9 +119,11 @@ def _end_with_parent() -> None:
 @contextmanager
 def in_processes(sampler: Sampler, first_step: int, processes: int) -> Iterator[Iterator[Crops]]:
     """Gives the crops of each step from that one on, loaded by so many processes."""
-    from batchgenerators.dataloading.multi_threaded_augmenter import MultiThreadedAugmenter
+    from batchgenerators.dataloading import multi_threaded_augmenter as library
 
-    augmenter = MultiThreadedAugmenter(_Loader(sampler, first_step, processes), None, processes, 1)
+    # It logs through the root logger, which that would give a handler, and every later note would be printed twice.
+    library.logging = logging.getLogger(library.__name__)
+    augmenter = library.MultiThreadedAugmenter(_Loader(sampler, first_step, processes), None, processes, 1)
     usual_hook = threading.excepthook
 
     def hook(failure: threading.ExceptHookArgs) -> None:

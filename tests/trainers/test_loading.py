@@ -1,5 +1,6 @@
 """Loading in worker processes."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -78,3 +79,10 @@ with loading.in_processes(sampler, 0, 2) as stream:
 def test_too_little_shared_memory_means_threads(sampler, monkeypatch):
     monkeypatch.setattr(loading.shutil, "disk_usage", lambda path: psutil.disk_usage(path)._replace(free=1000))
     assert loading._processes_for(sampler.crops(0), 4) == 0
+
+
+def test_the_processes_leave_the_root_logger_alone(sampler, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    with loading.in_processes(sampler, 0, 1) as stream:
+        next(stream)
+    assert not logging.root.handlers
