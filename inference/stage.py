@@ -38,7 +38,7 @@ class Stage:
     runtime: Runtime
     mirror: bool = True
     fast: bool = False
-    coarse_to_fine: bool = False
+    coarse_to_fine: bool | None = None  # by default, only if the window is scouted
     int8: bool = False  # where the processor gains from it
 
     @property
@@ -86,7 +86,7 @@ class Stage:
         """Returns the logits of the whole image. Outside a `roi` they say background."""
         patch, outputs = patch or self.model.configuration.patch_size, self.model.learnt.outputs
         # The probabilities of a part feed further rounds, so even the low ones count.
-        refines = self.coarse_to_fine and not part
+        refines = not part and (self.window.scouted if self.coarse_to_fine is None else self.coarse_to_fine)
         unsettled = partial(is_unsettled, regions=self.model.learnt.has_regions) if refines else None
         window = SlidingWindow(
             self.forwards(part), outputs, patch, self.window, self.batch_size(patch), self.runtime.kind, unsettled

@@ -52,6 +52,6 @@ def _with_speck_recipe(configuration: Configuration, mirrored: tuple[int, ...]) 
         rotation=0.7, rotation_degrees=30, scaling=0.7, scaling_range=(0.7, 1.4), elastic=0, mirror_axes=mirrored
     )
     return configuration.replace(
-        recipe=configuration.recipe.replace(foreground_share=0.5, look_alikes=True),
-        window=configuration.window.replace(mirror_axes=()),
+        recipe=configuration.recipe.replace(foreground_share=0.5, look_alikes=True, lesion_dice=True),
+        window=configuration.window.replace(mirror_axes=mirrored, scouted=True),
     )

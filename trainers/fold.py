@@ -74,7 +74,8 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
 
     validator = _patch_validator(job, trainer, coarse)
     deadline = _deadline(job, predictor(), handover.effort(cases) or job.effort, origin, trainer.start.done)
-    clock = Clock(origin, deadline, revise if job.validation and not handover.predictable else None)
+    predictable = handover.predictable and not model.configuration.window.scouted
+    clock = Clock(origin, deadline, revise if job.validation and not predictable else None)
     state = fit(trainer, sampler, held_out, clock, f"Training {title}", validator)
     trainer.final_weights.finish()
     handover.finish(trainer.network, model.labels, rule)

@@ -46,6 +46,7 @@ def dice_and_cross_entropy(
     dist: DistributedContext = SINGLE_PROCESS,
     kind: Loss = "dice-ce",
     sum_regions: bool = False,
+    lesion_dice: bool = False,
 ) -> Tensor:
     """Returns cross-entropy minus Dice, so -1 is perfect. `targets` leave out the ignored share of a voxel.
 
@@ -68,13 +69,34 @@ def dice_and_cross_entropy(
         probabilities = logarithms.exp()
     intersect = (probabilities * targets).sum(2)
     sum_pred = (probabilities if loss_mask is None else probabilities * loss_mask).sum(2)
-    overlaps = torch.stack([2 * intersect, sum_pred + sum_gt])[:, :, 0 if regions else 1 :]  # no background
-    numerator, denominator = (dist.all_reduce_sum(overlaps.sum(1)) if batch_dice else overlaps) + _SMOOTH
-    dice = numerator / denominator
-    sums = torch.stack([entropies @ weights, total, dice.sum(), torch.ones_like(dice).sum()])
-    entropy, weight, dice_sum, count = dist.all_reduce_sum(sums)
-    entropy, overlap = entropy / weight.clamp(min=1e-8), dice.mean() if batch_dice else dice_sum / count
-    return entropy if kind == "ce" else -overlap if kind == "dice" else entropy - overlap
+    overlaps = torch.stack([intersect, sum_pred, sum_gt])[:, :, 0 if regions else 1 :]  # no background
+    dice = _lesion_dice(overlaps, dist) if lesion_dice else _dice(overlaps, dist, batch_dice=batch_dice)
+    entropy, weight = dist.all_reduce_sum(torch.stack([entropies @ weights, total]))
+    entropy = entropy / weight.clamp(min=1e-8)
+    return entropy if kind == "ce" else -dice if kind == "dice" else entropy - dice
+
+
+def _dice(overlaps: Tensor, dist: DistributedContext, *, batch_dice: bool) -> Tensor:
+    """Takes (3, batch, output): the voxels in both, in the prediction and in the reference."""
+    intersect, sum_pred, sum_gt = dist.all_reduce_sum(overlaps.sum(1)) if batch_dice else overlaps
+    dice = (2 * intersect + _SMOOTH) / (sum_pred + sum_gt + _SMOOTH)
+    if batch_dice:
+        return dice.mean()
+    total, count = dist.all_reduce_sum(torch.stack([dice.sum(), torch.ones_like(dice).sum()]))
+    return total / count
+
+
+def _lesion_dice(overlaps: Tensor, dist: DistributedContext) -> Tensor:
+    """Returns the mean Dice of the patches that hold a label, which share the whole batch's false positives.
+
+    Over the batch, a large lesion would drown a small one. Per patch, a false one in an empty patch would be free.
+    """
+    intersect, sum_pred, sum_gt = overlaps
+    holds = (sum_gt > 0.5).float()
+    holders, false = dist.all_reduce_sum(torch.stack([holds, sum_pred - intersect]).sum(1))
+    holders = holders.clamp(min=1)
+    dice = 2 * intersect / (intersect + sum_gt + false / holders + _SMOOTH)
+    return (dist.all_reduce_sum((holds * dice).sum(0)) / holders).mean()
 
 
 def skeleton_recall(
@@ -118,6 +140,7 @@ def supervised_loss(
             None if loss_mask is None else shrink(loss_mask, level),
             regions=model.learnt.has_regions,
             batch_dice=recipe.batch_dice,
+            lesion_dice=recipe.lesion_dice,
             weights=weights,
             dist=dist,
             kind=recipe.loss,

@@ -65,6 +65,7 @@ class Recipe(Record):
     gradient_clip: PositiveFloat | None  # the largest norm of the gradient
     foreground_logit: float  # the outputs' first bias
     batch_dice: bool  # whether Dice is taken over the batch, or per sample
+    lesion_dice: bool = False  # in place of either: per patch with a label, and those share the false positives
     supervised_levels: PositiveInt  # the resolutions that deep supervision covers
     soft_labels: bool  # a voxel's target is the share of it that each label fills
     foreground_share: Share  # of the patches in a batch, that are aimed at a label
@@ -87,6 +88,7 @@ class Recipe(Record):
 class Window(Record):
     overlap: float = Field(ge=0, lt=1)  # the least share by which tiles overlap
     mirror_axes: tuple[int, ...]  # that prediction averages over
+    scouted: bool = False  # the labels are so rare that validation too runs tiles and mirrorings only near them
 
     def hurried(self, patch: Sequence[int]) -> "Window":
         """Returns the window of --fast: no mirroring, and an overlap of 16 voxels, between an eighth and a quarter."""

@@ -10,6 +10,7 @@ from autoseg.core.volume import bounding_box, grow_box
 from autoseg.plans.configuration import InferenceConfig
 
 _STRETCH = 1.5
+_SCOUTED_PASSES = 1.5  # a tile, on average, where few tiles get their mirrorings
 
 
 def tile_starts(size: int, side: int, overlap: float) -> list[int]:
@@ -53,10 +54,11 @@ def whole_patch(plane: Sequence[int], configuration: InferenceConfig) -> tuple[i
 def count_tiles(shape: Sequence[int], configuration: InferenceConfig) -> float:
     """Returns the patches' worth of forward passes that one network makes over a whole resampled scan."""
     window = configuration.window
+    passes = min(2 ** len(window.mirror_axes), _SCOUTED_PASSES if window.scouted else math.inf)
 
     def count(sizes: Sequence[int], tile: Sequence[int]) -> float:
         tiles = math.prod(len(tile_starts(*axis, window.overlap)) for axis in zip(sizes, tile, strict=True))
-        return tiles * 2 ** len(window.mirror_axes) * math.prod(tile) / math.prod(configuration.tile)
+        return tiles * passes * math.prod(tile) / math.prod(configuration.tile)
 
     if len(views := configuration.method.views) == 1:
         return count(shape, configuration.tile)

@@ -180,6 +180,8 @@ class _Writer:
         if recipe.skeleton_labels:
             loss += f", plus the skeleton recall loss {self._cite('skeleton')} times {recipe.skeleton_weight:g}"
         yield f"It minimised {loss}."
+        if recipe.lesion_dice and recipe.loss != "ce":
+            yield "Each patch with a label had its own Dice, with an equal share of the batch's false positives."
         settings = f"momentum {recipe.momentum:g}, weight decay {recipe.weight_decay:g}"
         if recipe.optimiser == "muon":
             yield (

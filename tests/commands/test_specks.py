@@ -17,7 +17,8 @@ def test_specks_keep_their_spacing_and_get_many_small_patches():
     plan = plan_for(specks(), 600)
     configuration = plan.configurations[plan.default]
     assert (plan.default, configuration.spacing, configuration.network.norm) == ("3d_fullres", (0.6, 0.4, 0.4), "batch")
-    assert configuration.batch_size >= 8
+    assert configuration.batch_size >= 8 and configuration.recipe.lesion_dice
+    assert configuration.window.scouted and configuration.window.mirror_axes == (0, 1, 2)
 
 
 def test_a_side_in_a_few_cases_may_be_chance_and_only_stops_the_mirroring():

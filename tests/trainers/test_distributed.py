@@ -56,10 +56,16 @@ def planned(dataset, name="", batch_size=2, **recipe):
 
 
 @pytest.mark.parametrize(
-    ("name", "batch_size", "batch_dice"), [("3d_candidate", 2, True), ("3d_fullres", 3, False), ("rstn", 4, True)]
+    ("name", "batch_size", "dice"),
+    [
+        ("3d_candidate", 2, {"batch_dice": True}),
+        ("3d_fullres", 3, {"batch_dice": False}),
+        ("3d_fullres", 4, {"lesion_dice": True}),
+        ("rstn", 4, {"batch_dice": True}),
+    ],
 )
-def test_two_processes_take_the_steps_of_one(dataset, name, batch_size, batch_dice):
-    planned(dataset, name, batch_size, batch_dice=batch_dice, optimiser="sgd", learning_rate=0.02, warmup_steps=0)
+def test_two_processes_take_the_steps_of_one(dataset, name, batch_size, dice):
+    planned(dataset, name, batch_size, **dice, optimiser="sgd", learning_rate=0.02, warmup_steps=0)
     if name == "3d_candidate":
         ok("train", "-w", "team", "--fold", 0, "--config", "3d_lowres", "--steps", 30)
     shutil.copytree("team", "alone")

@@ -18,6 +18,19 @@ def test_the_loss_is_cross_entropy_minus_dice():
     assert loss.item() == pytest.approx(functional.cross_entropy(logits, truth).item() - 2 * 0.5 / (2 + 1), abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("found", "dice"),
+    [((100, 4, 0), 1), ((100, 0, 0), 0.5), ((0, 4, 0), 0.5), ((100, 4, 16), (200 / 208 + 8 / 16) / 2)],
+)
+def test_a_small_lesion_counts_as_a_large_one_and_both_pay_for_a_false_one(found, dice):
+    def patches(sizes):
+        return functional.one_hot((torch.arange(200) < torch.tensor(sizes)[:, None]).long(), 2).mT.float()
+
+    options = {"regions": False, "batch_dice": True, "lesion_dice": True, "kind": "dice"}
+    loss = dice_and_cross_entropy(40 * patches(found), patches((100, 4, 0)), None, **options)
+    assert loss.item() == pytest.approx(-dice, abs=1e-4)
+
+
 @pytest.mark.parametrize("regions", [False, True])
 def test_ignored_voxels_count_as_if_they_were_not_there(regions):
     torch.manual_seed(0)
