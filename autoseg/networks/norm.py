@@ -23,6 +23,8 @@ class InstanceNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu and torch.compiler.is_compiling():  # first, as torch 2.11 takes compiling for exporting
+            return _spelt_out(x, self.weight, self.bias)
         if torch.compiler.is_exporting():
             return functional.instance_norm(x, weight=self.weight, bias=self.bias, eps=EPS)
         if x.is_cpu and len(x) == 1:  # torch's own misreads the channels-last gradient of a single sample
@@ -48,6 +50,13 @@ def pace_batch_norms(network: nn.Module, rate_factor: float) -> None:
     for module in network.modules():
         if hasattr(module, "running_mean"):
             vars(module)["momentum"] = max(_LEAST_MOMENTUM, _MOST_MOMENTUM * rate_factor)
+
+
+def _spelt_out(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """In this form torch.compile fuses it with the activation, in any layout."""
+    single, ones = x.float(), [1] * (x.ndim - 2)
+    variance, mean = torch.var_mean(single, list(range(2, x.ndim)), keepdim=True, correction=0)
+    return ((single - mean) * (torch.rsqrt(variance + EPS) * weight.view(-1, *ones)) + bias.view(-1, *ones)).to(x.dtype)
 
 
 def _sample_by_sample(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

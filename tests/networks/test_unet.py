@@ -4,7 +4,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from autoseg.networks.cost import cost_of
-from autoseg.networks.norm import InstanceNorm
+from autoseg.networks.norm import InstanceNorm, _sample_by_sample, _spelt_out
 from autoseg.networks.unet import UNet
 from autoseg.plans.network import Network
 from autoseg.runtime import machine, probe, slabs
@@ -152,3 +152,24 @@ def test_one_sample_has_the_same_gradient_in_either_layout():
     (expected,) = torch.autograd.grad(nn.functional.instance_norm(x), x, grad)
     (ours,) = torch.autograd.grad(InstanceNorm(8)(x), x, grad.contiguous(memory_format=torch.channels_last_3d))
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("form", [_sample_by_sample, _spelt_out])
+@pytest.mark.parametrize("shape", [(2, 4, 5, 6, 7), (3, 4, 9, 8)])
+def test_a_gpus_forms_of_instance_norm_are_torchs(form, shape):
+    torch.manual_seed(0)
+    x, weight, bias = given = [(3 * torch.randn(size) + 1).requires_grad_() for size in (shape, 4, 4)]
+    found, expected, grad = form(*given), nn.functional.instance_norm(x, weight=weight, bias=bias), torch.randn(shape)
+    results = ([y, *torch.autograd.grad(y, given, grad)] for y in (found, expected))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+def test_the_compiler_gets_a_gpus_instance_norm_spelt_out():
+    calls = []
+
+    def backend(graph, _):
+        calls.extend(node.target for node in graph.graph.nodes)
+        return graph
+
+    torch.compile(InstanceNorm(4).to("meta"), backend=backend)(torch.ones(2, 4, 3, 3, device="meta"))
+    assert torch.var_mean in calls
