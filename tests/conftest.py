@@ -20,7 +20,7 @@ def fixed_machine(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def device(request, monkeypatch):
     """Tests use a GPU if there is one, but for those that need the CPU's exact sums or a machine without a GPU."""
-    if request.path.stem in ON_THE_CPU:
+    if request.path.stem in ON_THE_CPU or request.node.get_closest_marker("on_the_cpu"):
         monkeypatch.setattr(machine, "is_available", lambda kind: kind == "cpu")
 
 

@@ -69,6 +69,7 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
     assert not Path("runs").exists()
 
 
+@pytest.mark.on_the_cpu
 def test_an_interrupted_run_ends_on_the_weights_of_an_unbroken_one(monkeypatch):
     from autoseg.cells import training
 
@@ -84,6 +85,7 @@ def test_an_interrupted_run_ends_on_the_weights_of_an_unbroken_one(monkeypatch):
     assert "cannot be met" in refused(*TRAIN, "--weights", "random", "--time", "0.1s", "-w", "whole")
 
 
+@pytest.mark.on_the_cpu
 def test_a_fine_tuning_that_diverges_goes_back_and_ends_as_an_unbroken_one(monkeypatch):
     from autoseg.cells import training
 

@@ -93,6 +93,7 @@ def test_rstn_serves_the_smallest_label_or_the_one_named(dataset):
 
 
 @pytest.mark.parametrize("name", [CASCADE, CANDIDATE, "3d_refine", "rstn"])
+@pytest.mark.on_the_cpu
 def test_no_stage_trains_on_a_case_that_its_fold_validates(dataset, name):
     """Other validation cases leave every weight as it was, though another fold's coarse stage has learnt them."""
     ok("plan", dataset, "-w", "runs/balls", "--time", "20s")
@@ -147,6 +148,7 @@ def test_the_coarse_stage_of_a_trial_is_not_kept_for_a_real_run(dataset):
     assert read(fold("3d_lowres") / "outcome.json")["steps"] == 8
 
 
+@pytest.mark.on_the_cpu
 def test_the_stages_share_the_time_however_often_they_are_stopped(dataset, monkeypatch):
     """On a clock that each step moves by ten seconds, and nothing else does."""
     ok("plan", dataset, "-w", "runs/balls", "--time", "300s")

@@ -33,6 +33,7 @@ def largest_change(before, after):
     return max(float((before[key] - after[key]).abs().max()) for key in before)
 
 
+@pytest.mark.on_the_cpu
 def test_both_stages_go_on_resume_and_are_kept(data, interrupt):  # noqa: F811
     options, scan = ("--fold", 0, "--config", "3d_refine"), data / "images/new.nii.gz"
     ok("train", *options, "--steps", 4)

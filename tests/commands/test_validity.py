@@ -150,6 +150,7 @@ def interrupt(monkeypatch):
     return stops
 
 
+@pytest.mark.on_the_cpu
 def test_run_resumes_a_plan_that_training_made_again(dataset, monkeypatch, interrupt):
     def shrink(project, *_):
         smaller = replanning._plan_again(project, project.plan.budget.replace(seconds=50))

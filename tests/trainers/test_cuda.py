@@ -37,7 +37,7 @@ def test_replayed_steps_follow_new_batches_and_rates_as_plain_ones_do(preset, ne
         batch = Batch(images, torch.cat([images < step / 24, images >= step / 24], 1).float(), mask)
         losses.append([trainer.step(batch, 0.5 if step < 12 else 0) for trainer in (replayed, plain)])
         if step == 11:
-            learnt = [parameter.clone() for parameter in replayed.network.parameters()]
+            learnt = [parameter.detach().clone() for parameter in replayed.network.parameters()]
     recordings = replayed._replayer._recordings.values()
     assert len(recordings) >= 2
     assert all(recordings)

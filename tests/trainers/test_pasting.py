@@ -96,6 +96,7 @@ def test_a_block_with_ignored_voxels_stays_as_it_is():
     assert np.array_equal(image, before) and np.array_equal(labels[0], mask)
 
 
+@pytest.mark.on_the_cpu
 def test_lesions_are_pasted_by_default_and_a_run_repeats():
     for number, radius in enumerate((1.5, 2, 2.5, 3, 4, 5)):
         mask = 10 * organ_with(radius, 14 + number)
