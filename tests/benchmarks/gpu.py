@@ -8,6 +8,7 @@ python -m tests.benchmarks.gpu [--device cpu --side 32]     # those options only
 import argparse
 import itertools
 import time
+from functools import partial
 from pathlib import Path
 
 import nibabel
@@ -81,6 +82,26 @@ def reference_mask(network, scan, model, kind):
     return np.argmax([resize(plane, values.shape, 1, mode="edge", anti_aliasing=False) for plane in logits], axis=0)
 
 
+def random_batch(model, kind):
+    images = torch.randn(model.configuration.batch_size, 1, *model.configuration.patch_size, device=kind)
+    return Batch(images, torch.cat([images < 1, images >= 1], 1).float(), None)
+
+
+def short_runs(device, runtime):
+    """Prints what CUDA graphs gain on the networks that two minutes get."""
+    plan = plan_for(fingerprint((200, 256, 256), (1.5, 1.5, 1.5), cases=20), 120, device=device)
+    for name in ("2d", "3d_fullres"):
+        model = model_for(plan, name)
+        trainer = Trainer(model, runtime, None)
+        step = partial(trainer.step, random_batch(model, device.kind), 1)
+        replayed, trainer._replayer = seconds(step, runtime, 5, 40), None
+        print(
+            f"{name}, {model.configuration.batch_size} of {model.configuration.patch_size}: a step takes "
+            f"{1000 * seconds(step, runtime, 2, 40):.1f} ms plainly and {1000 * replayed:.1f} ms as a CUDA graph; "
+            f"the planner expects {1000 * plan.forecasts[name].step_seconds:.1f} ms"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
@@ -88,7 +109,7 @@ def main():
     arguments = parser.parse_args()
     device, side = describe(available_kind(arguments.device)), arguments.side
     kind, runtime = device.kind, Runtime(device.kind, device.precision, device.channels_last)
-    print(f"{device.name}, {device.precision}, channels-last: {device.channels_last}")
+    print(f"{device.name}, {device.precision}, channels-last: {device.channels_last}, {device.gflops:,.0f} GFLOP/s")
     facts = fingerprint((480, 512, 512) if side == 128 else (side,) * 3, (1.0, 0.77, 0.77), cases=131)
     plan = plan_for(facts, preset="nnunet", device=device)
     model = model_for(plan, "3d_fullres", batch_size=2)
@@ -98,14 +119,14 @@ def main():
     if kind == "cuda":
         peak, expected = trial.peak_bytes(model, runtime, 2), plan.forecasts["3d_fullres"].memory_bytes
         print(f"a step takes {(peak or np.inf) / 2**30:.1f} GB; the planner expects {expected / 2**30:.1f} GB")
+        short_runs(device, runtime)
 
-    images = torch.randn(2, 1, *patch, device=kind)
-    batch, trainer = Batch(images, torch.cat([images < 1, images >= 1], 1).float(), None), Trainer(model, runtime, None)
+    batch, trainer = random_batch(model, kind), Trainer(model, runtime, None)
     steps = reference_step(theirs, batch, model, kind), lambda: trainer.step(batch, 1)
     other, own = (2 / seconds(step, runtime, *(5, 40) if kind == "cuda" else (1, 1)) for step in steps)
     print(f"patches a second, unaugmented: nnU-Net's settings {other:.1f}, autoseg {own:.1f}: {own / other:.2f} times")
 
-    shape = (512, 512, 239) if side == 128 else (side + 4, side + 4, side // 2 + 2)
+    shape = (512, 512, 64) if side == 128 else (side + 4, side + 4, side // 2 + 2)
     data = np.random.default_rng(0).integers(-200, 200, (1, *shape[::-1]), np.int16)
     scan = Volume(data, Grid(shape, np.diag([0.8, 0.8, 2, 1])), Path("noise"), nibabel.Nifti1Header())
     theirs.decoder.deep_supervision = False
