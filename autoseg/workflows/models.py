@@ -110,7 +110,7 @@ class ModelRequest:
         return self._pipeline([load_predictor(runs, self._runtime()) for runs in chosen.members], files, chosen)
 
     def _pipeline(self, predictors: Sequence[CasePredictor], files: Sequence[Path], chosen: Chosen) -> Pipeline:
-        fast = chosen.fast if self.fast is None else self.fast
+        fast = (chosen.fast and not self.exact) if self.fast is None else self.fast
         if fast and chosen.fast:
             say("It runs fewer tiles, which lost no Dice in validation. --no-fast runs them all.")
         shortcuts = {"coarse_to_fine": not self.exact, "int8": not self.exact and self._precision == "auto"}

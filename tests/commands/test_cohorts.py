@@ -68,3 +68,4 @@ def test_select_makes_fast_the_default_only_where_it_loses_nothing(scans, worksp
     assert "lose no Dice" in ok("select")
     assert "fewer tiles" in ok("predict", "-i", scans, "-o", "masks")
     assert "Wrote 5 masks" in ok("predict", "-i", scans, "-o", "masks", "--no-fast")
+    assert "fewer tiles" not in ok("predict", "-i", scans, "-o", "exact", "--exact")
