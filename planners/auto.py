@@ -214,21 +214,20 @@ class TimePlanner:
         else:
             cause = "validation fits in the time" if hurried else "a quick patch sees enough of the scan"
             spacing = f"coarser than the scans' {format_shape(native)}, so that {cause}"
+        called = self.fingerprint.labels.called
         if thinnest := self.role.label:
             across = thinnest.thickness_mm / min(configuration.spacing)
-            name = self.fingerprint.labels.name_of(thinnest.value)
-            spacing += f"; the label '{name}' is {across:.1f} voxels across"
+            spacing += f"; the label '{called(thinnest.value)}' is {across:.1f} voxels across"
         if configuration.recipe.augmentation.mirror_axes:
             mirroring = "no label has a side, and the run is long enough to need more data"
         else:
             mirroring = self.symmetry.reason if self.symmetry.sided else "a short run learns faster without"
         norm = "; with batch norm, as most patches hold nothing" if self.role.norm == "batch" else ""
-        labels, hosts = self.fingerprint.labels, configuration.recipe.augmentation.hosts
-        names = {value: labels.name_of(value) for value in labels.values} | {v: n for n, v in labels.painted.items()}
-        pasted = "".join(f"; '{names[lesion]}' is pasted into '{names[host]}'" for lesion, host in hosts.items())
+        hosts, seen = configuration.recipe.augmentation.hosts, f"{cover:.0%}" if cover >= 0.01 else "under 1%"
+        pasted = "".join(f"; '{called(lesion)}' is pasted into '{called(host)}'" for lesion, host in hosts.items())
         return {
             "spacing": spacing,
-            "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {cover:.0%} of a median scan",
+            "patch": f"the largest that leaves time for {forecast.steps:,} steps; it sees {seen} of a median scan",
             "batch": "many small steps beat few large ones"
             if configuration.batch_size == _BATCH[len(native)]
             else "what a step has time for beside the patch",

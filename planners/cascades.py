@@ -71,7 +71,7 @@ def choose_default(planner: TimePlanner, choices: Mapping[str, Choice]) -> tuple
     if (label := planner.fingerprint.thinnest) is None:
         return "3d_fullres", "one stage, as nothing is known of the labels' sizes"
     across, searched = label.thickness_mm / min(single.spacing), _searched(planner, coarse)
-    thinnest = f"'{planner.fingerprint.labels.name_of(label.value)}' {across:.1f} voxels across"
+    thinnest = f"'{planner.fingerprint.labels.called(label.value)}' {across:.1f} voxels across"
     length = Length(seconds=planner.seconds)
     steps = min(
         planner.forecaster.forecast(coarse, length.share(coarse.time_share)).steps,

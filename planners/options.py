@@ -24,7 +24,7 @@ def with_options(choice: Choice, options: Options, fingerprint: Fingerprint) -> 
     recipe = recipe.replace(loss=options.loss or recipe.loss, cycles=options.cycles or cycles, early_stopping=stopping)
     if options.skeleton and not configuration.served_label and (tubular := fingerprint.tubular):
         recipe = recipe.replace(skeleton_labels=tubular, skeleton_weight=_SKELETON_WEIGHTS[recipe.optimiser])
-        names = ", ".join(f"'{fingerprint.labels.name_of(value)}'" for value in tubular)
+        names = ", ".join(f"'{fingerprint.labels.called(value)}'" for value in tubular)
         reasons["loss"] = f"the recall of the skeleton keeps what is tubular connected: {names}"
     elif options.loss:
         reasons["loss"] = "as given with --loss"

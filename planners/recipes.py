@@ -27,7 +27,7 @@ def symmetry_of(fingerprint: Fingerprint) -> Symmetry:
     """
     labels = fingerprint.labels
     sided = [name for name in labels.targets if names_a_side(name)]
-    sided += [labels.name_of(facts.value) for facts in fingerprint.label_facts if facts.side]
+    sided += [labels.called(facts.value) for facts in fingerprint.label_facts if facts.side]
     if sided:
         return Symmetry(True, f"'{sided[0]}' has a side, which a mirror would swap")
     return Symmetry(False, "no label has a side")

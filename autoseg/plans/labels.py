@@ -86,6 +86,10 @@ class Labels(Record):
     def name_of(self, value: int) -> str:
         return next((n for n, values in self.targets.items() if values == (value,)), default_name(value))
 
+    def called(self, value: int) -> str:
+        """For messages: the name of the label or region that paints the value."""
+        return next((name for name, painted in self.painted.items() if painted == value), self.name_of(value))
+
     def find(self, text: str) -> str:
         """The name of the label or region that a user means: by its name in any case, or by its value."""
         for spell in (str, lambda name: name.lower().replace("_", " ").split()):

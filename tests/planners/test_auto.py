@@ -110,3 +110,10 @@ def test_a_gpu_that_outruns_its_host_gets_a_larger_patch_than_a_laptop(network, 
     small, large = (plan_for(facts, seconds, device=device, network=network) for device in (LAPTOP, quick))
     for name in ("2d", "3d_fullres"):
         assert np.prod(large.configurations[name].patch_size) >= 2 * np.prod(small.configurations[name].patch_size)
+
+
+def test_the_reasons_call_a_value_by_the_region_that_paints_it():
+    labels = Labels(targets={"lesion": (1, 2), "core": (2,)}, regions_class_order=(1, 2))
+    reasons = " ".join(plan_for(fingerprint(labels=labels), 600).reasons.values())
+    assert "the label 'lesion' is" in reasons
+    assert "label 1" not in reasons
