@@ -233,6 +233,8 @@ class _Writer:
         yield f"Prediction used a sliding window with an overlap of at least {overlap}" + (
             f", and averaged over {_listed(averaged)}." if averaged else "."
         )
+        if any(window.scouted and window.mirror_axes for window in windows):
+            yield "Only the tiles in which a first pass could not rule out a label were mirrored."
         rules = [
             f"of {self._model.learnt.name_of(rule.value)} under {format_volume(rule.below_mm3)}"
             + (" (except the largest)" if rule.keep_largest else "")

@@ -68,6 +68,7 @@ def test_beads_are_told_from_rods_as_bright_as_they_are():
     ok("report", "-w", "w")
     methods = Path("w/report.html").read_text()
     assert "It used batch normalisation." in methods and "background of a similar intensity" in methods
+    assert "had its own Dice" in methods
     ok("plan", "data", "-w", "tuned", "--time", "20s", "--init", "w")
     first, tuned = (read(f"{name}/plan.json")["configurations"]["3d_fullres"] for name in ("w", "tuned"))
     assert tuned["recipe"]["look_alikes"] and tuned["batch_size"] >= 8
