@@ -11,9 +11,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +20,7 @@ from torch import Tensor
 from autoseg.core.errors import AutosegError
 from autoseg.core.parallel import cores
 from autoseg.trainers.sampling import Crops, Sampler
+from autoseg.trainers.tensors import tensors_of, with_each_tensor
 
 _MOST_WORKERS = 8
 _SHARED_MEMORY = "/dev/shm"
@@ -59,15 +59,10 @@ def _load(sampler: Sampler, step: int) -> Crops:
         raise _died(repr(error)) from error
 
 
-def _tensors(crops: Crops) -> dict[str, Tensor]:
-    return {name: part for name, part in vars(crops).items() if isinstance(part, Tensor)}
-
-
 def _pinned(load: Callable[[int], Crops], gpu: int, step: int) -> Crops:
     crops = load(step)
     with torch.cuda.device(gpu):  # pinned memory is copied while the GPU works
-        pinned: Any = {name: part.pin_memory() for name, part in _tensors(crops).items()}
-    return replace(crops, **pinned)
+        return with_each_tensor(crops, Tensor.pin_memory)
 
 
 def _processes_for(crops: Crops, wanted: int) -> int:
@@ -79,7 +74,7 @@ def _processes_for(crops: Crops, wanted: int) -> int:
     if method != "fork" or not os.path.isdir(_SHARED_MEMORY):
         return 0
     room = shutil.disk_usage(_SHARED_MEMORY).free // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return wanted if room >= wanted * _BATCHES_PER_WORKER * sum(t.nbytes for t in _tensors(crops).values()) else 0
+    return wanted if room >= wanted * _BATCHES_PER_WORKER * sum(t.nbytes for t in tensors_of(crops).values()) else 0
 
 
 @dataclass
@@ -102,7 +97,7 @@ class _Loader:
         step, self.step = self.step, self.step + self.processes
         try:
             crops = self.sampler.crops(step)
-            for tensor in _tensors(crops).values():
+            for tensor in tensors_of(crops).values():
                 tensor.share_memory_()
         except Exception as error:
             return AutosegError(str(error)) if isinstance(error, AutosegError) else _died(repr(error))

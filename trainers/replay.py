@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from autoseg.trainers.loss import Batch
+from autoseg.trainers.tensors import tensors_of, with_each_tensor
 
 _PLAIN_STEPS = 3  # before a recording: cuDNN chooses its algorithms in them, and torch.compile compiles
 _MOST_MEMORY = 0.4  # of the card. A graph keeps its step's memory, so validation needs its own beside it.
@@ -33,7 +33,7 @@ class Replayer:
 
     def __call__(self, learn: Learn, batch: Batch, rate: float, variant: Hashable = None) -> Tensor:
         """`variant` stands for whatever else has changed what `learn` does."""
-        key = variant, *((name, part.shape) for name, part in _tensors(batch).items())
+        key = variant, *((name, part.shape) for name, part in tensors_of(batch).items())
         if self._plain_steps[key] < _PLAIN_STEPS:
             self._plain_steps[key] += 1
             torch.cuda.reset_peak_memory_stats()
@@ -42,23 +42,18 @@ class Replayer:
             self._recordings[key] = self._record(learn, batch) if _has_room() else None
         if not (recording := self._recordings[key]):
             return learn(batch, rate)
-        for name, part in _tensors(batch).items():
+        for name, part in tensors_of(batch).items():
             getattr(recording.batch, name).copy_(part)
         self._rate.fill_(rate)
         recording.graph.replay()
         return recording.loss.clone()
 
     def _record(self, learn: Learn, batch: Batch) -> _Recording:
-        copies: Any = {name: part.clone() for name, part in _tensors(batch).items()}
-        batch, graph = replace(batch, **copies), torch.cuda.CUDAGraph()
+        batch, graph = with_each_tensor(batch, Tensor.clone), torch.cuda.CUDAGraph()
         pool = next((other.graph.pool() for other in self._recordings.values() if other), None)
         # Other threads go on pinning patches and writing checkpoints.
         with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
             return _Recording(graph, batch, learn(batch, self._rate))
-
-
-def _tensors(batch: Batch) -> dict[str, Tensor]:
-    return {name: part for name, part in vars(batch).items() if isinstance(part, Tensor)}
 
 
 def _has_room() -> bool:
