@@ -31,7 +31,7 @@ from autoseg.trainers.transfer import PretrainedWeights, copy_shared_levels, tra
 from autoseg.trainers.validation import rehearse, try_one, validate
 
 _LEAST_TRAINING = 0.05  # of the budget, should the rest take far longer than was foreseen
-_EXIT_SECONDS = 0.7  # the interpreter unloading torch
+_EXIT_SECONDS = {"cpu": 0.7, "mps": 0.7, "cuda": 2.0}  # to unload torch, and with CUDA to end the loading processes
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def train_fold(job: Job) -> tuple[Outcome, Evaluation | None]:
         return CasePredictor(Stage(model, [trainer.network.eval()], job.runtime), coarse, rule)
 
     def revise() -> float:
-        return origin + (model.length.seconds or 0) - try_one(predictor(), job.validation) - _EXIT_SECONDS
+        return _end(job, origin) - try_one(predictor(), job.validation)
 
     validator = _patch_validator(job, trainer, coarse)
     deadline = _deadline(job, predictor(), handover.effort(cases) or job.effort, origin, trainer.start.done)
@@ -151,12 +151,17 @@ def _preprocess(keys: Mapping[Case, str], cache: Path, model: TrainingSpec) -> l
     return list(entries.values())
 
 
+def _end(job: Job, origin: float) -> float:
+    """Returns when validation must be done for the command to end with the budget."""
+    return origin + (job.model.length.seconds or 0) - _EXIT_SECONDS[job.runtime.kind]
+
+
 def _deadline(job: Job, predictor: CasePredictor, effort: float, origin: float, done: float) -> float:
     """Returns when training must stop for validation to end with the budget."""
     if (budget := job.model.length.seconds) is None or done >= 1:
         return float("inf")
     reserve = rehearse(predictor, list(job.validation), list(job.validation.values()), effort) if job.validation else 0
-    deadline = origin + budget - reserve - _EXIT_SECONDS
+    deadline = _end(job, origin) - reserve
     earliest = time.monotonic() + _LEAST_TRAINING * budget * (1 - done)
     if earliest > deadline + 0.1 * budget:
         warn(
