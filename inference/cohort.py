@@ -166,7 +166,7 @@ class Cohort:
                 content = nifti.encode(segmented.probabilities, scan, ".nii.gz", 1 / CERTAIN)
                 save_result(extras["probabilities"].path, content, extras["probabilities"].origin)
             if self.preview:
-                names = {value: labels.name_of(value) for value in labels.values}
+                names = {value: labels.called(value) for value in labels.values}
                 content = draw_overlay(View.of(scan, mask), labels.values, title=case.name, names=names)
                 save_result(extras["previews"].path, content, extras["previews"].origin)
 

@@ -36,7 +36,7 @@ class Annotation:
         lacking = set(painted.values()) - known
         allowed = {value for name in painted if painted[name] in known for value in labels.targets[name]} - lacking
         if stray := sorted(set(found) & set(labels.values) - allowed) if lacking else ():
-            held = next((name for name in painted if painted[name] == stray[0]), labels.name_of(stray[0]))
+            held = labels.called(stray[0])
             raise AutosegError(
                 f"{path} holds '{held}' ({stray[0]}), but its case is said to be annotated only for "
                 f"{', '.join(name for name in painted if painted[name] in known) or 'other labels'}. "

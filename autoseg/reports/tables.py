@@ -125,7 +125,7 @@ def print_selection(selection: Selection, labels: Labels) -> None:
 
 def describe_selection(selection: Selection, labels: Labels) -> str:
     rules = "".join(
-        f"\n  '{labels.name_of(rule.value)}': connected components under {format_volume(rule.below_mm3)} are removed"
+        f"\n  '{labels.called(rule.value)}': connected components under {format_volume(rule.below_mm3)} are removed"
         + (", except for the largest" if rule.keep_largest else "")
         for rule in selection.postprocessing
     )

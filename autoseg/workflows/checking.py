@@ -91,7 +91,7 @@ def _warn_of_rare_labels(fingerprint: Fingerprint, splits: Sequence[Split]) -> N
         warn(f"Without foreground, and learnt as such: {first_few(empty)}.")
     for value in fingerprint.labels.values:
         holders = {case.patient for case in fingerprint.cases if value in case.labels}
-        name = fingerprint.labels.name_of(value)
+        name = fingerprint.labels.called(value)
         if not holders:
             warn(f"No case has '{name}' ({value}): it can be neither learnt nor validated.")
         elif len(holders) == 1 and splits:

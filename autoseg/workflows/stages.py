@@ -152,7 +152,7 @@ class FoldTraining:
         cases, facts = self.project.cases, {case.name: case for case in self.project.fingerprint.cases}
         taught = {value for name in split.train for value in facts[name].labels}
         scored = {value for name in self._scored for value in facts[name].labels}
-        if absent := [model.labels.name_of(value) for value in model.labels.values if value in scored - taught]:
+        if absent := [model.labels.called(value) for value in model.labels.values if value in scored - taught]:
             warn(f"No training case of this fold has {first_few(absent)}, so its model cannot learn that.")
         job = Job(
             run=run,

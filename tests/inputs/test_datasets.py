@@ -151,6 +151,13 @@ def test_check_lists_every_problem_at_once_and_plan_the_same(dataset):
     assert not Path("runs").exists()
 
 
+def test_a_rare_region_is_warned_of_by_its_name(dataset):
+    save(dataset / "labels/case1.nii.gz", np.where((labels := balls(1)[1]) == 2, 3, labels))
+    labels = {"background": 0, "whole": [1, 2, 3], "core": [2, 3], "rim": [1, 3]}
+    write(dataset / "dataset.json", {"labels": labels, "regions_class_order": [1, 2, 3]})
+    assert "One patient alone has 'rim' (3)" in ok("plan", dataset, "--time", "20s")
+
+
 def test_empty_cases_train_and_rare_labels_are_spread(dataset):
     plain_dataset(dataset, cases=10)
     save(dataset / "labels/case0.nii.gz", 0 * LABELS)
