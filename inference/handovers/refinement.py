@@ -24,6 +24,7 @@ from autoseg.plans.labels import Labels
 _SUSPECTED = 0.02  # the coarse probability below which an anchored label's fine one is scaled down
 _LARGE, _CRUMB = 0.5, 0.05  # of the smallest that an organ is in the training cases
 _SURE = 0.95  # the coarse probability that the tip of an organ reaches somewhere
+_LEAST_THRESHOLD = 0.15
 _LEAST = 1e-6  # of a probability, so that its logit is finite
 
 
@@ -80,13 +81,35 @@ def fuse(fine_logits: Tensor, coarse: Tensor, rule: Refinement, labels: Labels) 
     return mean.logit_(_LEAST) if labels.has_regions else mean.clamp_(min=_LEAST).log_()
 
 
+def leniency(probabilities: Tensor, rule: Refinement, labels: Labels) -> Tensor:
+    """Returns what to add to each output's logit, as (output, 1), from the coarse probabilities of a whole scan.
+
+    Dice is highest at a threshold of half the Dice that can be expected (Lipton et al. 2014), so an organ that the
+    coarse stage is unsure of needs less than a half. One that it does not find gains nothing, and nor does a lesion.
+    """
+    shifts = torch.zeros(len(probabilities), 1)
+    for output, name in enumerate(_names(labels)):
+        if name in rule.anchored:
+            suspected = probabilities[output][probabilities[output] > _SUSPECTED]
+            if len(found := suspected[suspected > 0.5]):
+                threshold = found.sum() / (len(found) + suspected.sum())
+                shifts[output] = -threshold.clamp(min=_LEAST_THRESHOLD).logit()
+    return shifts
+
+
+def grown(logits: Tensor, shifts: Tensor, labels: Labels) -> Tensor:
+    """Adds the shifts to the voxels that would be background, so that no label loses any."""
+    is_background = logits.amax(0) <= (0 if labels.has_regions else logits[0])
+    return logits + shifts * is_background
+
+
 def predict(inputs: Inputs) -> Outputs:
     coarse, rule, labels = inputs.coarse, inputs.stage.model.configuration.handover, inputs.stage.model.labels
     assert coarse and isinstance(rule, Refinement)
     probabilities = coarse_probabilities(coarse, prepare(inputs.scan, coarse)[0])
     drop_strays(probabilities, rule, labels, coarse.model.configuration.spacing)
     roi = roi_of(coarse, probabilities, rule, inputs.frame.shape)
-    outputs = sweep_roi(inputs, roi)
+    outputs, shifts = sweep_roi(inputs, roi), leniency(probabilities, rule, labels)
 
     def chunks(axis: int) -> Iterator[Tensor]:
         start = 0
@@ -95,7 +118,8 @@ def predict(inputs: Inputs) -> Outputs:
             if len(voxels):
                 chunk, inside = chunk.clone(), (slice(None), *voxels.T.clone())
                 voxels[:, axis] += start
-                chunk[inside] = fuse(chunk[inside], _sample(probabilities, voxels, roi.shape), rule, labels)
+                fused = fuse(chunk[inside], _sample(probabilities, voxels, roi.shape), rule, labels)
+                chunk[inside] = grown(fused, shifts, labels)
             start += chunk.shape[axis + 1]
             yield chunk
 

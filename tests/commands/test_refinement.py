@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from autoseg.inference.handovers.refinement import drop_strays, fuse
+from autoseg.inference.handovers.refinement import drop_strays, fuse, grown, leniency
 from autoseg.networks.unet import UNet
 from autoseg.planners.topology import topology_for
 from autoseg.plans.handover import Refinement
@@ -44,6 +44,31 @@ def test_a_sure_fine_stage_can_add_a_lesion_but_cannot_swap_the_kidneys():
     sure_of_left = [0.01, 0.99, 0.0, 0.0]
     assert fused([0.005, 0.005, 0.0, 0.99], sure_of_left).argmax() == 3
     assert fused([0.005, 0.005, 0.99, 0.0], sure_of_left).argmax() == 1
+
+
+@pytest.mark.parametrize(
+    ("voxels", "threshold"),
+    [
+        ([1.0] * 8, 0.5),  # sure
+        ([0.6] * 4 + [0.4] * 4, 0.3),  # its expected Dice is 0.6
+        ([0.51] + [0.4] * 99, 0.15),
+        ([0.45] * 8, 0.5),  # not found
+    ],
+)
+def test_an_organ_in_doubt_needs_half_its_expected_dice_and_a_lesion_a_half(voxels, threshold):
+    probabilities = torch.full((4, 10, 10, 100), 0.001)
+    probabilities[1:, 0, 0, : len(voxels)] = torch.tensor(voxels)
+    assert (-leniency(probabilities, RULE, LABELS)).sigmoid()[:, 0].tolist() == pytest.approx(
+        [0.5, threshold, threshold, 0.5]
+    )
+
+
+def test_an_organ_in_doubt_grows_into_the_background_and_not_into_a_lesion():
+    voxels = torch.tensor([[0.6, 0.4, 0, 0], [0.9, 0.1, 0, 0], [0, 0.4, 0, 0.6]]).T
+    shifts = torch.tensor([[0.0], [1], [0], [0]])
+    assert grown(voxels.log(), shifts, LABELS).argmax(0).tolist() == [1, 0, 3]
+    regions = LABELS.replace(regions_class_order=(1, 2, 3))
+    assert (grown(voxels[1:].logit(), shifts[1:], regions)[0] > 0).tolist() == [True, False, False]
 
 
 def test_a_deeper_network_takes_a_shallower_ones_weights_level_by_level():
