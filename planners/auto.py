@@ -145,12 +145,13 @@ class TimePlanner:
     ) -> Configuration:
         topology = self._topology(spacing, voxels).cut_to(self.role.most_stages)
         blocks = (1, 1, 2) if self.network == "resenc" else (2,)
+        network = topology.network(self.network, features, blocks, decoder=1).replace(norm=self.role.norm)
         configuration = Configuration(
             spacing=tuple(spacing.tolist()),
             patch_size=topology.patch,
             batch_size=batch,
             interpolation="area",
-            network=topology.network(self.network, features, blocks, decoder=1).replace(norm=self.role.norm),
+            network=network.replace(skips="added") if network.can_add_skips else network,
             recipe=short_recipe(topology, spacing.tolist(), calibrated=self._calibrated),
             window=Window(overlap=self.role.overlap, mirror_axes=()),
         )

@@ -84,7 +84,7 @@ def _count_u_shaped(network: Network, voxels: int, previous: int, outputs: int) 
         if convs := decoder_convs[level]:
             upward = math.prod(network.strides[level + 1])
             layers.append((voxels // upward, widths[level + 1], upward * width))
-            layers += _stack(network, voxels, kernel, 2 * width, width, convs)
+            layers += _stack(network, voxels, kernel, network.decoder_inputs(level), width, convs)
             if network.name == "attention-unet":
                 layers += [(voxels, width, width // 2)] * 2 + [(voxels, width // 2, 1)]
                 values += voxels * width

@@ -40,7 +40,7 @@ def write_folder(path: Path, model: ModelSpec, folds: Mapping[str, nn.Module]) -
         for fold, network in folds.items():
             (folder / f"fold_{fold}").mkdir()
             checkpoint = {
-                "network_weights": _with_aliases(network.state_dict()),
+                "network_weights": _with_aliases(_concatenating(network)),
                 "trainer_name": "nnUNetTrainer",
                 "init_args": {"configuration": name},
                 "inference_allowed_mirroring_axes": config.window.mirror_axes or None,
@@ -145,6 +145,12 @@ def _architecture(network: Network) -> dict[str, Any]:
         "arch_kwargs": arguments,
         "_kw_requires_import": ["conv_op", "norm_op", "nonlin"],
     }
+
+
+def _concatenating(network: Any) -> dict[str, Tensor]:
+    """Returns the weights for nnU-Net's decoder, which cannot add its skips."""
+    kernels = enumerate(network.decoder.concatenating_kernels())
+    return network.state_dict() | {f"decoder.stages.{stage}.convs.0.conv.weight": kernel for stage, kernel in kernels}
 
 
 def _with_aliases(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -22,6 +22,7 @@ class Network(Record):
     strides: tuple[Sizes, ...]  # by which each stage downsamples each axis
     blocks_per_stage: Sizes  # convolutions in `unet`, residual blocks in `resenc`
     decoder_convs_per_stage: Sizes  # coarsest first
+    skips: Literal["concatenated", "added"] = "concatenated"  # to the upsampled features. Adding halves a convolution.
     attention_stages: int = Field(default=0, ge=0)  # of `attention-unet`: the coarsest, which have self-attention
     norm: Norm = "instance"  # with batch norm, a tile's content does not rescale its features
     dropout: float = Field(default=0.0, ge=0, lt=1)  # of `uception` and `dual-path`
@@ -35,6 +36,8 @@ class Network(Record):
             raise ValueError("triplanar needs 3 stages: two convolutions and a dense layer")
         if self.has_decoder and len(self.decoder_convs_per_stage) != stages - 1:
             raise ValueError(f"decoder_convs_per_stage needs {stages - 1} entries")
+        if self.skips == "added" and not self.can_add_skips:
+            raise ValueError("only unet and resenc can have added skips")
         if {len(sizes) for sizes in (*self.kernel_sizes, *self.strides)} not in ({2}, {3}):
             raise ValueError("kernel_sizes and strides must all have 2 axes, or all 3")
         if any(size % 2 == 0 for kernel in self.kernel_sizes for size in kernel):
@@ -48,12 +51,20 @@ class Network(Record):
         return self.name not in ("dual-path", "triplanar")
 
     @property
+    def can_add_skips(self) -> bool:
+        return self.name in ("unet", "resenc")
+
+    @property
     def ndim(self) -> int:
         return len(self.strides[0])
 
     @property
     def total_stride(self) -> tuple[int, ...]:
         return tuple(map(math.prod, zip(*self.strides, strict=True)))
+
+    def decoder_inputs(self, level: int) -> int:
+        """Returns the channels that the decoder's first convolution takes at that level."""
+        return self.features_per_stage[level] * (1 if self.skips == "added" else 2)
 
     def encoder_stages(self, inputs: int) -> list[tuple[int, int, Sizes, Sizes, int]]:
         """Returns each stage's input and output channels, kernel, stride and blocks."""

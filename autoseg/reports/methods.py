@@ -6,6 +6,7 @@ from importlib.metadata import version
 from autoseg.core.units import counted, format_shape
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.plans.configuration import Augmentation, Configuration, Recipe
+from autoseg.plans.handover import Refinement
 from autoseg.plans.preparation import Channel, Preparation
 from autoseg.plans.selection import Selection
 from autoseg.reports.html import Section
@@ -140,6 +141,8 @@ class _Writer:
             f"{name} was a {network.ndim}D {_NETWORKS[network.name]} {self._cite(network.name)} with {widths} "
             f"features, on images resampled to {format_shape(configuration.spacing)} {self._unit}."
         )
+        if network.skips == "added":
+            yield "Its skip connections were added to the upsampled features, not concatenated."
         if network.norm == "batch":
             yield "It used batch normalisation."
         if configuration.is_split:
@@ -212,6 +215,8 @@ class _Writer:
                     "The fine stage started from the coarse stage's weights and worked only near its foreground, and "
                     "the probabilities of both were averaged with fixed weights."
                 )
+                if isinstance(configuration.handover, Refinement) and configuration.handover.anchored:
+                    yield "Each organ's threshold was half the Dice that the coarse probabilities predicted for it."
             case "saliency":
                 yield (
                     "Each of three views had a coarse and a fine such network, joined by a recurrent saliency "
@@ -236,7 +241,7 @@ class _Writer:
         if any(window.scouted and window.mirror_axes for window in windows):
             yield "Only the tiles in which a first pass could not rule out a label were mirrored."
         rules = [
-            f"of {self._model.learnt.name_of(rule.value)} under {format_volume(rule.below_mm3)}"
+            f"of {self._model.learnt.called(rule.value)} under {format_volume(rule.below_mm3)}"
             + (" (except the largest)" if rule.keep_largest else "")
             for rule in chosen.postprocessing
         ]

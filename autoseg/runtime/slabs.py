@@ -56,8 +56,8 @@ class SlabUNet:
 
         weights = {layer: layer.conv.weight for layer in network.modules() if isinstance(layer, ConvNorm)}
         decoder: Any = network.decoder
-        for up, stage in zip(decoder.transpconvs, decoder.stages, strict=True):
-            upward, weights[stage.convs[0]] = stage.convs[0].conv.weight.chunk(2, 1)
+        for up, stage, kernel in zip(decoder.transpconvs, decoder.stages, decoder.concatenating_kernels(), strict=True):
+            upward, weights[stage.convs[0]] = kernel.chunk(2, 1)
             self._ups[stage.convs[0]] = Upsampling(up, upward, dtype, build)
         self._convolutions = {layer: build(weight, layer.conv.stride) for layer, weight in weights.items()}
         self._head = channels_last(decoder.seg_layers[-1].weight, dtype), decoder.seg_layers[-1].bias.to(dtype)

@@ -2,8 +2,9 @@
 
 python -m tests.benchmarks.step OTHER/.venv/bin/python [--steps 15]
 
-The other checkout makes the plan, so that both read it. The figures come from the difference between a short and a
-longer run, which leaves out starting and saving. With OMP_NUM_THREADS=1 they are in processor time.
+The other checkout makes the plan, so that both read it. This one also runs it with added skips.
+The figures come from the difference between a short and a longer run, which leaves out starting and saving.
+With OMP_NUM_THREADS=1 they are in processor time.
 """
 
 import argparse
@@ -93,10 +94,15 @@ def training(other, steps):
         fix(plan["configurations"][name], *size)
     write("w/plan.json", plan)
     shutil.copytree("w", "ours")  # this version adds to a workspace what an older one cannot read
-    sides = (other, "w"), (sys.executable, "ours")
+    shutil.copytree("w", "added")
+    for name in sizes:
+        plan["configurations"][name]["network"]["skips"] = "added"
+    write("added/plan.json", plan)
+    sides = (other, "w"), (sys.executable, "ours"), (sys.executable, "added")
     for name, (patch, batch) in sizes.items():
-        theirs, ours = (batch / float(run(p, _TRAIN, name, steps, w).split()[-1]) for p, w in sides)
+        theirs, ours, added = (batch / float(run(p, _TRAIN, name, steps, w).split()[-1]) for p, w in sides)
         print(f"{name}, {batch} of {patch}: {ours:.2f} patches a second, beside {theirs:.2f} ({ours / theirs:.2f}x)")
+        print(f"  with added skips: {added:.2f} ({added / theirs:.2f}x)")
 
 
 def loading(other):

@@ -6,6 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from autoseg.networks.cost import cost_of
 from autoseg.networks.norm import InstanceNorm, _sample_by_sample, _spelt_out
 from autoseg.networks.unet import UNet
+from autoseg.nnunet.export import _concatenating, _with_aliases
 from autoseg.plans.network import Network
 from autoseg.runtime import machine, probe, slabs
 from autoseg.runtime.devices import Runtime, has_native_bf16
@@ -104,11 +105,30 @@ def test_a_device_is_measured_once_and_only_a_quiet_measurement_is_kept(monkeypa
 
 
 @each_network
+def test_added_skips_cost_what_is_counted_and_can_be_written_as_nnunets(name, ndim):
+    torch.manual_seed(0)
+    spec, tiles = small(name, ndim), torch.randn(1, 2, *PATCH[-ndim:])
+    ours, theirs = UNet(added := spec.replace(skips="added"), 2, 3), nnunets(spec, deep_supervision=False)
+    with FlopCounterMode(display=False) as counter:
+        (logits,) = ours(tiles)
+    cost, usual = (cost_of(network, PATCH[-ndim:], 2, 3).flops for network in (added, spec))
+    assert counter.get_total_flops() == cost < usual
+    theirs.load_state_dict(_with_aliases(_concatenating(ours)))
+    torch.testing.assert_close(logits, theirs(tiles), atol=1e-3, rtol=1e-3)
+
+
+def test_a_network_that_gates_its_skips_cannot_add_them():
+    with pytest.raises(ValueError, match="only unet and resenc"):
+        Network.model_validate(small("attention-unet", 2).model_dump() | {"skips": "added"})
+
+
+@each_network
+@pytest.mark.parametrize("skips", ["concatenated", "added"])
 @pytest.mark.parametrize("slab_bytes", [1, 2**30])
-def test_slab_by_slab_a_network_gives_what_it_gives_at_once(monkeypatch, name, ndim, slab_bytes):
+def test_slab_by_slab_a_network_gives_what_it_gives_at_once(monkeypatch, name, ndim, skips, slab_bytes):
     monkeypatch.setattr(slabs, "_SLAB_BYTES", slab_bytes)
     torch.manual_seed(0)
-    network, tiles = UNet(small(name, ndim), 2, 3), torch.randn(2, 2, *PATCH[-ndim:])
+    network, tiles = UNet(small(name, ndim).replace(skips=skips), 2, 3), torch.randn(2, 2, *PATCH[-ndim:])
     for parameter in network.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     expected = network(tiles)[0].detach()
