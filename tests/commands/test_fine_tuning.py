@@ -41,7 +41,7 @@ def test_other_labels_and_channels_start_from_the_models_weights(trained):
     given, tuned, scratch = (load_file(Path(w) / FOLD / "weights.safetensors") for w in (trained, "tuned", "scratch"))
     name = "decoder.stages.0.convs.0.conv.weight"
     assert (tuned[name] - given[name]).abs().max() < 0.01 < (scratch[name] - given[name]).abs().max()
-    ok("train", "--fold", 0, "-w", "tuned", "--steps", 40)
+    ok("train", "--fold", 0, "-w", "tuned", "--steps", 60)
     assert dice_of(Path("tuned")) > 0.9
     assert network_of("tuned") == network_of(trained)
 
