@@ -6,7 +6,7 @@ from importlib.metadata import version
 from autoseg.core.units import counted, format_shape
 from autoseg.evaluation.overlap import Evaluation
 from autoseg.plans.configuration import Augmentation, Configuration, Recipe
-from autoseg.plans.handover import Refinement
+from autoseg.plans.handover import CandidateRegion, CoarseLabels, Refinement, Saliency
 from autoseg.plans.preparation import Channel, Preparation
 from autoseg.plans.selection import Selection
 from autoseg.reports.html import Section
@@ -205,19 +205,19 @@ class _Writer:
             )
 
     def _handover(self, configuration: Configuration) -> Iterator[str]:
-        match configuration.handover and configuration.handover.kind:
-            case "labels":
+        match configuration.handover:
+            case CoarseLabels():
                 yield f"The fine stage took the coarse segmentation as further channels {self._cite('nnunet')}."
-            case "region":
+            case CandidateRegion():
                 yield f"The fine stage worked only within the dilated coarse foreground {self._cite('region')}."
-            case "refinement":
+            case Refinement(anchored=organs):
                 yield (
                     "The fine stage started from the coarse stage's weights and worked only near its foreground, and "
                     "the probabilities of both were averaged with fixed weights."
                 )
-                if isinstance(configuration.handover, Refinement) and configuration.handover.anchored:
+                if organs:
                     yield "Each organ's threshold was half the Dice that the coarse probabilities predicted for it."
-            case "saliency":
+            case Saliency():
                 yield (
                     "Each of three views had a coarse and a fine such network, joined by a recurrent saliency "
                     f"transformation {self._cite('saliency')}."
