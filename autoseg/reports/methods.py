@@ -216,7 +216,10 @@ class _Writer:
                     "the probabilities of both were averaged with fixed weights."
                 )
                 if organs:
-                    yield "Each organ's threshold was half the Dice that the coarse probabilities predicted for it."
+                    yield (
+                        f"For {_listed(organs)}, the threshold against the background was set in each scan to half the "
+                        "Dice expected from the coarse probabilities, and at least 15%."
+                    )
             case Saliency():
                 yield (
                     "Each of three views had a coarse and a fine such network, joined by a recurrent saliency "

@@ -13,7 +13,7 @@ from autoseg.planners.topology import topology_for
 from autoseg.plans.handover import Refinement
 from autoseg.plans.labels import Labels
 from autoseg.trainers.transfer import copy_shared_levels
-from tests.helpers import balls, dice, load, ok, read, save
+from tests.helpers import balls, dice, load, ok, read, save, write
 
 LABELS = Labels(targets={"left kidney": (1,), "right kidney": (2,), "tumour": (3,)})
 RULE = Refinement(margin_mm=10, coarse_weight=0.45, anchored=("left kidney", "right kidney"))
@@ -110,3 +110,11 @@ def test_a_doubtful_crumb_at_the_edge_of_a_scan_is_no_organ(box, kept):
     probabilities[0] = 1 - probabilities.sum(0)
     drop_strays(probabilities, RULE.replace(least_mm3={"left kidney": 200 * 125}), LABELS, (5, 5, 5))
     assert bool(probabilities[1].any()) == kept
+
+
+def test_the_methods_name_the_organs_whose_threshold_moves(dataset):
+    write(dataset / "dataset.json", {"labels": {"background": 0, "pancreas": 1, "tumour": 2}})
+    ok("plan", dataset, "-w", "w", "--time", "20s")
+    ok("train", "--fold", 0, "-w", "w", "--config", "3d_refine", "--steps", 5)
+    ok("report", "-w", "w")
+    assert "For pancreas, the threshold against the background" in Path("w/report.html").read_text()
